@@ -1,0 +1,1 @@
+"""Checks, comparisons and sums over models and values."""

@@ -1,0 +1,134 @@
+"""Files as people save them, and files written whole or not at all."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from tfsh._errors import InputError, file_error
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def text_encoding(head: bytes) -> str:
+    """The Unicode encoding of a text that starts with `head`: by its byte order mark, or by where its NULs fall."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    sample = head[:64]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if not even and odd > len(sample) / 4:
+        return "utf-16-le"
+    if not odd and even > len(sample) / 4:
+        return "utf-16-be"
+    return "utf-8"
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """The text in `data`, with Unix line ends. Bytes that are not Unicode are read as Windows-1252."""
+    encoding = text_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8":
+            raise InputError(f"{name} is not valid {encoding.upper()} at byte {error.start}", "save it as UTF-8") from None
+        text = data.decode("cp1252", "replace")
+    # Ctrl-Z ends a file that DOS tools wrote.
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    """A file's content, refused past `limit` bytes. Pipes and devices are read no further than that."""
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_size <= limit:
+                data = file.read() if stat.S_ISREG(status.st_mode) else _read_up_to(file, limit + 1)
+                if len(data) <= limit:
+                    return data
+    except OSError as error:
+        raise file_error(error, path) from None
+    except ValueError:
+        raise InputError(f"{path!r} is not a file name") from None
+    raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MiB", code="RESOURCE_EXHAUSTED")
+
+
+def _read_up_to(file: BinaryIO, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size and (chunk := file.read(1 << 20)):
+        data += chunk
+    return bytes(data)
+
+
+def read_text(path: str, limit: int = 64 << 20) -> str:
+    return decode_text(read_bytes(path, limit), path)
+
+
+def refuse_existing(path: str, force: bool) -> None:
+    """Fail unless `path` may be written. Call it before work whose result would otherwise be lost."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder")
+    if not force and os.path.isfile(path):
+        raise InputError(f"{path} already exists", "add --force to replace it", code="ALREADY_EXISTS")
+
+
+@contextmanager
+def write_whole(path: str, force: bool = False) -> Iterator[BinaryIO]:
+    """Open `path` for writing. It appears, complete, only if the block succeeds."""
+    refuse_existing(path, force)
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, which a rename would destroy
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        target = os.path.realpath(path)
+        folder = os.path.dirname(target)
+        draft = os.path.join(folder, f".tfsh-{os.urandom(6).hex()}.part")
+        try:
+            nameless = _open_nameless(folder)
+            with nameless or open(draft, "xb") as file:
+                yield file
+                file.flush()
+                if nameless:
+                    _give_name(file, draft)
+            refuse_existing(path, force)
+            if os.path.exists(target):
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            os.replace(draft, target)
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+    except OSError as error:
+        raise file_error(error, path, "write") from None
+
+
+def _open_nameless(folder: str) -> BinaryIO | None:
+    """A file that leaves nothing behind even if this process is killed, where the system has them."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+    return None
+
+
+def _give_name(file: BinaryIO, path: str) -> None:
+    descriptors = os.open("/proc/self/fd", os.O_RDONLY)
+    try:
+        os.link(str(file.fileno()), path, src_dir_fd=descriptors, follow_symlinks=True)
+    finally:
+        os.close(descriptors)
+
+
+def user_folder(kind: str) -> str:
+    """tfsh's XDG folder for 'cache', 'config' or 'state'. It may not exist, and may not be writable."""
+    default = {"cache": "~/.cache", "config": "~/.config", "state": "~/.local/state"}[kind]
+    return os.path.join(os.environ.get(f"XDG_{kind.upper()}_HOME") or os.path.expanduser(default), "tfsh")

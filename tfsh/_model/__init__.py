@@ -1,0 +1,1 @@
+"""Model files: recognise, read, name and rewrite them, all without the library."""

@@ -1,0 +1,1 @@
+"""The C API. This package runs in the worker process only."""

@@ -1,0 +1,1 @@
+"""The worker process that holds the library, and the state that lives in it."""

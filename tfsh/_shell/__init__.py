@@ -1,0 +1,1 @@
+"""The ways in: argv, scripts, the prompt and named sessions."""

@@ -1,0 +1,1 @@
+"""Tensors: literals, files, casts and statistics."""

@@ -1,0 +1,1 @@
+"""Results drawn as lines of styled text."""
