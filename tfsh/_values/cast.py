@@ -1,0 +1,58 @@
+"""Python's values and stored tensors, made fit for the tensor that they feed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfsh._errors import InputError
+from tfsh._model.dtypes import ALL, MAX_RANK, Spec
+from tfsh._values.convert import convert, from_array
+from tfsh._values.nested import from_nested
+from tfsh._values.shapes import shape_error
+from tfsh._values.tensor import Tensor
+
+_ANY = Spec()
+_NATIVE = {np.dtype(dtype.name): dtype for dtype in ALL if dtype.size and dtype.name in np.sctypeDict}
+
+
+def from_python(value: object, spec: Spec = _ANY, name: str = "value") -> Tensor:
+    """An array, a scalar, nested lists, a Tensor or a DLPack exporter. An array of the right dtype is not copied."""
+    if type(value) is np.ndarray:
+        dtype = _NATIVE.get(value.dtype)
+        if dtype is not None and (spec.dtype is dtype or spec.dtype is None) and value.ndim <= MAX_RANK:
+            shape = value.shape
+            if spec.shape == shape or spec.admits(shape):
+                return Tensor(dtype, value)
+    return conform(_to_tensor(value, spec, name), spec, name)
+
+
+def conform(tensor: Tensor, spec: Spec, name: str = "value") -> Tensor:
+    """`tensor` with the dtype of `spec`, if its shape and its values allow."""
+    if not spec.admits(tensor.shape):
+        raise shape_error(tensor.shape, spec, name)
+    return convert(tensor, spec.dtype or tensor.dtype, name)
+
+
+def _to_tensor(value: Any, spec: Spec, name: str) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise InputError(f"{name} has masked elements, which a tensor cannot hold", "fill them with .filled()")
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+        try:
+            value = np.from_dlpack(value)
+        except Exception as error:  # each exporter has its own way to refuse a device or a dtype
+            if not hasattr(value, "__array__"):
+                raise InputError(f"{name} cannot be read through DLPack: {error}", "pass a numpy array") from None
+    if not hasattr(value, "__array__") or isinstance(value, str | bytes):
+        return from_nested(value, spec, name)
+    try:
+        array = np.asarray(value)
+    except Exception as error:
+        raise InputError(f"{name} cannot be read as an array: {error}", "pass a numpy array") from None
+    if array.dtype.kind != "O":
+        return from_array(array, name)
+    tensor = from_nested(array.tolist(), Spec(spec.dtype), name)
+    return tensor if array.size else Tensor(tensor.dtype, tensor.array.reshape(array.shape))

@@ -1,0 +1,131 @@
+"""Values made to order: zeros, ones, rand, randn, randint, range and full."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tfsh._errors import InputError
+from tfsh._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, Spec
+from tfsh._values.blocks import native
+from tfsh._values.convert import convert, refuse_opaque
+from tfsh._values.limits import check_size, too_large
+from tfsh._values.nested import from_nested
+from tfsh._values.shapes import concrete, fill
+from tfsh._values.tensor import Array, Tensor, numpy_dtype
+
+_USAGE = {
+    "randint": "randint(LOW, HIGH) or randint(LOW, HIGH, DIM, ...); HIGH is left out",
+    "range": "range(STOP), range(START, STOP) or range(START, STOP, STEP)",
+    "full": "full(VALUE) or full(VALUE, DIM, ...)",
+}
+
+
+def generate(spec: Spec, name: str, seed: int | None) -> Tensor:
+    """An input that few models choke on: floats in [0, 1), integers that are 0 or 1, empty strings."""
+    kind = (spec.dtype or FLOAT32).kind
+    if kind in ("int", "bool"):
+        return call("randint", [0, 2], spec, name, seed)
+    return call("zeros" if kind == "string" else "rand", [], spec, name, seed)
+
+
+def call(function: str, arguments: list[Any], spec: Spec, name: str, seed: int | None, draw: int = 0) -> Tensor:
+    """One generator's value. `draw` tells apart several generators in one feed."""
+    refuse_opaque(spec.dtype, name)
+    if spec.dtype and spec.dtype.kind == "string" and function not in ("zeros", "full"):
+        raise InputError(
+            f"{name} takes strings, but {function} makes numbers", f"for the word, quote it: '\"{function}\"'"
+        )
+    if function == "range":
+        return _range(arguments, spec, name)
+    if function == "full":
+        item = from_nested(arguments[0], Spec(spec.dtype), name) if arguments else None
+        if item is None or item.shape:
+            raise _usage(function, name)
+        shape = _shape(function, arguments[1:], spec, item.dtype, name)
+        return Tensor(item.dtype, np.full(shape, item.array, item.array.dtype))
+    if function == "randint":
+        return _randint(arguments, spec, name, _random(seed, name, draw))
+    dtype = spec.dtype or FLOAT32
+    shape = _shape(function, arguments, spec, dtype, name)
+    if dtype.kind == "string":
+        return Tensor(dtype, np.full(shape, b"", object))
+    if function in ("zeros", "ones"):
+        return Tensor(dtype, (np.zeros if function == "zeros" else np.ones)(shape, numpy_dtype(dtype)))
+    if dtype.kind in ("int", "bool"):
+        high = 2 if dtype.kind == "bool" else 10
+        raise InputError(f"{name} takes {dtype}, but {function} makes fractions", f"try {name}=randint(0,{high})")
+    return Tensor(dtype, _floats(function == "rand", shape, dtype, _random(seed, name, draw)))
+
+
+def _usage(function: str, name: str) -> InputError:
+    usage = _USAGE.get(function, f"{function}, or {function}(DIM, ...) with whole numbers")
+    return InputError(f"{name}: {function} cannot take these arguments", f"write {usage}")
+
+
+def _shape(function: str, dims: list[Any], spec: Spec, dtype: DType, name: str) -> tuple[int, ...]:
+    given = dims[0] if len(dims) == 1 and type(dims[0]) is list else dims
+    # The dimensions of a string tensor arrive as words.
+    given = [int(size) if type(size) is str and size.isdecimal() and len(size) < 20 else size for size in given]
+    if not all(type(size) is int for size in given):
+        raise _usage(function, name)
+    shape = tuple(given) if dims else concrete(spec.shape)
+    check_size(shape, dtype.size or 8, name)
+    return shape
+
+
+def _random(seed: int | None, name: str, draw: int) -> np.random.Generator:
+    return np.random.default_rng([(seed or 0) % 2**64, zlib.crc32(name.encode("utf-8", "replace")), draw])
+
+
+def _floats(uniform: bool, shape: tuple[int, ...], dtype: DType, random: np.random.Generator) -> Array:
+    target = numpy_dtype(dtype)
+    sample: Any = random.random if uniform else random.standard_normal
+    wide = np.float64 if dtype.name in ("float64", "complex128") else np.float32
+    values: Array = sample(math.prod(shape) * (2 if dtype.kind == "complex" else 1), wide)
+    if dtype.kind == "complex":
+        return values.view(target).reshape(shape)
+    values = values.astype(target, copy=False)
+    if uniform and dtype.size < 4:
+        values[native(values) >= 1] = 0  # rounding reached the end that is left out
+    return values.reshape(shape)
+
+
+def _randint(arguments: list[Any], spec: Spec, name: str, random: np.random.Generator) -> Tensor:
+    bounds = [0, *arguments] if len(arguments) == 1 else arguments[:2]
+    if (
+        len(bounds) < 2
+        or not all(type(bound) is int for bound in bounds)
+        or not -(2**63) <= bounds[0] < bounds[1] <= 2**63
+    ):
+        raise _usage("randint", name)
+    low, high = bounds
+    # The ends are checked, so that whether the call is refused does not depend on luck.
+    dtype = from_nested([low, high - 1], Spec(spec.dtype), name + "'s randint").dtype
+    shape = _shape("randint", arguments[2:], spec, dtype, name)
+    drawn = dtype if dtype.kind == "int" and numpy_dtype(dtype).isbuiltin == 1 else INT64
+    return convert(Tensor(drawn, random.integers(low, high, shape, numpy_dtype(drawn))), dtype, name)
+
+
+def _range(arguments: list[Any], spec: Spec, name: str) -> Tensor:
+    arguments = arguments or [math.prod(concrete(spec.shape))]
+    if len(arguments) > 3 or not all(type(item) in (int, float) and abs(item) < 2**62 for item in arguments):
+        raise _usage("range", name)
+    start, stop, step = [0, *arguments, 1] if len(arguments) == 1 else [*arguments, 1][:3]
+    if not step:
+        raise _usage("range", name)
+    whole = float not in map(type, arguments)
+    if not whole and not math.isfinite((stop - start) / step):
+        raise too_large(f"{name}: the range has no end")
+    count = max(-((start - stop) // step) if whole else math.ceil((stop - start) / step), 0)
+    check_size((count,), 8, name)
+    values = np.arange(count, dtype=np.int64 if whole else np.float64)
+    values *= step
+    values += start
+    if spec.shape is not None:
+        values = values.reshape(fill(spec.shape, count) or (count,))
+    own = FLOAT32 if not whole else INT32 if max(abs(start), abs(stop)) < 2**31 else INT64
+    return convert(Tensor(INT64 if whole else FLOAT64, values), spec.dtype or own, name)

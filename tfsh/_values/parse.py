@@ -1,0 +1,169 @@
+"""A value as the user typed it, to the tensor that it stands for. Values are parsed, never evaluated."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from tfsh._errors import InputError, unknown
+from tfsh._model import dtypes
+from tfsh._model.dtypes import STRING, Spec
+from tfsh._values import literal
+from tfsh._values.cast import conform
+from tfsh._values.convert import convert, refuse_opaque, strings
+from tfsh._values.index import select
+from tfsh._values.limits import too_large
+from tfsh._values.literal import Call, File, Malformed, Stored
+from tfsh._values.nested import from_nested, is_base64, is_document
+from tfsh._values.scope import Scope
+from tfsh._values.tensor import Tensor
+
+__all__ = ["Scope", "parse_named", "parse_value"]
+
+# Text that starts like this was meant as a form, so a mistake in it is an error even for a string tensor.
+_MEANT = re.compile(r"""\s*(?:[\[(][\s\[(]*(?:b?["']|\{|bytes\(|@)|(?:bytes|example|zeros|full|string)\(|@")""")
+_LONG = 2000
+
+
+def parse_value(text: str, spec: Spec, scope: Scope, name: str = "value") -> Tensor:
+    """The result has the dtype of `spec`, if that has one, and a shape that `spec` admits."""
+    refuse_opaque(spec.dtype, name)
+    with _naming(name):
+        tree = _tree(text, spec, name)
+        return conform(_Resolver(scope, name).tensor(tree, spec), spec, name)
+
+
+def parse_named(
+    text: str, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
+) -> dict[str, Tensor]:
+    """The feeds in a bare @feeds.npz, @feeds.json, @table.csv or @-."""
+    from tfsh._values.load import load_named
+
+    file = literal.parse(literal.unquote(text), "feeds")
+    if not isinstance(file, File):
+        raise InputError(f"{text[:80]} is not a file of feeds", "write NAME=VALUE, or @feeds.npz")
+    with _naming(file.path if file.path != "-" else "standard input"):
+        found = load_named(file, specs, scope, spec_of)
+        return {name: conform(tensor, spec, name) for name, (tensor, spec) in found.items()}
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Make every failure say which value it is about."""
+    try:
+        yield
+    except InputError as error:
+        if re.search(rf"(?<![\w./]){re.escape(name)}(?![\w/]|\.\w)", error.message):
+            raise
+        raise InputError(f"{name}: {error.message}", error.hint, code=error.code) from None
+    except MemoryError:
+        raise too_large(f"{name} does not fit in memory") from None
+
+
+def _tree(text: str, spec: Spec, name: str) -> Any:
+    if spec.dtype == STRING:
+        return _words(text, spec, name)
+    if len(text) > _LONG:
+        from tfsh._values.jsonfile import strict_json
+
+        documents = strict_json(text)
+        if documents and len(documents) == 1:
+            return from_nested(documents[0], spec, name)
+    tree = literal.parse(text, name)
+    # x="[1, 2]" in a script has its quotes only to hold it together.
+    if isinstance(tree, str) and spec.dtype:
+        return literal.parse(tree, name)
+    return tree
+
+
+def _words(text: str, spec: Spec, name: str) -> Any:
+    """For a string tensor, whatever is no other form is the text itself."""
+    meant = bool(_MEANT.match(text))
+    try:
+        tree = literal.parse(text, name, words=True)
+    except Malformed:
+        if meant and (spec.shape != () or text.lstrip()[0] not in "[("):
+            raise
+        return text
+    if isinstance(tree, dict):
+        return tree if is_base64(tree) or is_document(tree) else text
+    if tree is None or (not meant and (text.lstrip()[0] == "(" or (type(tree) is list and spec.shape == ()))):
+        return text
+    return tree
+
+
+class _Resolver:
+    """Fetches what a parsed value refers to."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self.scope = scope
+        self.name = name
+        self.draws = count()
+
+    def tensor(self, tree: Any, spec: Spec, batch: bool = True) -> Tensor:
+        value = self.resolve(tree, spec, batch)
+        return value if isinstance(value, Tensor) else from_nested(value, spec, self.name)
+
+    def resolve(self, tree: Any, spec: Spec, batch: bool = True) -> Any:
+        """`tree` with a Tensor for each file, call and stored value in it."""
+        if isinstance(tree, Stored):
+            return self.stored(tree)
+        if isinstance(tree, File):
+            from tfsh._values.load import load
+
+            return load(tree, spec, self.scope, self.name, batch)
+        if isinstance(tree, Call):
+            return self.call(tree, spec, batch)
+        if isinstance(tree, list) and not set(map(type, tree)) <= {int, float, str}:
+            item = Spec(spec.dtype, spec.shape[1:] if spec.shape else None)
+            return [self.resolve(part, item, batch=False) for part in tree]
+        if isinstance(tree, dict):
+            return {key: self.resolve(part, Spec(), batch=False) for key, part in tree.items()}
+        return tree
+
+    def stored(self, node: Stored) -> Tensor:
+        try:
+            tensor = self.scope.stored[node.name]
+        except KeyError:
+            if node.name == "_":
+                raise InputError("$_ is the last result, and there is none yet", code="NOT_FOUND") from None
+            hint = None if self.scope.stored else f"store one with: let {node.name}=VALUE"
+            raise unknown("stored value", node.name, self.scope.stored, hint) from None
+        for selector in node.selectors:
+            tensor = select(tensor, selector, f"${node.name}")
+        return tensor
+
+    def call(self, node: Call, spec: Spec, batch: bool) -> Tensor:
+        function, arguments = node
+        if function in literal.GENERATORS:
+            from tfsh._values.generate import call
+
+            arguments = [self.resolve(argument, Spec()) for argument in arguments]
+            return call(function, arguments, spec, self.name, self.scope.seed, next(self.draws))
+        if len(arguments) != 1 or (function == "bytes" and not isinstance(arguments[0], File)):
+            usage = {"bytes": "@FILE", "example": '{"age": 31}'}.get(function, "[1, 2]")
+            raise InputError(f"{self.name}: {function} takes one argument", f"write {function}({usage})")
+        if function == "bytes":
+            from tfsh._values.source import Source
+
+            return strings([Source(arguments[0].path, self.scope).data()], ())
+        if function == "example":
+            return self.examples(arguments[0], spec)
+        dtype = dtypes.from_name(function)
+        return convert(self.tensor(arguments[0], Spec(dtype, spec.shape), batch), dtype, self.name)
+
+    def examples(self, argument: Any, spec: Spec) -> Tensor:
+        from tfsh._values.example import examples
+
+        if isinstance(argument, File):
+            from tfsh._values.jsonfile import read_json
+            from tfsh._values.source import Source
+
+            source = Source(argument.path, self.scope)
+            records = read_json(source.text(), source.label)
+        else:
+            records = self.resolve(argument, Spec())
+        return examples(records, self.scope.features() if self.scope.features else {}, spec, self.name)
