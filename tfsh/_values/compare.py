@@ -18,7 +18,7 @@ class Difference(NamedTuple):
     count: int = 0  # type: ignore[assignment]  # elements out of tolerance
     max_abs: float = 0.0  # infinite where a string differs, or only one side is finite
     max_rel: float = 0.0  # relative to the expected value
-    index: tuple[int, ...] | None = None  # the worst element; None if all are equal
+    index: tuple[int, ...] | None = None  # type: ignore[assignment]  # the worst element; None if all are equal
     tolerance: float = 0.0  # the smallest t that passes with rtol = atol = t; infinite if none does
 
 

@@ -8,7 +8,7 @@ import warnings
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tfsh._errors import InputError
 from tfsh._model.dtypes import FLOAT32, UINT8, Shape, Spec, shape_text
@@ -116,13 +116,13 @@ def _decode(source: Source, channels: int | None, size: tuple[int, int] | None, 
     except Image.DecompressionBombError:
         raise too_large(f"{source.label} has more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # each of Pillow's decoders fails in its own way
-        reason = "its header cannot be read" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "its header cannot be read" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{source.label} is a damaged picture: {reason}", "save or download it again") from None
 
 
 def _deep_grey(image: Image.Image, channels: int, size: tuple[int, int] | None, deep: bool) -> Array:
     """Pillow's own conversion would clip everything above 255 to white."""
-    grey = np.asarray(image).astype(np.float32)
+    grey: Array = np.asarray(image).astype(np.float32)
     if size and size != image.size:
         grey = np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR))
     if image.mode != "F" and grey.min() >= 0 and grey.max() <= 65535:

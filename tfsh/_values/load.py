@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfsh._errors import InputError, listed, unknown
-from tfsh._model.dtypes import STRING, Spec, shape_text
+from tfsh._model.dtypes import STRING, Spec
 from tfsh._values.convert import strings
 from tfsh._values.index import select
 from tfsh._values.literal import File, unquote
@@ -42,7 +42,7 @@ def load(file: File, spec: Spec, scope: Scope, name: str, batch: bool = True) ->
     lines = source.extension in (".jsonl", ".ndjson")
     if kind == "json" and spec.dtype == STRING and source.extension == ".txt":
         kind = "table"
-    document = _json(source) if kind == "json" else None
+    document: Any = _json(source) if kind == "json" else None
     members = _npz_members(source) if kind == "npz" else _json_members(document) if kind == "json" else None
     if members is not None:
         key = unquote(selectors.pop(0).strip()) if selectors else _only_key(members, name, source)
@@ -189,7 +189,7 @@ def _raw(source: Source, spec: Spec, name: str) -> Tensor:
     if extra or shape is None:
         problem = "cannot settle" if (spec.shape or ()).count(None) > 1 and not extra else "do not fill"
         raise InputError(
-            f"the {source.size:,} bytes of {source.label} {problem} the shape of {name}, {dtype}{shape_text(spec.shape)}",
+            f"the {source.size:,} bytes of {source.label} {problem} the shape of {name}, {spec}",
             f"a raw file holds {dtype.size}-byte elements and nothing else; .npy keeps the dtype and the shape",
         )
     data = (

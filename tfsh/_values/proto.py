@@ -75,7 +75,8 @@ def _listed(proto: protos.TensorProto, dtype: DType) -> Array:
 
 def _packed_strings(content: bytes, count: int, name: str) -> Array:
     """Every length as a varint, then every string: how the library itself writes them."""
-    lengths, at = [], 0
+    lengths: list[int] = []
+    at = 0
     while len(lengths) < count and at < len(content):
         length = 0
         for shift, byte in enumerate(content[at : at + 5]):

@@ -40,7 +40,7 @@ def summarize(tensor: Tensor, bins: int = BINS) -> Summary:
     low, high = math.inf, -math.inf
     nan = pos_inf = neg_inf = 0
     with np.errstate(all="ignore"):
-        for block in _real_blocks(array):
+        for block in real_blocks(array):
             least, most = block.min().item(), block.max().item()
             if not math.isfinite(least) or not math.isfinite(most):
                 nan += int(np.count_nonzero(np.isnan(block)))
@@ -57,7 +57,8 @@ def summarize(tensor: Tensor, bins: int = BINS) -> Summary:
     return Summary(size, low, high, mean, std, nan, pos_inf, neg_inf, histogram)
 
 
-def _real_blocks(array: Array) -> Iterator[Array]:
+def real_blocks(array: Array) -> Iterator[Array]:
+    """The elements in any order, as numbers that numpy compares at speed."""
     for block in blocks(array.T if array.flags.f_contiguous else array):
         if block.dtype.kind == "c":
             yield np.abs(block.astype(np.complex128))
@@ -76,7 +77,7 @@ def _spread(array: Array, low: float, high: float, bins: int, dirty: bool) -> tu
         edges = [low - (low - int(high)) * at // bins for at in range(1, bins)]
     above = [0] * len(edges)
     count, mean, squares = 0, 0.0, 0.0
-    for block in _real_blocks(array):
+    for block in real_blocks(array):
         if dirty and not (finite := np.isfinite(block)).all():
             block = block[finite]
             if not len(block):

@@ -76,7 +76,7 @@ def tensors_view(tensors: Mapping[str, Tensor], screen: Screen, display: Display
             yield from whole_grid(tensor, screen.width, display.precision)
         elif lines:
             drawn = grid(tensor, screen.width, lines, display.precision)
-            yield from drawn if len(drawn) <= lines else [["  ", inline(tensor, screen.width - 2)]]
+            yield from drawn if len(drawn) <= lines else [f"  {inline(tensor, screen.width - 2)}"]
 
 
 def summary_line(name: str, tensor: Tensor, screen: Screen) -> Line:
@@ -168,7 +168,9 @@ def _limited(lines: Iterator[Line], most: int | None) -> Iterator[Line]:
         yield from lines
         return
     first = list(islice(lines, most + 1))
-    yield from first if len(first) <= most else [*first[: max(most - 1, 0)], [("  … add --all for the rest", "quiet")]]
+    if len(first) > most:
+        first[max(most - 1, 0) :] = [[("  … add --all for the rest", "quiet")]]
+    yield from first
 
 
 def _scalar(tensor: Tensor, screen: Screen, display: Display, lines: int | None) -> Iterator[Line]:
