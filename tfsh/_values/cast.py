@@ -22,9 +22,16 @@ def from_python(value: object, spec: Spec = _ANY, name: str = "value") -> Tensor
     if type(value) is np.ndarray:
         dtype = _NATIVE.get(value.dtype)
         if dtype is not None and (spec.dtype is dtype or spec.dtype is None) and value.ndim <= MAX_RANK:
-            shape = value.shape
-            if spec.shape == shape or spec.admits(shape):
+            # Spec.admits, unrolled: this runs for every feed of every call of the Python API.
+            shape, declared = value.shape, spec.shape
+            if declared is None or declared == shape:
                 return Tensor(dtype, value)
+            if len(declared) == len(shape):
+                for axis, size in enumerate(declared):
+                    if size is not None and size != shape[axis]:
+                        break
+                else:
+                    return Tensor(dtype, value)
     return conform(_to_tensor(value, spec, name), spec, name)
 
 

@@ -193,9 +193,11 @@ class _Reader:
         phrase = _PHRASE_IN.get(closer, _PHRASE)
         if words and closer and (match := self.take(phrase)):
             return match[0].rstrip()
+        if words:
+            raise self.fail("expected a value")
         match = self.take(_WORD)
         word = match[0] if match else ""
-        value = None if words else number(word.replace(" ", ""))
+        value = number(word.replace(" ", ""))
         # In {street: 12 Main Road} the number is the start of a text.
         if (value is not None or word in ("null", "None")) and (self.data or closer != "}" or self.peek() in ",}"):
             return value

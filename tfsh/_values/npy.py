@@ -123,7 +123,7 @@ def write_npy(file: IO[bytes], array: Array) -> None:
 
 
 def write_elements(file: IO[bytes], array: Array) -> None:
-    for block in blocks(array):
+    for block in [array.reshape(-1)] if array.flags.c_contiguous else blocks(array):
         file.write(np.ascontiguousarray(block).view(np.uint8).data)
 
 

@@ -21,6 +21,7 @@ _CHOICES = {
 }
 _SETTING = re.compile(r"\s*(\w+)=(\w+|\\t|.)\s*,?", re.DOTALL)
 _SAMPLE_ROWS = 100
+_UNUSED = "\x1f"  # the separator of a single column, whose quotes still count
 
 
 class Options(NamedTuple):
@@ -71,6 +72,8 @@ def split(text: str, label: str, options: Options, words: bool) -> tuple[list[Ro
     except csv.Error as error:
         hint = 'inside quotes, write a quote twice: ""; for plain lines of text, add --csv sep=none'
         raise InputError(f"{label}, {error}", hint) from None
+    if any(len(row.cells) > 1 for row in rows):
+        rows = [row for row in rows if row.cells != [""]]
     if not rows:
         raise InputError(f"{label} holds no values")
     return rows, separator
@@ -83,14 +86,16 @@ def _rows(text: str, separator: str, words: bool, strict: bool) -> Iterator[Row]
     if separator == " ":
         text = re.sub(r"(?m)^ +|(?<! ) +$", "", text.replace("\t", " "))
     csv.field_size_limit(MAX_TEXT_BYTES)
-    if strict and '" ' in text:  # padding after a closing quote is harmless, and the csv module refuses it
-        padded = rf'("[^"]*(?:""[^"]*)*")(?: +(?=[{re.escape(separator)}\n]|\Z))?'
-        text = text if separator == " " else re.sub(padded, r"\1", text)
+    if separator != " " and (f" {separator}" in text or " \n" in text or text.endswith(" ")):
+        # The csv module strips the padding before a cell, but not after it.
+        mark = re.escape(separator)
+        text = re.sub(rf'(?<![^{mark}\n])( *"[^"]*(?:""[^"]*)*")|(?<! ) +(?=[{mark}\n]|\Z)', r"\1", text)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
-            filled = any(map(str.strip, cells)) or (words and cells == [""] and '""' in text)
+            # A lone "" is how programs write an empty cell in a table of one column.
+            filled = any(map(str.strip, cells)) or cells == [""]
             if filled and (words or line == 1 or not re.match(r"#(?:\s|$)", cells[0])):
                 yield Row(line, cells)
             line = reader.line_num + 1
@@ -101,7 +106,7 @@ def _rows(text: str, separator: str, words: bool, strict: bool) -> Iterator[Row]
 
 def _separator(sample: str, decimal: str | None, words: bool) -> str:
     """The one that gives most rows of numbers, else most rows of one width. The rarer in text wins a tie."""
-    best, choice = (0, 0), ";" if decimal == "comma" else ","
+    best, choice = (0, 0), _UNUSED if words or decimal == "comma" else ","
     for separator in "\t;|, ":
         if separator not in sample or (separator == "," and decimal == "comma" and '"' not in sample):
             continue

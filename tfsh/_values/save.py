@@ -135,6 +135,8 @@ def _writer(extension: str, tensors: Mapping[str, Tensor]) -> Writer:
 
         data = to_proto(tensor, name).SerializeToString()
         return lambda file: file.write(data)
+    if not tensor.array.size:
+        raise InputError(f"{name} is empty, and a .raw file keeps no shape", "use .npy or .json")
     if tensor.dtype.kind != "string":
         return partial(npy.write_elements, array=tensor.array)
     if tensor.array.size != 1:

@@ -36,6 +36,13 @@ def local_path(path: str, scope: Scope) -> str | None:
     return None if path == "-" or _URL.match(path) else os.path.join(scope.cwd, os.path.expanduser(path))
 
 
+def _unfenced(text: str) -> str:
+    """Without the ``` lines that come along when data is copied from Markdown. Line numbers stay."""
+    text = text.lstrip("\ufeff")
+    fence = re.match(r"```\w*(?=\r?\n)", text)
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
 class Source:
     """A large regular file stays on disk, as `mappable`, until its content is asked for."""
 
@@ -93,7 +100,7 @@ class Source:
     def text(self) -> str:
         if self.size > MAX_TEXT_BYTES:
             raise too_large(f"{self.label} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for text", "use .npy")
-        return decode_text(self.data(), self.label).lstrip("\ufeff")
+        return _unfenced(decode_text(self.data(), self.label))
 
     def format(self) -> Format:
         """By content. Only raw bytes, which can look like anything, go by their extension."""
@@ -111,7 +118,7 @@ class Source:
         for mark, (what, hint) in _OTHERS.items():
             if re.match(mark, head):
                 raise InputError(f"{self.label} is {what}", hint)
-        text = head.decode(text_encoding(head), "replace").lstrip("\ufeff")
+        text = _unfenced(head.decode(text_encoding(head), "replace"))
         if head[0] == 8 or re.match(r"\s*(?:#.*\n\s*)*dtype\s*:\s*DT_", text):  # field 1, the dtype
             return "proto"
         if self.extension in (".npy", ".npz", ".png", ".jpg", ".jpeg", ".pb"):

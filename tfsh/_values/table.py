@@ -35,7 +35,7 @@ class Table:
         start, header = self._find_start(rows, names, words)
         self.rows = rows[start:]
         if not self.rows:
-            raise InputError(f"{label} has a header but no values")
+            raise InputError(f"{label} has a header but no values", "if that line is a value, add --csv header=no")
         self._check_decimal_commas(header)
         self.header = [cell.strip() for cell in header.cells] if header else []
         self.columns = self._find_columns(header, words)
@@ -45,7 +45,6 @@ class Table:
         if self.options.header is False:
             return 0, None
         top, keys = rows[:_MOST_TITLES], set(map(_key, names))
-        named = [sum(_key(re.sub(r"\[\d+\]$", "", cell)) in keys for cell in row.cells) for row in top[: len(rows) - 1]]
         counts = Counter(filled_width(row.cells) for row in rows[: 4 * _MOST_TITLES])
         width = max(counts, key=lambda size: (counts[size], size))
         # A title is narrower than the table, and does not start with a number.
@@ -54,23 +53,25 @@ class Table:
             for at, row in enumerate(rows)
             if filled_width(row.cells) >= width or spelling.is_data(next(filter(str.strip, row.cells), ""))
         )
-        numbers = next(
-            (at for at, row in enumerate(top) if at >= first and any(map(spelling.is_data, row.cells))), None
-        )
-        for at, count in enumerate(named[: (first if words or numbers is None else numbers) + 1]):
-            if count and at >= first and (words or numbers is None or at + 1 >= numbers or count == max(named)):
+        numbers = next((at for at in range(first, len(top)) if any(map(spelling.is_data, top[at].cells))), None)
+        for at in range(first, len(top) if numbers is None else numbers + 1):
+            # Among text, the name is a header only where a table can start, and anywhere else a value.
+            starts = at == first or rows[at].line > rows[at - 1].line + 1 or rows[at - 1].cells[0].startswith("#")
+            if (starts or not words) and any(_key(re.sub(r"\[\d+\]$", "", cell)) in keys for cell in rows[at].cells):
                 return at + 1, rows[at]
         if self.options.header or self._numbered(rows[first : first + _MOST_TITLES]):
-            first = numbers - 1 if numbers and numbers > first else first
+            first = numbers - 1 if numbers and numbers > first and not words else first
             return first + 1, rows[first]
         if words or numbers is None:
             # Text over a column that is all numbers is a header. Nothing else tells one from text.
-            below = [row.cells for row in top[first + 1 :]]
-            if first + 1 == numbers and any(
-                all(map(spelling.is_number, column)) for column in zip(*below, strict=False)
-            ):
+            columns = zip(*(row.cells for row in top[first + 1 :]), strict=False)
+            if width > 1 and first + 1 == numbers and any(all(map(spelling.is_number, cells)) for cells in columns):
                 return numbers, rows[first]
             return 0, None
+        # Right under a header, an empty cell or 'about 3' is a bad value, and not a second header.
+        if width == 1 and numbers > 1 and rows[numbers - 1].line == rows[numbers - 2].line + 1:
+            cell = rows[numbers - 1].cells[0]
+            numbers -= not cell or (cell[0] != "#" and any(map(spelling.is_number, cell.split())))
         return numbers, rows[numbers - 1] if numbers else None
 
     def _numbered(self, rows: list[Row]) -> bool:
@@ -158,6 +159,8 @@ class Table:
             hint = f"{self.label} has {counted(len(self.rows), 'row')} of {counted(len(columns), 'column')}"
             if spec.dtype == STRING and not spec.shape:
                 hint = f"to feed the whole file as one string: {name}=bytes(@{self.label})"
+            elif spec.dtype == STRING and not self.header:
+                hint += "; for whole lines of text, add --csv sep=none"
             elif self.header and len(columns) > 1:
                 hint += f"; pick one with @{self.label}[COLUMN]"
             raise shape_error((len(self.rows), len(columns)), spec, name, hint)
@@ -187,8 +190,12 @@ class Table:
         where = f"{self.label}, line {row.line}, column {column + 1}"
         if not cell:
             return InputError(f"{where} is empty", "fill it in; write nan for a missing float")
-        if row is self.rows[0] and self.options.header is None:
-            hint = "if that line is a header, add --csv header=yes"
+        if self.header and len(self.rows) > 1 and not any(spelling.is_data(other.cells[column]) for other in self.rows):
+            hint = f"{self.describe()}; pick some with @{self.label}[NAME,NAME]"
+        elif row is self.rows[0] and not any(map(spelling.is_number, row.cells)) and self.header:
+            hint = f"if that line holds units or titles, add --csv skip={row.line}"
+        elif row is self.rows[0] and not self.header and self.options.header is None:
+            hint = "write bare numbers; if that line is a header, add --csv header=yes"
         elif spelling.is_number(cell):
             hint = "check --csv decimal="
         else:

@@ -68,7 +68,7 @@ def _cells(shares: Array, palette: Palette, screen: Screen) -> Cells:
         steps = np.rint(np.nan_to_num(shares[..., 0] * (len(_SIGNED_256) - 1), nan=len(_SIGNED_256))).astype(int)
         names = [[f"color({(*_SIGNED_256, _NOT_FINITE_256)[step]})" for step in row] for row in steps.tolist()]
     if not screen.unicode:
-        broken = np.isnan(shares).any(axis=2).tolist()
+        broken = np.isnan(shares.sum(axis=2)).tolist()
         pairs = zip(names[::2], [*names[1::2], names[-1]], [*broken[1::2], broken[-1]], strict=False)
         return [[(" ", f"on {low if bad else up}") for up, low, bad in zip(*pair, strict=True)] for pair in pairs]
     rows = [

@@ -42,7 +42,8 @@ def image_axes(array: Array) -> Array:
 
 
 def picture(tensor: Tensor, summary: Summary, kind: str) -> Picture:
-    array, notes = real(tensor.array), []
+    array = real(tensor.array)
+    notes: list[str] = []
     low, high = extent(summary)
     images = image_axes(array)
     coloured = images.shape[3] in (3, 4) and min(images.shape[1:3]) > 1

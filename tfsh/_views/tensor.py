@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from math import prod
 from typing import NamedTuple
 
 from tfsh._errors import counted
@@ -38,45 +37,47 @@ def tensors_view(tensors: Mapping[str, Tensor], screen: Screen, display: Display
     if display.labels is not None and display.top is None:
         display = display._replace(top=5)
     ranked = _ranked(tensors, display)
-    plain_values = {
-        name for name, tensor in tensors.items() if not (display.examples and tensor.dtype.kind == "string")
-    }
     name_cells = min(max(map(width, tensors), default=0), screen.width // 2)
     spec_cells = max((len(str(tensor.spec)) for tensor in tensors.values()), default=0)
     heads = {name: _head(name, tensor, screen, name_cells, spec_cells) for name, tensor in tensors.items()}
     short = {
-        name: _short(tensor, screen.width - width(heads[name]) - 2, display.precision)
+        name: values
         for name, tensor in tensors.items()
-        if name in plain_values and name not in ranked
+        if name not in ranked
+        and not (display.examples and tensor.dtype.kind == "string" and tensor.array.size)
+        and (values := _short(tensor, screen.width - width(heads[name]) - 2, display.precision))
     }
-    # Those that need least take their lines first, and leave the rest to the others.
-    waiting = sorted((name for name in tensors if not short.get(name)), key=lambda name: prod(tensors[name].shape[:-1]))
-    room, shares = screen.height - 2 - len(tensors), {}
-    for at, name in enumerate(waiting):
-        share = max(room // (len(waiting) - at), 0)
-        shares[name] = share
-        tensor = tensors[name]
-        simple = name in plain_values and name not in ranked
-        room -= min(share, prod(tensor.shape[:-1]) if simple and prod(tensor.shape[:-1]) > 1 else share)
+    # The smallest take their lines first, and leave what they do not need to the others.
+    waiting = [] if display.brief else [name for name in tensors if name not in short]
+    room = screen.height - 2 - len(tensors)
+    bodies: dict[str, Iterable[Line]] = {}
+    for at, name in enumerate(sorted(waiting, key=lambda name: tensors[name].array.size)):
+        share = None if display.all else max(room // (len(waiting) - at), 0)
+        bodies[name] = (_top if name in ranked else _values)(tensors[name], display, screen, share)
+        if not display.all:
+            bodies[name] = drawn = list(bodies[name])
+            room -= len(drawn)
     for name, tensor in tensors.items():
-        if values := short.get(name):
-            yield [*heads[name], "  ", *values]
-            continue
-        yield _summary(heads[name], tensor, screen, display.precision)
-        lines = None if display.all else shares[name]
-        if display.brief or not tensor.array.size or tensor.dtype.kind == "opaque":
-            continue
-        if name in ranked:
-            yield from _top(tensor, display, screen, lines)
-        elif name not in plain_values:
-            yield from _limited(_examples(tensor, screen, display), lines and max(lines, 3))
-        elif not tensor.shape:
-            yield from _scalar(tensor, screen, display, lines)
-        elif lines is None:
-            yield from whole_grid(tensor, screen.width, display.precision)
-        elif lines:
-            drawn = grid(tensor, screen.width, lines, display.precision)
-            yield from drawn if len(drawn) <= lines else [f"  {inline(tensor, screen.width - 2)}"]
+        if name in short:
+            yield [*heads[name], "  ", *short[name]]
+        else:
+            yield _summary(heads[name], tensor, screen, display.precision)
+            yield from bodies.get(name, ())
+
+
+def _values(tensor: Tensor, display: Display, screen: Screen, lines: int | None) -> Iterable[Line]:
+    if lines == 0:
+        return ()
+    if display.examples and tensor.dtype.kind == "string":
+        return _limited(_examples(tensor, screen, display), lines)
+    if not tensor.shape:
+        return _scalar(tensor, screen, display, lines)
+    if lines is None:
+        return whole_grid(tensor, screen.width, display.precision)
+    drawn = grid(tensor, screen.width, lines, display.precision)
+    if len(drawn) <= lines and max(map(width, drawn)) <= screen.width:
+        return drawn
+    return [f"  {inline(tensor, screen.width - 2)}"]
 
 
 def summary_line(name: str, tensor: Tensor, screen: Screen) -> Line:
@@ -204,10 +205,8 @@ def _ranked(tensors: Mapping[str, Tensor], display: Display) -> set[str]:
         return set()
     able = [name for name, tensor in tensors.items() if can_rank(tensor)]
     chosen = {name for name in able if display.labels is None or len(display.labels) == tensors[name].shape[-1]}
-    for name in list(chosen)[:1] or able[:1] or list(tensors)[:1]:
-        tensor = tensors[name]
-        if not chosen or display.top < 1:
-            top_k(tensor, display.top, display.labels)  # which says why not
+    if tensors and (not chosen or display.top < 1):
+        top_k(tensors[(able or list(tensors))[0]], display.top, display.labels)  # which says why not
     return chosen
 
 
