@@ -124,7 +124,10 @@ class Source:
         if self.extension in (".npy", ".npz", ".png", ".jpg", ".jpeg", ".pb"):
             kind = "TensorProto" if self.extension == ".pb" else f"{self.extension} file"
             raise InputError(f"{self.label} is not a {kind}", f"to feed its bytes as a string: bytes({self.reference})")
-        if re.search("[\0-\x08]", text):
+        if control := re.search("[\0-\x08]", text):
+            if self.extension in (".csv", ".tsv", ".txt", ".json"):
+                line = text.count("\n", 0, control.start()) + 1
+                raise InputError(f"{self.label} is not text: line {line} holds {control[0]!r}", "save it as UTF-8")
             raise InputError(
                 f"{self.label} is in no format that tfsh knows",
                 f"name it .raw if it holds bare numbers, or feed it as a string: bytes({self.reference})",

@@ -56,7 +56,8 @@ class Table:
         numbers = next((at for at in range(first, len(top)) if any(map(spelling.is_data, top[at].cells))), None)
         for at in range(first, len(top) if numbers is None else numbers + 1):
             # Among text, the name is a header only where a table can start, and anywhere else a value.
-            starts = at == first or rows[at].line > rows[at - 1].line + 1 or rows[at - 1].cells[0].startswith("#")
+            above = rows[at - 1]
+            starts = at == first or rows[at].line > above.line + 1 or above.cells[0][:1] in ("", "#")
             if (starts or not words) and any(_key(re.sub(r"\[\d+\]$", "", cell)) in keys for cell in rows[at].cells):
                 return at + 1, rows[at]
         if self.options.header or self._numbered(rows[first : first + _MOST_TITLES]):

@@ -244,22 +244,18 @@ def _top(tensor: Tensor, display: Display, screen: Screen, lines: int | None) ->
 def _examples(tensor: Tensor, screen: Screen, display: Display) -> Iterator[Line]:
     from tfsh._values.example import decode
 
-    for at, data in enumerate(tensor.array.flat):
-        place: Span = (index_text(position(at, tensor.shape)) if tensor.shape else "", "quiet")
-        features = decode(data)
-        if features is None:
-            yield from table([[place, [string_text(data, screen.width - 32), ("  no tf.Example", "quiet")]]], indent=2)
-            continue
-        used = width(place) + max(map(width, features)) + max(len(str(item.spec)) for item in features.values()) + 8
-        rows = [
-            [
-                place if not row else "",
-                key,
-                (str(item.spec), "type"),
-                one_line(item, display.precision)
-                if display.all and item.array.size
-                else inline(item, max(screen.width - used, 12)),
-            ]
-            for row, (key, item) in enumerate(features.items())
-        ]
-        yield from table(rows, indent=2)
+    def rows() -> Iterator[list[Line | Span]]:
+        room = max(screen.width // 2, 12)
+        for at, data in enumerate(tensor.array.flat):
+            place: Span = (index_text(position(at, tensor.shape)) if tensor.shape else "", "quiet")
+            features = decode(data)
+            if features is None:
+                yield [place, ("no tf.Example", "quiet"), "", string_text(data, room)]
+            for key, item in (features or {}).items():
+                whole = display.all and item.array.size
+                values = one_line(item, display.precision) if whole else inline(item, room)
+                yield [place, key, (str(item.spec), "type"), values]
+                place = ""
+
+    lines = table(rows(), indent=2)
+    return lines if display.all else map(screen.fit, lines)
