@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from PIL import Image
@@ -24,7 +25,7 @@ from tfsh._values.tensor import Tensor, numpy_dtype
 
 ANY = Spec()
 PIXELS = np.arange(18, dtype=np.uint8).reshape(2, 3, 3) * 10
-NUMERIC = [dtype for dtype in ALL if dtype.size]
+NUMERIC = [dtype for dtype in ALL if dtype.size and (dtype.storage in np.sctypeDict or hasattr(ml_dtypes, dtype.name))]
 
 
 @pytest.fixture

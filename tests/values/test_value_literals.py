@@ -133,6 +133,8 @@ def test_a_value_takes_the_dtype_and_shape_that_it_feeds(text, dtype, shape, val
         ("1j", "float32", None, "imaginary"),
         ('["a"]', "float32", None, "is the text 'a'"),
         ("[[1, 2], [3]]", None, None, r"ragged: \[0\] has 2 items, but \[1\] has 1 item"),
+        ("[zeros(2, 3), zeros(2, 4)]", None, None, r"ragged: \[0\] has shape \[2,3\], but \[1\] has \[2,4\]"),
+        ("[zeros(5000, 5000), [1]]", None, None, "mixes large arrays"),
         ("[1,5 2,5]", None, None, "decimals take a point"),
         ("[1, 2", None, None, r"\] is missing"),
         ('["a", "b', "string", None, "never closed"),
@@ -200,8 +202,13 @@ def test_generated_inputs_are_harmless():
 
 class Exporter:
     def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
 
 
 def test_an_array_of_the_right_dtype_is_not_copied():

@@ -85,7 +85,8 @@ def test_brief_lines_align_and_use_a_wide_screen():
 
 
 def test_all_wraps_and_ignores_the_height():
-    assert shown({"r": np.arange(40, dtype=np.int64).reshape(2, 20) * 100}, Screen(60, 4, True), all=True) == snapshot("""
+    rows = np.arange(40, dtype=np.int64).reshape(2, 20) * 100
+    assert shown({"r": rows}, Screen(60, 4, True), all=True) == snapshot("""
         r  int64[2,20]  min 0  max 3900  mean 1950  ▇▇▇▇▇▇▇▇
           [[   0  100  200  300  400  500  600  700  800  900 1000
             1100 1200 1300 1400 1500 1600 1700 1800 1900]
@@ -128,7 +129,12 @@ def test_examples_are_decoded_on_request():
 
 @pytest.mark.parametrize(
     ("value", "text"),
-    [([[1, 2], [3, 4]], "[[1 2] [3 4]]"), (BLOCK, "[[[0 nan 2 3 …]]]"), ("a long piece of text", '"a long piece of…"'), ([], "[]")],
+    [
+        ([[1, 2], [3, 4]], "[[1 2] [3 4]]"),
+        (BLOCK, "[[[0 nan 2 3 …]]]"),
+        ("a long piece of text", '"a long piece of…"'),
+        ([], "[]"),
+    ],
 )
 def test_inline(value, text):
     assert inline(from_python(value), 18) == text

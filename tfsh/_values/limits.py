@@ -12,6 +12,7 @@ MAX_TENSOR_BYTES = 4 << 30  # what a generator, a constant, an archive or a pict
 MAX_FILE_BYTES = 4 << 30  # a file that is read into memory; a mapped one has no limit
 MAX_TEXT_BYTES = 512 << 20  # CSV and JSON, which take many times their size while they are parsed
 MAX_PROTO_BYTES = (2 << 30) - (1 << 20)  # protobuf's own limit, less room for the other fields
+MAX_MIXED_ELEMENTS = 1 << 24  # arrays among other items of a list, which are taken apart element by element
 MAX_PIXELS = 150_000_000
 MAP_FROM_BYTES = 1 << 20
 

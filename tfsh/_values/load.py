@@ -13,6 +13,7 @@ from tfsh._errors import InputError, listed, unknown
 from tfsh._model.dtypes import STRING, Spec
 from tfsh._values.convert import strings
 from tfsh._values.index import select
+from tfsh._values.limits import MAX_NESTING
 from tfsh._values.literal import File, unquote
 from tfsh._values.nested import from_nested, is_base64, is_document
 from tfsh._values.npy import read_npy, read_npz
@@ -28,7 +29,7 @@ _LAST_SELECTOR = re.compile(r"""\[("[^"]*"|'[^']*'|[^\[\]]*)\]$""")
 def open_file(file: File, scope: Scope) -> tuple[Source, list[str]]:
     """The file, and the [selectors] after it. Brackets belong to its name if a file has that name."""
     path, selectors = file.path, list(file.selectors or ())
-    while file.selectors is None and (match := _LAST_SELECTOR.search(path, 1)):
+    while file.selectors is None and len(selectors) < MAX_NESTING and (match := _LAST_SELECTOR.search(path, 1)):
         if "\0" in path or os.path.lexists(local_path(path, scope) or ""):
             break
         path, selectors = path[: match.start()], [match[1], *selectors]

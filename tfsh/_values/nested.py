@@ -16,7 +16,7 @@ from tfsh._model import dtypes
 from tfsh._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, DType, Spec, shape_text
 from tfsh._values.blocks import index_text, native, position
 from tfsh._values.convert import convert, encode, from_array, refusal, refuse_opaque, strings
-from tfsh._values.limits import check_rank, check_size
+from tfsh._values.limits import MAX_MIXED_ELEMENTS, check_rank, check_size, too_large
 from tfsh._values.scalars import number
 from tfsh._values.shapes import concrete
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
@@ -90,7 +90,14 @@ def _stack(items: Sequence[Tensor | Array], dtype: DType | None, name: str) -> T
     if any(isinstance(item, np.ndarray) and item.dtype.hasobject for item in items):
         return None
     parts = [item if isinstance(item, Tensor) else from_array(item, name) for item in items]
-    if len({(dtype or part.dtype, part.shape) for part in parts}) > 1:
+    for at, part in enumerate(parts):
+        if part.shape != parts[0].shape:
+            first, other = shape_text(parts[0].shape), shape_text(part.shape)
+            raise InputError(
+                f"{name} is ragged: [0] has shape {first}, but [{at}] has {other}",
+                "the items of a batch all have one shape; for pictures, add --resize",
+            )
+    if len({dtype or part.dtype for part in parts}) > 1:
         return None
     dtype = dtype or parts[0].dtype
     check_size((len(parts), *parts[0].shape), dtype.size or 8, name)
@@ -104,6 +111,8 @@ def _flatten(value: Any, name: str) -> tuple[list[Any], tuple[int, ...]]:
     while True:
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
+            if sum(prod(item.shape) for item in level if isinstance(item, Tensor | np.ndarray)) > MAX_MIXED_ELEMENTS:
+                raise too_large(f"{name} mixes large arrays with other items", "list only arrays of one dtype")
             level = [_plain(item, name) for item in level]
             kinds = set(map(type, level))
         if not kinds & {list, tuple}:

@@ -52,7 +52,7 @@ def picture(tensor: Tensor, summary: Summary, kind: str) -> Picture:
     signed = low < 0 < high and summary.min != summary.max
     reach = max(-low, high)
     # A photo in -1..1 fills its range, while a gradient hugs zero and has a few strong pixels.
-    gradient = signed and len(sample) > 0 and float(np.median(sample)) < reach / 5
+    gradient = signed and len(sample) > 0 and float(np.quantile(sample, 0.5)) < reach / 5
     if kind == "image" and (coloured or images.shape[3] == 1) and not gradient:
         return Picture(images, "image", "photo", *_photo_range(summary), True, notes)
     if coloured:
