@@ -1,0 +1,94 @@
+"""The entry point. Two things happen before anything slow is imported: reaching a session, and spawning the library."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tfsh._runtime.process import Process
+
+
+def _option(argv: list[str], *flags: str) -> str | None:
+    found = None
+    for at, word in enumerate(argv):
+        flag, equals, value = word.partition("=")
+        if word == "--":
+            break
+        if flag in flags and (equals or at + 1 < len(argv)):
+            found = value if equals else argv[at + 1]
+    return found
+
+
+def _in_session(name: str, argv: list[str]) -> int | None:
+    """The exit status, or None if this process has to deal with the command line."""
+    from tfsh import _client
+
+    try:
+        outcome = _client.request(name, "argv", argv)
+    except _client.Refused:
+        return None
+    if outcome is None or outcome == _client.HERE:
+        return None
+    if outcome == _client.ATTACH:
+        import signal
+
+        from tfsh._shell.prompt import Attached, run_prompt
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        return run_prompt(Attached(name, argv))
+    if len(outcome) == 2:
+        return outcome[1]
+    from tfsh._errors import LibraryError
+    from tfsh._views.console import Console
+
+    error = LibraryError(f"session {name} ended during the command", f"start it again: tfsh -s {name} start [MODEL]")
+    Console().error(error, "--json" in argv)
+    return error.exit_status
+
+
+def _spawn_early(argv: list[str]) -> Process | None:
+    from tfsh._commands import USUALLY_RUN
+
+    if USUALLY_RUN.isdisjoint(word.partition(" ")[0] for word in argv) or {"-h", "--help", "help", "completions"} & set(
+        argv
+    ):
+        return None
+    from tfsh._runtime.process import Process, find_library
+
+    library = find_library(_option(argv, "--lib"))
+    return Process(library, "-v" in argv or "--verbose" in argv) if library else None
+
+
+def _run(argv: list[str]) -> int:
+    for descriptor in range(3):  # so that no file that we open takes the place of a closed standard stream
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    name = _option(argv, "-s", "--session")
+    name = os.environ.get("TFSH_SESSION") if name is None else name
+    status = _in_session(name, argv) if name else None
+    if status is not None:
+        return status
+    process = None if name else _spawn_early(argv)
+    # tfsh does no linear algebra, and the threads that OpenBLAS starts would compete with the library's loading.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")  # not os.environ, which is what other programs are given
+    from tfsh._shell import cli
+
+    return cli.main(argv, process)
+
+
+def main() -> None:
+    try:
+        status = _run(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = 130
+    if sys.stdout is not None:
+        sys.stdout.flush()
+    os._exit(status)  # everything is written and the worker is gone; tearing down numpy and protobuf only takes time
+
+
+if __name__ == "__main__":
+    main()

@@ -41,7 +41,9 @@ def decode_text(data: bytes, name: str) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         if encoding != "utf-8":
-            raise InputError(f"{name} is not valid {encoding.upper()} at byte {error.start}", "save it as UTF-8") from None
+            raise InputError(
+                f"{name} is not valid {encoding.upper()} at byte {error.start}", "save it as UTF-8"
+            ) from None
         text = data.decode("cp1252", "replace")
     # Ctrl-Z ends a file that DOS tools wrote.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
@@ -72,6 +74,15 @@ def _read_up_to(file: BinaryIO, size: int) -> bytes:
 
 def read_text(path: str, limit: int = 64 << 20) -> str:
     return decode_text(read_bytes(path, limit), path)
+
+
+def stamp_of(file: str) -> tuple[int, ...]:
+    """Changes when the file does; empty for what is not a regular file."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return ()
+    return (status.st_size, status.st_mtime_ns, status.st_ino) if os.path.isfile(file) else ()
 
 
 def refuse_existing(path: str, force: bool) -> None:

@@ -114,7 +114,9 @@ class Spec(NamedTuple):
     def admits(self, shape: Sequence[int]) -> bool:
         if self.shape is None:
             return True
-        return len(shape) == len(self.shape) and all(a is None or a == b for a, b in zip(self.shape, shape, strict=True))
+        return len(shape) == len(self.shape) and all(
+            a is None or a == b for a, b in zip(self.shape, shape, strict=True)
+        )
 
     def document(self) -> dict[str, Any]:
         return {"dtype": self.dtype and self.dtype.name, "shape": None if self.shape is None else list(self.shape)}

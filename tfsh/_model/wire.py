@@ -29,7 +29,7 @@ def read_varint(data: Buffer, at: int, end: int) -> tuple[int, int]:
         shift += 7
         if shift > 63:
             raise Malformed("a number is too long")
-    raise CutOff("a number is incomplete")
+    raise CutOff("it ends in the middle of a number")
 
 
 def varint(value: int) -> bytes:
@@ -45,8 +45,13 @@ def sized(number: int, content: bytes) -> bytes:
     return varint(number << 3 | SIZED) + varint(len(content)) + content
 
 
-def fields(data: Buffer, at: int = 0, end: int | None = None) -> Iterator[tuple[int, int, int, int, int]]:
-    """For each field: its number, its wire type, and where it starts, its content starts and it ends."""
+def fields(
+    data: Buffer, at: int = 0, end: int | None = None, *, clip: bool = False
+) -> Iterator[tuple[int, int, int, int, int]]:
+    """For each field: its number, its wire type, and where it starts, its content starts and it ends.
+
+    With `clip`, a field that runs past the end is shortened instead of refused.
+    """
     end = len(data) if end is None else end
     while at < end:
         tag, content = read_varint(data, at, end)
@@ -62,7 +67,7 @@ def fields(data: Buffer, at: int = 0, end: int | None = None) -> Iterator[tuple[
             stop = content + (8 if kind == FIXED64 else 4)
         else:
             raise Malformed(f"wire type {kind}")
-        if stop > end:
-            raise CutOff(f"a field needs {stop - end:,} more bytes")
-        yield tag >> 3, kind, at, content, stop
+        if stop > end and not clip:
+            raise CutOff(f"at least {stop - end:,} more bytes should follow")
+        yield tag >> 3, kind, at, content, min(stop, end)
         at = stop

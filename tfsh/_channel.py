@@ -1,0 +1,52 @@
+"""Frames between tfsh and its worker, over a socket pair that only those two hold.
+
+A frame is its length, then `(payload, tensors)` in marshal form: both ends run the same interpreter. A tensor is
+`(dtype, shape, data)`, where data is bytes, a list of strings, None if opaque, or the size of a buffer that follows
+the frame. Large buffers so move straight between an array and a TF_Tensor.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+
+TYPE_CHECKING = False  # the worker starts faster without the typing module
+if TYPE_CHECKING:
+    from typing import Any
+
+INLINE_BYTES = 1 << 15
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    written = os.write(descriptor, data)
+    if written < len(data):
+        rest = memoryview(data)[written:]
+        while rest:
+            rest = rest[os.write(descriptor, rest[: 1 << 30]) :]
+
+
+def read_into(descriptor: int, buffer: memoryview) -> None:
+    while buffer:
+        count = os.readv(descriptor, [buffer[: 1 << 30]])
+        if not count:
+            raise EOFError
+        buffer = buffer[count:]
+
+
+def _read(descriptor: int, size: int) -> bytes | bytearray:
+    start = os.read(descriptor, min(size, 1 << 16))
+    if len(start) == size:
+        return start
+    data = bytearray(size)
+    data[: len(start)] = start
+    read_into(descriptor, memoryview(data)[len(start) :])
+    return data
+
+
+def send(descriptor: int, payload: object, tensors: list[Any] | None) -> None:
+    data = marshal.dumps((payload, tensors))  # type: ignore[arg-type]
+    write_all(descriptor, len(data).to_bytes(8, "little") + data)
+
+
+def receive(descriptor: int) -> Any:
+    return marshal.loads(_read(descriptor, int.from_bytes(_read(descriptor, 8), "little")))

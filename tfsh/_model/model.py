@@ -1,0 +1,179 @@
+"""A model, whatever file it came from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from tfsh._errors import InputError, listed, unknown
+from tfsh._files import stamp_of
+from tfsh._model import protos
+from tfsh._model.attrs import declared_spec
+from tfsh._model.dtypes import Spec
+from tfsh._model.graph import Graph, Ref
+from tfsh._model.signatures import Signature, read_signatures
+
+if TYPE_CHECKING:
+    from tfsh._model.checkpoint import Checkpoint
+
+Format = Literal["graphdef", "metagraph", "savedmodel", "function-library", "checkpoint"]
+
+
+class Source(NamedTuple):
+    """The file that a model's graph was read from."""
+
+    path: str = ""  # as the user gave it
+    file: str = ""
+    format: Format = "graphdef"
+    text: bool = False
+    slim: bool = False  # large constants were skipped; see `Model.whole`
+    stamp: tuple[int, ...] = ()
+    tag_sets: tuple[tuple[str, ...], ...] = ()
+    position: int = 0  # of the chosen MetaGraph
+
+
+class Model:
+    """Every format is held as a MetaGraphDef. `Model()` is the empty graph."""
+
+    def __init__(
+        self,
+        source: Source | None = None,
+        meta: protos.MetaGraphDef | None = None,
+        graph_def: protos.GraphDef | None = None,
+    ) -> None:
+        self.source = source or Source()
+        self.meta = protos.MetaGraphDef() if meta is None else meta
+        self.graph_def = self.meta.graph_def if graph_def is None else graph_def
+        self.checkpoint: Checkpoint | None = None
+        self.functions = {function.signature.name: function for function in self.graph_def.library.function}
+        self.gradients = {entry.function_name: entry.gradient_func for entry in self.graph_def.library.gradient}
+        self.added: list[protos.FunctionDefLibrary] = []  # libraries loaded beside the graph
+        self.extra: list[protos.NodeDef] = []  # nodes that the user added, such as queues
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph({node.name: node for node in chain(self.graph_def.node, self.extra)}, self.functions)
+
+    @cached_property
+    def signatures(self) -> dict[str, Signature]:
+        return read_signatures(self.meta)
+
+    @cached_property
+    def op_defs(self) -> dict[str, protos.OpDef]:
+        """The definitions that the exporter recorded, for the ops that the model uses."""
+        return {op.name: op for op in self.meta.meta_info_def.stripped_op_list.op}
+
+    @cached_property
+    def prints(self) -> bool:
+        """Whether it has ops that write to standard error."""
+        nodes = chain(self.graph_def.node, *(function.node_def for function in self.functions.values()))
+        return any(node.op in ("Print", "PrintV2") for node in nodes)
+
+    @property
+    def name(self) -> str:
+        """Short, for a prompt."""
+        parts = os.path.abspath(self.source.path).split(os.sep) if self.source.path else [""]
+        while len(parts) > 2 and (parts[-1].isdecimal() or parts[-1].startswith("saved_model.pb")):
+            parts.pop()
+        return os.path.splitext(parts[-1])[0]
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.source.file)
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.meta.meta_info_def.tags)
+
+    def signature(self, key: str | None = None) -> Signature | None:
+        """The signature `key`; by default serving_default, else the only one."""
+        if key is None:
+            only = next(iter(self.signatures.values())) if len(self.signatures) == 1 else None
+            return self.signatures.get("serving_default", only)
+        if key not in self.signatures:
+            hint = f"signatures: {listed(self.signatures)}" if self.signatures else "the model has no signatures"
+            raise unknown("signature", key, self.signatures, hint)
+        return self.signatures[key]
+
+    def declared(self, ref: Ref) -> Spec:
+        node = self.graph.nodes.get(ref.node)
+        return Spec() if node is None else declared_spec(node, ref.output, self.graph_def.versions.producer)
+
+    def collection(self, *keys: str) -> list[str]:
+        """The node names in the collections `keys`."""
+        collections = self.meta.collection_def
+        return [name for key in keys if key in collections for name in collections[key].node_list.value]
+
+    def check_library(self, library: protos.FunctionDefLibrary) -> None:
+        """Refuse a library that defines a function of this model differently."""
+        clashes = [f.signature.name for f in library.function if self.functions.get(f.signature.name, f) != f]
+        if clashes:
+            raise InputError(f"already defined differently: {listed(clashes)}", code="ALREADY_EXISTS")
+
+    def add_library(self, library: protos.FunctionDefLibrary) -> None:
+        self.check_library(library)
+        self.functions.update((function.signature.name, function) for function in library.function)
+        self.gradients.update((entry.function_name, entry.gradient_func) for entry in library.gradient)
+        self.added.append(library)
+        if self.source.slim and "whole" in vars(self):
+            self.whole.add_library(library)
+
+    def add_nodes(self, nodes: Iterable[protos.NodeDef]) -> None:
+        self.extra += nodes
+        vars(self).pop("graph", None)
+        vars(self).pop("whole", None)
+
+    def library(self, names: Iterable[str]) -> protos.FunctionDefLibrary:
+        """The functions `names`, with their gradient functions and whatever those call."""
+        from tfsh._model.functions import reachable
+
+        library = protos.FunctionDefLibrary()
+        waiting, seen = list(names), set()
+        for name in waiting:
+            if name in self.functions and name not in seen:
+                seen.add(name)
+                library.function.append(self.functions[name])
+                if name in self.gradients:
+                    library.gradient.add(function_name=name, gradient_func=self.gradients[name])
+                    waiting += [self.gradients[name]]
+                if seen.intersection(self.gradients):
+                    waiting += reachable(self.functions[name].node_def, self.functions)
+        return library
+
+    @property
+    def changed_on_disk(self) -> bool:
+        if self.checkpoint is not None and stamp_of(self.checkpoint.index) != self.checkpoint.stamp:
+            return True
+        return bool(self.source.stamp) and stamp_of(self.source.file) != self.source.stamp
+
+    @cached_property
+    def whole(self) -> Model:
+        """This model with the values of all its constants, which a large file is first read without."""
+        if not self.source.slim:
+            return self
+        if self.changed_on_disk:
+            raise InputError(f"{self.source.path} changed on disk since it was loaded", "`load` it again")
+        from tfsh._model.parse import parse_file
+
+        message = parse_file(self.source.file, whole=True).message
+        model = from_message(message, self.source._replace(slim=False))
+        model.checkpoint, model.extra = self.checkpoint, self.extra
+        for library in self.added:
+            model.add_library(library)
+        return model
+
+
+def from_message(message: object, source: Source) -> Model:
+    if isinstance(message, protos.SavedModel):
+        return Model(source._replace(format="savedmodel"), message.meta_graphs[source.position])
+    if isinstance(message, protos.MetaGraphDef):
+        return Model(source._replace(format="metagraph"), message)
+    if isinstance(message, protos.GraphDef):
+        return Model(source._replace(format="graphdef"), graph_def=message)
+    if isinstance(message, protos.FunctionDef):
+        message = protos.FunctionDefLibrary(function=[message])
+    assert isinstance(message, protos.FunctionDefLibrary)
+    return Model(source._replace(format="function-library"), graph_def=protos.GraphDef(library=message))

@@ -1,0 +1,89 @@
+"""Queue nodes, and the node names that make one a named-tensor queue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfsh._errors import InputError, listed, unknown
+from tfsh._model import dtypes, protos
+from tfsh._model.attrs import attr, make_node, shape_proto
+from tfsh._model.dtypes import Spec
+from tfsh._model.graph import QUEUES, Graph, parse_ref
+
+_NAMED = re.compile(r"fifo_queue_(enqueue|dequeue)_(0|-?[1-9]\d{0,9})")
+
+
+class QueueNode(NamedTuple):
+    name: str
+    op: str
+    components: tuple[Spec, ...]
+    capacity: int | None
+    reserve: int  # elements that a shuffling queue keeps back until it is closed
+    ids: dict[str, int]  # the named-tensor id for 'enqueue' and for 'dequeue', where the graph has those nodes
+
+    @property
+    def label(self) -> str:
+        """What users call it."""
+        return str(min(self.ids.values())) if self.ids else self.name
+
+
+def named_nodes(number: int) -> tuple[str, str, str]:
+    """The placeholder, enqueue and dequeue nodes that TF_EnqueueNamedTensor and TF_DequeueNamedTensor look for."""
+    return f"arg_tensor_enqueue_{number}", f"fifo_queue_enqueue_{number}", f"fifo_queue_dequeue_{number}"
+
+
+def queue_nodes(graph: Graph) -> list[QueueNode]:
+    found = {name: _describe(graph.nodes[name]) for name in graph.named(QUEUES)}
+    for name, node in graph.nodes.items() if found else ():
+        match = _NAMED.fullmatch(name)
+        # An op that moves many elements at once could block halfway.
+        if match and node.input and node.op.removesuffix("V2").lower() == f"queue{match[1]}":
+            queue, number = found.get(graph.origin(parse_ref(node.input[0])).node), int(match[2])
+            fed = match[1] == "dequeue" or named_nodes(number)[0] in graph.nodes
+            if queue is not None and fed and abs(number) < 2**31:
+                queue.ids[match[1]] = number
+    return list(found.values())
+
+
+def find_queue(queues: Sequence[QueueNode], word: str, way: str | None = None) -> QueueNode:
+    """By named-tensor id, for the `way` 'enqueue' or 'dequeue' if the two differ, or by node name."""
+    by_id = [queue for queue in queues if word in map(str, queue.ids.values())]
+    by_id.sort(key=lambda queue: str(queue.ids.get(way or "")) != word)
+    for queue in by_id or [queue for queue in queues if queue.name == word.removesuffix(":0")]:
+        return queue
+    labels = [queue.label for queue in queues]
+    known = f"queues: {listed(labels)}" if queues else "the graph has no queues"
+    if re.fullmatch(r"-?\d+", word):
+        raise InputError(
+            f"no queue with id {word}", f"{known}; make one: queue new {word} --dtype float32", code="NOT_FOUND"
+        )
+    raise unknown("queue", word, labels, known)
+
+
+def conforming_nodes(number: int, spec: Spec, capacity: int | None, shared_name: str = "") -> list[protos.NodeDef]:
+    """A queue that the named calls find as `number`."""
+    placeholder, enqueue, dequeue = named_nodes(number)
+    name, types = f"fifo_queue_{number}", [spec.dtype]
+    shapes = [] if spec.shape is None else [shape_proto(spec.shape)]
+    # Only a padding queue takes shapes with unknown sizes, and it pads nothing when elements leave one by one.
+    op = "PaddingFIFOQueueV2" if None in (spec.shape or ()) else "FIFOQueueV2"
+    return [
+        make_node(name, op, component_types=types, shapes=shapes, capacity=capacity or -1, shared_name=shared_name),
+        make_node(placeholder, "Placeholder", dtype=spec.dtype, shape=shape_proto(spec.shape)),
+        make_node(enqueue, "QueueEnqueueV2", [name, placeholder], Tcomponents=types),
+        make_node(dequeue, "QueueDequeueV2", [name], component_types=types),
+    ]
+
+
+def _describe(node: protos.NodeDef) -> QueueNode:
+    shapes = [dtypes.shape_of(shape) for shape in attr(node, "shapes").list.shape]
+    types = [dtypes.from_enum(enum) for enum in attr(node, "component_types").list.type]
+    if node.op.startswith("Priority"):
+        types, shapes = [dtypes.INT64, *types], [(), *shapes]
+    components = tuple(Spec(dtype, shapes[at] if at < len(shapes) else None) for at, dtype in enumerate(types))
+    capacity = attr(node, "capacity").i if "capacity" in node.attr else -1
+    return QueueNode(
+        node.name, node.op, components, capacity if capacity >= 0 else None, attr(node, "min_after_dequeue").i, {}
+    )

@@ -1,0 +1,59 @@
+"""A model's signatures: keys that stand for tensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tfsh._model import dtypes, protos
+from tfsh._model.dtypes import Spec
+from tfsh._model.graph import Ref, parse_ref
+
+
+class Port(NamedTuple):
+    ref: Ref
+    spec: Spec
+
+
+class Signature(NamedTuple):
+    """A sparse or ragged tensor appears as its parts: 'key.indices', 'key.values', 'key.dense_shape' or 'key.0'."""
+
+    key: str
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    method: str = ""
+
+
+def natural(name: str) -> list[str]:
+    """A sort key that puts output_2 before output_10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def read_signatures(meta: protos.MetaGraphDef) -> dict[str, Signature]:
+    keys = sorted(meta.signature_def, key=lambda key: (key != "serving_default", natural(key)))
+    return {
+        key: Signature(key, _ports(definition.inputs), _ports(definition.outputs), definition.method_name)
+        for key in keys
+        if not key.startswith("__saved_model_")
+        for definition in [meta.signature_def[key]]
+    }
+
+
+def _ports(infos: Mapping[str, protos.TensorInfo]) -> dict[str, Port]:
+    return {name: port for key in sorted(infos, key=natural) for name, port in _parts(key, infos[key])}
+
+
+def _parts(key: str, info: protos.TensorInfo) -> Iterator[tuple[str, Port]]:
+    dtype = dtypes.from_enum(info.dtype) if info.dtype else None
+    shape = dtypes.shape_of(info.tensor_shape) if info.HasField("tensor_shape") else None
+    if info.HasField("coo_sparse"):
+        sparse, rank = info.coo_sparse, None if shape is None else len(shape)
+        yield f"{key}.indices", Port(parse_ref(sparse.indices_tensor_name), Spec(dtypes.INT64, (None, rank)))
+        yield f"{key}.values", Port(parse_ref(sparse.values_tensor_name), Spec(dtype, (None,)))
+        yield f"{key}.dense_shape", Port(parse_ref(sparse.dense_shape_tensor_name), Spec(dtypes.INT64, (rank,)))
+    elif info.HasField("composite_tensor"):
+        for position, component in enumerate(info.composite_tensor.components):
+            yield from _parts(f"{key}.{position}", component)
+    else:
+        yield key, Port(parse_ref(info.name), Spec(dtype, shape))
