@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from functools import cache
 from typing import Any
 
@@ -23,7 +24,8 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
         if not hasattr(ml_dtypes, dtype.storage):
             raise InputError(f"{dtype} needs a newer ml_dtypes", "pip install --upgrade ml_dtypes") from None
-        return np.dtype(getattr(ml_dtypes, dtype.storage))
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.storage))
+        return found
 
 
 class Tensor:
@@ -45,6 +47,18 @@ class Tensor:
     @property
     def spec(self) -> Spec:
         return Spec(self.dtype, self.array.shape)
+
+    def detached(self) -> Tensor:
+        """Safe to keep: reading a view of a file that has since been cut short kills the process."""
+        return Tensor(self.dtype, np.array(self.array)) if self.mapping is not None else self
+
+    @property
+    def mapping(self) -> mmap.mmap | None:
+        """The mapped file that the array is a view of."""
+        owner: object = self.array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return owner if isinstance(owner, mmap.mmap) and memoryview(owner).readonly else None
 
     def __repr__(self) -> str:
         return f"<Tensor {self.spec}>"

@@ -1,0 +1,65 @@
+"""TF_Graph: import, look up and describe. Names and indices are checked here, since the library crashes on bad ones."""
+
+from __future__ import annotations
+
+from tfsh._native.api import Failure, c_text, checked, ffi, lib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Output = tuple[str, int]
+
+
+def new() -> Any:
+    return ffi.gc(lib.TF_NewGraph(), lib.TF_DeleteGraph)
+
+
+def operation(graph: Any, name: str) -> Any:
+    found = lib.TF_GraphOperationByName(graph, c_text(name))
+    if not found:
+        raise Failure("NOT_FOUND", f"the graph has no node named {name!r}")
+    return found
+
+
+def output(graph: Any, name: str, index: int) -> tuple[Any, int]:
+    found = operation(graph, name)
+    if not 0 <= index < lib.TF_OperationNumOutputs(found):
+        raise Failure("OUT_OF_RANGE", f"node {name!r} has no output {index}")
+    return found, index
+
+
+def outputs(graph: Any, names: list[Output]) -> Any:
+    return ffi.new("TF_Output[]", [output(graph, name, index) for name, index in names])
+
+
+def operations(graph: Any, names: list[str]) -> Any:
+    return ffi.new("TF_Operation*[]", [operation(graph, name) for name in names])
+
+
+def import_graph(graph: Any, graph_def: bytes | str, existing: list[Output] | None = None) -> None:
+    """Import a GraphDef, given as bytes or a path. Its inputs may name the `existing` outputs (index -1: control)."""
+    if isinstance(graph_def, str):
+        with open(graph_def, "rb") as file:
+            graph_def = file.read()
+    options = ffi.gc(lib.TF_NewImportGraphDefOptions(), lib.TF_DeleteImportGraphDefOptions)
+    for name, index in existing or ():
+        if index < 0:
+            lib.TF_ImportGraphDefOptionsRemapControlDependency(options, c_text(name), operation(graph, name))
+        else:
+            lib.TF_ImportGraphDefOptionsAddInputMapping(options, c_text(name), index, output(graph, name, index))
+    data = ffi.from_buffer(graph_def)
+    checked(lib.TF_GraphImportGraphDef, graph, ffi.new("TF_Buffer*", (data, len(graph_def), ffi.NULL)), options)
+
+
+def describe(graph: Any, name: str) -> list[tuple[int, list[int] | None]]:
+    """The dtype and the inferred shape of each output of a node."""
+    found = operation(graph, name)
+    described: list[tuple[int, list[int] | None]] = []
+    for index in range(lib.TF_OperationNumOutputs(found)):
+        rank = checked(lib.TF_GraphGetTensorNumDims, graph, (found, index))
+        sizes = ffi.new("int64_t[]", max(rank, 0))
+        if rank > 0:
+            checked(lib.TF_GraphGetTensorShape, graph, (found, index), sizes, rank)
+        described.append((lib.TF_OperationOutputType((found, index)), None if rank < 0 else list(sizes)))
+    return described

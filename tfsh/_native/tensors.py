@@ -1,0 +1,79 @@
+"""TF_Tensors to and from a channel. Each has memory of its own: a shared buffer would outlive the call."""
+
+from __future__ import annotations
+
+from tfsh import _channel
+from tfsh._native.api import Failure, ffi, lib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+STRING, RESOURCE, VARIANT = 7, 20, 21
+
+
+def own(tensor: Any) -> Any:
+    return ffi.gc(tensor, lib.TF_DeleteTensor)
+
+
+def _allocate(dtype: int, shape: tuple[int, ...], size: int) -> Any:
+    tensor = lib.TF_AllocateTensor(dtype, shape, len(shape), size)
+    if not tensor or (size and not lib.TF_TensorData(tensor)):
+        raise Failure("RESOURCE_EXHAUSTED", f"cannot allocate a tensor of {size:,} bytes")
+    return own(tensor)
+
+
+def _memory(tensor: Any, size: int) -> memoryview:
+    return memoryview(ffi.buffer(lib.TF_TensorData(tensor), size))
+
+
+def make(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes]) -> Any:
+    if isinstance(data, bytes):
+        tensor = _allocate(dtype, shape, len(data))
+        if data:
+            ffi.memmove(lib.TF_TensorData(tensor), data, len(data))
+        return tensor
+    tensor = _allocate(dtype, shape, len(data) * ffi.sizeof("TF_TString"))
+    strings = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
+    for at, value in enumerate(data):
+        # The tensor owns these from here on: TF_StringDealloc would empty an element that waits in a queue.
+        lib.TF_StringInit(strings + at)
+        lib.TF_StringCopy(strings + at, value, len(value))
+    return tensor
+
+
+def describe(tensor: Any, inline: int = 1 << 62) -> tuple[int, tuple[int, ...], Any]:
+    """dtype, shape and data; the data of a tensor larger than `inline` is only its size."""
+    dtype = lib.TF_TensorType(tensor)
+    shape = tuple([lib.TF_Dim(tensor, at) for at in range(lib.TF_NumDims(tensor))])
+    if dtype in (RESOURCE, VARIANT):
+        return dtype, shape, None
+    if dtype == STRING:
+        first = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
+        strings = (first + at for at in range(lib.TF_TensorElementCount(tensor)))
+        return (
+            dtype,
+            shape,
+            [ffi.buffer(lib.TF_StringGetDataPointer(each), lib.TF_StringGetSize(each))[:] for each in strings],
+        )
+    size = lib.TF_TensorByteSize(tensor)
+    return dtype, shape, size if size > inline else ffi.buffer(lib.TF_TensorData(tensor), size)[:]
+
+
+def receive(channel: int, described: list[Any]) -> list[Any]:
+    tensors = []
+    for dtype, shape, data in described:
+        if isinstance(data, int):
+            tensors.append(_allocate(dtype, shape, data))
+            _channel.read_into(channel, _memory(tensors[-1], data))
+        else:
+            tensors.append(make(dtype, shape, data))
+    return tensors
+
+
+def send(channel: int, payload: object, tensors: list[Any]) -> None:
+    described = [describe(tensor, _channel.INLINE_BYTES) for tensor in tensors]
+    _channel.send(channel, payload, described)
+    for tensor, (_, _, data) in zip(tensors, described, strict=True):
+        if isinstance(data, int):
+            _channel.write_all(channel, _memory(tensor, data))

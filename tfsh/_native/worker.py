@@ -1,0 +1,80 @@
+"""The worker's loop. Each channel has a thread, so a blocked request holds up no other.
+
+A request names a function of this package, 'module.function'. It is called with the request's arguments, then the
+list of TF_Tensors if one was sent, and returns plain data or a Reply.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import os
+import sys
+
+from tfsh import _channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_functions: dict[str, Any] = {}
+_STACK_BYTES = 64 << 20  # importing and optimising a graph recurses in places
+
+
+def main(control_descriptor: int) -> None:
+    """Serve the channels that arrive on the control socket, and die when the parent closes it."""
+    control = _socket.socket(fileno=control_descriptor)
+    _thread.stack_size(_STACK_BYTES)
+    try:
+        import tfsh._native.sessions  # noqa: F401  (opens the library)
+
+        problem = None
+    except Exception as error:
+        problem = str(error)
+    try:
+        while ancillary := control.recvmsg(1, _socket.CMSG_SPACE(4))[1]:
+            channel = int.from_bytes(ancillary[0][2][:4], sys.byteorder)
+            _thread.start_new_thread(_serve, (channel, problem))
+    finally:
+        os._exit(0)
+
+
+def _serve(channel: int, problem: str | None) -> None:
+    try:
+        if problem is not None:
+            _channel.send(channel, ("unloadable", problem), None)
+            while os.read(channel, 1 << 16):
+                pass
+            return
+        from tfsh._native import api, tensors
+
+        while True:
+            _answer(channel, api, tensors)
+    except (EOFError, OSError):
+        pass
+    finally:
+        os.close(channel)
+
+
+def _answer(channel: int, api: Any, tensors: Any) -> None:
+    (name, arguments), described = _channel.receive(channel)
+    if described is not None:
+        arguments = (*arguments, tensors.receive(channel, described))
+    try:
+        result = (_functions.get(name) or _find(name))(*arguments)
+    except api.Failure as failure:
+        return _channel.send(channel, ("failed", (failure.code, str(failure))), None)
+    except Exception as error:
+        kind = "lacking" if "not found in library" in str(error) else "broken"
+        return _channel.send(channel, (kind, f"{type(error).__name__}: {error}"), None)
+    del arguments, described  # free the feeds before the parent makes room for the results
+    if isinstance(result, api.Reply):
+        tensors.send(channel, ("ok", result.value), result.tensors)
+    else:
+        _channel.send(channel, ("ok", result), None)
+
+
+def _find(name: str) -> Any:
+    module, _, function = name.partition(".")
+    _functions[name] = getattr(__import__(f"tfsh._native.{module}", fromlist=[function]), function)
+    return _functions[name]

@@ -1,0 +1,82 @@
+"""Commands that run in the background, and keep their results until someone waits for them."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from tfsh._errors import Error, InputError, Interrupted, listed
+from tfsh._runtime.cancel import TICK, Cancel
+
+
+class Job:
+    def __init__(self, number: int, line: str, work: Callable[[Job], None]) -> None:
+        self.number, self.line = number, line
+        self.cancel = Cancel()
+        self.results: deque[object] = deque()
+        self.error: Error | None = None
+        self.runs = 0  # completed so far, for a repeated run
+        self.announced = False
+        self._started = time.monotonic()
+        self._ended: float | None = None
+        self._thread = threading.Thread(target=self._work, args=(work,), daemon=True)
+        self._thread.start()
+
+    def _work(self, work: Callable[[Job], None]) -> None:
+        try:
+            work(self)
+        except Error as error:
+            self.error = error
+        finally:
+            self._ended = time.monotonic()
+
+    @property
+    def running(self) -> bool:
+        return self._ended is None
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self._started
+
+    @property
+    def state(self) -> str:
+        if self.running:
+            return "running"
+        return "done" if self.error is None else "cancelled" if isinstance(self.error, Interrupted) else "failed"
+
+    def wait(self, cancel: Cancel) -> None:
+        while self.running:
+            self._thread.join(TICK)
+            if self.running:
+                cancel.check()
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._jobs: dict[int, Job] = {}
+        self._numbers = itertools.count(1)
+
+    @property
+    def all(self) -> list[Job]:
+        return list(self._jobs.values())
+
+    @property
+    def running(self) -> list[Job]:
+        return [job for job in self.all if job.running]
+
+    def start(self, line: str, work: Callable[[Job], None]) -> Job:
+        job = Job(next(self._numbers), line, work)
+        self._jobs[job.number] = job
+        return job
+
+    def find(self, word: str) -> Job:
+        for job in self.all:
+            if word.removeprefix("%") == str(job.number):
+                return job
+        raise InputError(f"no job {word}", f"jobs: {listed(self._jobs) or 'none'}", code="NOT_FOUND")
+
+    def forget(self, job: Job) -> None:
+        self._jobs.pop(job.number, None)

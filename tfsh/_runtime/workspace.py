@@ -1,0 +1,287 @@
+"""Everything that commands share: the model, the library, stored values, partial runs and jobs."""
+
+from __future__ import annotations
+
+import threading
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfsh._errors import InputError, LibraryError, TensorFlowError, counted, listed
+from tfsh._model import protos
+from tfsh._model.load import load_library, load_model
+from tfsh._model.model import Model
+from tfsh._model.names import Names
+from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.jobs import Jobs
+from tfsh._runtime.options import LoadOptions
+
+if TYPE_CHECKING:
+    from tfsh._runtime.partial import PartialRun
+    from tfsh._runtime.process import Process
+    from tfsh._runtime.registry import Registry
+    from tfsh._runtime.session import Session
+    from tfsh._runtime.worker import Worker
+    from tfsh._values.tensor import Tensor
+
+_T = TypeVar("_T")
+
+
+class Part:
+    """State that a feature keeps in the workspace; see `Workspace.part`."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    def library_started(self, worker: Worker) -> None:
+        """A new worker is up, and has no session yet."""
+
+    def library_lost(self) -> list[str]:
+        """The worker is gone. Forget what lived in it, and return what the user has lost."""
+        return []
+
+
+_P = TypeVar("_P", bound=Part)
+
+
+class Workspace:
+    """Thread-safe. The library and the session start when first needed, and again after they are lost."""
+
+    def __init__(self, library: str | None = None, verbose: bool = False, process: Process | None = None) -> None:
+        self.library = library
+        self.verbose = verbose
+        self.model = Model()
+        self.options = LoadOptions()
+        self.stored: dict[str, Tensor] = {}
+        self.last: dict[str, Tensor] = {}  # the last command's results
+        self.partial_runs: dict[str, PartialRun] = {}
+        self.jobs = Jobs()
+        self.notes: list[str] = []  # for the user, whenever there is a chance
+        self.log_listeners: list[Callable[[str], None]] = []
+        self.extended = False  # whether plugins have added to the library's ops
+        self._process = process  # spawned early, to load while tfsh does
+        self._worker: Worker | None = None
+        self._session: Session | None = None
+        self._registry: Registry | None = None
+        self._threads: tuple[int, int] | None = None
+        self._names: dict[tuple[str | None, bool], Names] = {}
+        self._parts: dict[type[Part], Any] = {}
+        self._closed = False
+        self._lock = threading.RLock()
+
+    def part(self, kind: type[_P]) -> _P:
+        """The workspace's one instance of `kind`."""
+        parts: dict[type[Part], _P] = self._parts
+        return parts[kind] if kind in parts else parts.setdefault(kind, kind(self))
+
+    @property
+    def values(self) -> Mapping[str, Tensor]:
+        """What `$name` means: a stored value, `_`, or a result of the last command."""
+        last = self.last
+        return ChainMap(self.stored, {"_": next(iter(last.values()))} if last else {}, last)
+
+    def load(self, path: str | None, options: LoadOptions) -> None:
+        """Replace the model. If it cannot be read, everything stays as it was."""
+        model = Model() if path is None else load_model(path, options.tags, options.checkpoint, options.functions)
+        for library in options.functions if path is None else ():
+            model.add_library(load_library(library))
+        model.signature(options.sig)
+        options.config_proto()
+        with self._lock:
+            self.reset()
+            self.model, self.options, self._names = model, options, {}
+
+    def add_library(self, library: protos.FunctionDefLibrary) -> None:
+        self.model.add_library(library)
+        self._names = {}
+
+    def add_nodes(self, nodes: Sequence[protos.NodeDef], cancel: Cancel) -> None:
+        """Make `nodes` part of the model, for this session and any later one."""
+        with self._lock:
+            if taken := [node.name for node in nodes if node.name in self.model.graph.nodes]:
+                raise InputError(f"the graph already has {listed(taken)}", code="ALREADY_EXISTS")
+            self.session(cancel).extend(nodes)
+            self.model.add_nodes(nodes)
+            self._names = {}
+
+    def names(self, signature: str | None = None, *, running: bool = False) -> Names:
+        """For `running`, names inside functions are resolved with the library's definitions of ops."""
+        key = (signature or self.options.sig, running)
+        known, model = self._names, self.model
+        if key not in known:
+            lookup = (lambda op: model.op_defs.get(op) or self.registry().ops.get(op)) if running else None
+            known.setdefault(key, Names(model, model.signature(key[0]), lookup))
+        return known[key]
+
+    def registry(self) -> Registry:
+        if self._registry is None:
+            from tfsh._runtime.registry import Registry
+            from tfsh._runtime.worker import require_library
+
+            cached = None if self.extended else require_library(self.library)
+            self._registry = Registry(lambda request: self.worker().call(request), cached)
+        return self._registry
+
+    def library_extended(self) -> None:
+        """Call after a plugin has added ops or kernels."""
+        self.extended, self._registry = True, None
+
+    @property
+    def live_session(self) -> Session | None:
+        """The session, if there is one already."""
+        return self._session
+
+    def worker(self) -> Worker:
+        worker = self._worker
+        if worker is not None and worker.alive:
+            return worker
+        from tfsh._runtime.process import Process
+        from tfsh._runtime.worker import Worker, require_library
+
+        with self._lock:
+            if self._closed:
+                raise InputError("the session is closed", code="FAILED_PRECONDITION")
+            self.settle()
+            if self._worker is None:
+                process, self._process = self._process or Process(require_library(self.library), self.verbose), None
+                self._worker = worker = Worker(process)
+                worker.log.listeners = self.log_listeners
+                for part in list(self._parts.values()):
+                    part.library_started(worker)
+            return self._worker
+
+    def session(self, cancel: Cancel) -> Session:
+        session = self._session
+        if session is not None and session.worker.alive:
+            return session
+        with cancel.holding(self._lock):
+            self.settle()
+            if self._session is None:
+                self._session = self._open(cancel)
+            return self._session
+
+    def _open(self, cancel: Cancel) -> Session:
+        from tfsh._runtime import startup
+        from tfsh._runtime.session import Session
+
+        config = self.options.config_proto()
+        threads = (config.intra_op_parallelism_threads, config.inter_op_parallelism_threads)
+        if self._threads not in (None, threads):  # a process's thread pools are sized by its first session
+            self.restart()
+        worker = self.worker()
+        self._threads = threads
+        session = Session(worker, self.model, self.options, self.registry, cancel)
+        try:
+            if self.model.extra:
+                session.extend(self.model.extra)
+            self.notes += startup.start(session, cancel, restored=session.by_c_loader)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def guarded(self, work: Callable[[], _T]) -> _T:
+        """Do `work` on the session. If a partial run turns out to have ruined it, replace it."""
+        session = self._session
+        generation = session and session.generation
+        try:
+            return work()
+        except LibraryError:
+            raise
+        except TensorFlowError as error:
+            from tfsh._runtime.failures import RUN_REFUSED
+            from tfsh._runtime.partial import Ruined
+
+            session = session or self._session
+            unnoticed = error.code == "CANCELLED" and error.message == RUN_REFUSED
+            if session is None or session.target or not session.partial or not (unnoticed or isinstance(error, Ruined)):
+                raise
+            self._rescue(session, generation or 0)
+            if not unnoticed:
+                raise
+        return work()  # it never started
+
+    def _rescue(self, session: Session, generation: int) -> None:
+        from tfsh._runtime.rescue import rescue
+
+        with self._lock:
+            if session is self._session and session.generation == generation:
+                lost = self._drop_partial_runs() + rescue(session)
+                session.generation += 1
+                kept = (
+                    "variables kept their values" if "the values of all variables" not in lost else "it starts afresh"
+                )
+                self.notes.append(
+                    f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}"
+                )
+                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+
+    def _drop_partial_runs(self) -> list[str]:
+        names = list(self.partial_runs)
+        self.partial_runs.clear()
+        return [f"{counted(len(names), 'partial run')} ({listed(names, 20)})"] if names else []
+
+    def reset(self) -> None:
+        """Drop the session, with its variables, queues and partial runs. Stored values stay."""
+        with self._lock:
+            for job in self.jobs.running:
+                job.cancel.interrupt()
+            self._drop_partial_runs()
+            session, self._session = self._session, None
+            if session is not None and session.worker.alive:
+                session.close()
+
+    def restart(self) -> None:
+        """Stop the library. It starts again when it is next needed."""
+        with self._lock:
+            if self._worker is not None:
+                self._worker.stop()
+            self.settle(quiet=self._session is None)
+
+    def settle(self, quiet: bool = False) -> None:
+        """If the library has died, forget what lived in it and leave a note of that."""
+        worker = self._worker
+        if worker is None or worker.alive:
+            return
+        with self._lock:
+            if self._worker is not worker:
+                return
+            session, self._session, self._worker, self._threads = self._session, None, None, None
+            lost = _session_state(session) + self._drop_partial_runs()
+            lost += [each for part in list(self._parts.values()) for each in part.library_lost()]
+            if lost or not (quiet or session is None):
+                self.notes.append(
+                    f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
+                )
+                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+
+    def drain_log(self) -> None:
+        if self._worker is not None:
+            self._worker.log.drain()
+
+    def close(self) -> None:
+        self._closed = True
+        for job in self.jobs.running:
+            job.cancel.interrupt()
+        if self._process is not None:
+            from tfsh._runtime.worker import Worker
+
+            self._worker, self._process = Worker(self._process), None
+        if self._worker is not None:
+            self._worker.stop()
+
+
+def _session_state(session: Session | None) -> list[str]:
+    from tfsh._model.queues import queue_nodes
+    from tfsh._model.variables import variables
+
+    if session is None or not session.used:
+        return []
+    model = session.model
+    tables = [name for name, op in model.graph.ops.items() if "HashTable" in op]
+    kinds = (
+        ("changes to variables", list(variables(model))),
+        ("the contents of queues", [queue.label for queue in queue_nodes(model.graph)]),
+        ("changes to tables", tables),
+    )
+    return [f"{what} ({listed(names, 4)})" for what, names in kinds if names]
