@@ -31,7 +31,11 @@ STYLES = {
 }
 _ASCII = {
     ord(drawn): stand_in
-    for symbols, stand_ins in (("→←…›·×µ✓✗", "><~>-xu+x"), ("─│├└┌┐┘┬┴┼", "-||`++++++"), ("▁▂▃▄▅▆▇█░▒▓▀", "_.:-=+*#.:*#"))
+    for symbols, stand_ins in (
+        ("→←…›·×µ✓✗", "><~>-xu+x"),
+        ("─│├└┌┐┘┬┴┼", "-||`++++++"),
+        ("▁▂▃▄▅▆▇█░▒▓▀", "_.:-=+*#.:*#"),
+    )
     for drawn, stand_in in zip(symbols, stand_ins, strict=True)
 }
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -1,0 +1,42 @@
+"""The command table: each module here without a leading underscore declares the `COMMAND` of its name."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # this is read before the library is spawned, so it imports nothing slow
+if TYPE_CHECKING:
+    from tfsh._commands._declare import Command
+
+# Other spellings, as the words that they stand for. lt, pt, ni, li and lo are tfdbg's.
+ALIASES = {
+    "quit": ("exit",),
+    "?": ("help",),
+    "lt": ("ls",),
+    "pt": ("run",),
+    "ni": ("show",),
+    "li": ("tree",),
+    "lo": ("tree", "--down"),
+}
+# Only a hint: for these the library is spawned at once, to load while the command's own modules do.
+USUALLY_RUN = frozenset({"run", "call", "op", "grad", "nan", "bench", "profile", "devices", "prun", "enqueue", "queue"})
+
+
+# A module named after a Python keyword ends in an underscore.
+MODULES = {
+    file[:-3].rstrip("_"): f"{__name__}.{file[:-3]}"
+    for file in sorted(os.listdir(os.path.dirname(__file__)))
+    if file.endswith(".py") and not file.startswith("_")
+}
+
+
+def find_command(name: str) -> Command:
+    """Only the chosen command is imported."""
+    if name not in MODULES:
+        from tfsh._errors import unknown
+
+        raise unknown("command", name, MODULES, "`help` lists the commands")
+    __import__(MODULES[name])
+    command: Command = sys.modules[MODULES[name]].COMMAND
+    return command

@@ -1,0 +1,73 @@
+"""dequeue: take elements from a queue."""
+
+from __future__ import annotations
+
+from tfsh._commands._context import Context, Failed
+from tfsh._commands._declare import Args, Command, Option
+from tfsh._commands._options import QUEUE, TENSORS, TIMEOUT
+from tfsh._commands._results import Results
+from tfsh._errors import InputError, TensorFlowError, TimedOut, counted
+from tfsh._runtime.queues import Queue, queue_named
+
+_MOST = 1_000_000
+
+
+def _names(queue: Queue, count: int) -> list[str]:
+    parts = len(queue.node.components)
+    stems = ["element"] if count == 1 else [f"element_{at}" for at in range(count)]
+    return stems if parts == 1 else [f"{stem}_component_{part}" for stem in stems for part in range(parts)]
+
+
+def _deliver(context: Context, args: Args, queue: Queue, count: int) -> int:
+    """How many elements were delivered. They leave the queue only once they are written."""
+    results = Results(context, args, _names(queue, count))
+    try:
+        with queue.dequeue(count, context.start_clock(args)) as elements:
+            if not elements:
+                return 0
+            tensors = dict(zip(_names(queue, count), (each for element in elements for each in element), strict=False))
+            reply = results.reply(tensors, {"elements": elements})
+            context.emit(reply)
+    except TimedOut as error:
+        error.hint = f"queue {queue.node.label} had {'too few elements' if count > 1 else 'no element'}; none was taken"
+        raise
+    if reply.status:
+        raise Failed(reply.status)
+    return len(elements)
+
+
+def _dequeue(context: Context, args: Args) -> None:
+    if args.follow and args.output:
+        raise InputError("--follow prints elements one by one, and cannot save them", "redirect its output instead")
+    if (args.count or 1) > _MOST and not args.follow:
+        raise InputError(f"-n is at most {_MOST:,}", "stream more with --follow")
+    queue = queue_named(context.session(), args.queue, "dequeue")
+    if args.follow:
+        taken = 0
+        while taken != args.count and _deliver(context, args, queue, 1):
+            taken += 1
+        return
+    taken = _deliver(context, args, queue, args.count or 1)
+    if not taken:
+        raise TensorFlowError(f"queue {queue.node.label} is closed and empty", code="OUT_OF_RANGE")
+    if taken < (args.count or 1):
+        context.note(f"queue {queue.node.label} is closed, and had only {counted(taken, 'element')} left")
+
+
+COMMAND = Command(
+    "dequeue",
+    "Queues",
+    "Take elements from a queue (TF_DequeueNamedTensor)",
+    _dequeue,
+    [QUEUE],
+    [
+        Option("--count", "count", "how many: all of them or none, unless the queue is closed", "N", "-n"),
+        Option("--follow", "switch", "print each element as it comes, until the queue closes; --timeout is for each"),
+        TIMEOUT,
+        *TENSORS,
+    ],
+    ["enqueue 0 1; enqueue 0 2", "dequeue 0 -n 2 --timeout 5"],
+    "It waits while the queue is empty. A dequeue that times out, is interrupted or cannot print loses no element.",
+    model="optional",
+    lasting="local",
+)

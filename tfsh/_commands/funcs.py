@@ -1,0 +1,27 @@
+"""funcs: list functions."""
+
+from __future__ import annotations
+
+from tfsh._commands._context import Context
+from tfsh._commands._declare import Args, Argument, Command, Reply
+from tfsh._commands._nodes import function_document
+from tfsh._model.names import name_matches
+from tfsh._views.nodes import function_line
+
+
+def _funcs(context: Context, args: Args) -> Reply:
+    model = context.model
+    functions = [function_document(model, name) for name in sorted(model.functions) if name_matches(name, args.glob)]
+    if not functions:
+        context.note("no function matches" if model.functions else "the model has no functions")
+    return Reply({"functions": functions}, lambda screen: (screen.fit(function_line(each)) for each in functions))
+
+
+COMMAND = Command(
+    "funcs",
+    "Look",
+    "List functions with their arguments",
+    _funcs,
+    [Argument("GLOB", "function", "a pattern, or any part of a name", "?")],
+    examples=["funcs", "funcs signature"],
+)

@@ -1,0 +1,49 @@
+"""let: store a value."""
+
+from __future__ import annotations
+
+import re
+
+from tfsh._commands._context import Context
+from tfsh._commands._declare import Args, Argument, Command, Reply
+from tfsh._commands._feeds import Values, binding
+from tfsh._commands._options import VALUES
+from tfsh._errors import InputError
+from tfsh._views.tensor import Display, tensors_view
+
+
+def _let(context: Context, args: Args) -> Reply:
+    stored, values = context.workspace.stored, Values(context, args)
+    words = ["".join(args.bindings)] if args.bindings[1:2] == ["="] and len(args.bindings) == 3 else args.bindings
+    for name, text in (binding(word.removeprefix("$")) for word in words):
+        if not re.fullmatch(r"[A-Za-z]\w*|_\w+", name, re.ASCII):
+            raise InputError(f"{name!r} cannot name a value", "use letters, digits and _, and start with a letter")
+        if text:
+            stored[name] = values.parse(text, name=name).detached()
+        else:
+            stored.pop(name, None)
+    shown = {} if words else dict(stored)
+    data = {"stored": {name: tensor.spec.document() for name, tensor in dict(stored).items()}}
+    return Reply(data, lambda screen: tensors_view(shown, screen, Display(brief=True)) if shown else ())
+
+
+COMMAND = Command(
+    "let",
+    "Values",
+    "Store a value, for use as $NAME",
+    _let,
+    [
+        Argument(
+            "NAME=VALUE",
+            "binding",
+            "NAME= alone forgets it; with no argument, the values are listed",
+            "*",
+            key="bindings",
+        )
+    ],
+    VALUES,
+    ["let x=[[1, 2], [3, 4]]", "let first=$x[0]", "let"],
+    "$_ is the last result, and each result of the last command is also $NAME. Values outlive `load` and `reset`.",
+    model="none",
+    lasting="yes",
+)

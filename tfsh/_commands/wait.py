@@ -1,0 +1,44 @@
+"""wait: for jobs, and show their results."""
+
+from __future__ import annotations
+
+from tfsh._commands._collect import collect
+from tfsh._commands._context import Context, Failed
+from tfsh._commands._declare import Args, Argument, Command, Reply
+from tfsh._commands._options import TIMEOUT
+from tfsh._errors import Error, Interrupted
+
+
+def _wait(context: Context, args: Args) -> Reply | None:
+    jobs = context.workspace.jobs
+    chosen = [jobs.find(args.job)] if args.job else [job for job in jobs.all if job is not context.job]
+    cancel = context.start_clock(args)
+    replies = status = 0
+    for job in chosen:
+        try:
+            job.wait(cancel)
+        except Error as reason:
+            reason.hint = f"job {job.number} goes on; `cancel {job.number}` ends it"
+            raise
+        count, failed = collect(context, job)
+        if job.error is not None and (args.job or not isinstance(job.error, Interrupted)):
+            context.console.error(job.error, context.json, f"job {job.number}: {job.line}")
+            failed = job.error.exit_status
+        replies, status = replies + count, status or failed
+    if status:
+        raise Failed(status)
+    return None if replies else Reply({})
+
+
+COMMAND = Command(
+    "wait",
+    "Jobs",
+    "Wait for a job, and show its results",
+    _wait,
+    [Argument("JOB", "job", "its number; default: all of them", "?")],
+    [TIMEOUT],
+    ["dequeue 0 &", "enqueue 0 7", "wait"],
+    "The exit status is the job's.",
+    model="none",
+    lasting="yes",
+)

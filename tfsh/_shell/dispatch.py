@@ -1,0 +1,234 @@
+"""Run statements for one client. This is the one place where errors become messages and exit statuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from tfsh._commands._context import Context, Exit, Failed
+from tfsh._commands._declare import Args, Command, Reply, said
+from tfsh._commands._options import EVERY_COMMAND, FORCE
+from tfsh._errors import Error, InputError, Interrupted
+from tfsh._files import read_text
+from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.jobs import Job
+from tfsh._runtime.workspace import Workspace
+from tfsh._shell import arguments
+from tfsh._shell.words import Statement, Word, statements_in
+from tfsh._views.console import Closed, Console
+from tfsh._views.screen import printable
+
+_MOST_NESTED_SCRIPTS = 32
+
+
+def as_error(exception: BaseException) -> Error:
+    if isinstance(exception, Error):
+        return exception
+    if isinstance(exception, KeyboardInterrupt):
+        return Interrupted("interrupted")
+    if isinstance(exception, MemoryError):
+        return InputError("there is not enough memory for that", code="RESOURCE_EXHAUSTED")
+    import traceback
+
+    frame = traceback.extract_tb(exception.__traceback__)[-1]
+    where = f"{frame.filename.rpartition('tfsh/')[2]}:{frame.lineno}"
+    return Error(
+        f"internal error: {type(exception).__name__}: {exception}",
+        f"this is a bug in tfsh, at {where}",
+        code="INTERNAL",
+    )
+
+
+class Shell:
+    def __init__(
+        self,
+        workspace: Workspace,
+        console: Console,
+        cwd: str = "",
+        *,
+        json: bool = False,
+        session_name: str | None = None,
+    ) -> None:
+        self.workspace, self.console, self.cwd, self.json = workspace, console, cwd, json
+        self.session_name = session_name
+        self.one_shot = False
+        self.interactive = False
+        self.verbose = workspace.verbose and session_name is None
+        self.cancel = Cancel()
+        self.gone = False  # the client has left, or the session is stopping
+        self._depth = 0
+        self._as_json = json  # for the command in hand
+
+    def interrupt(self) -> None:
+        self.cancel.interrupt()
+
+    def abandon(self) -> None:
+        self.gone = True
+        self.cancel.say = None
+        self.cancel.interrupt()
+
+    def run_file(self, path: str, keep_going: bool) -> int:
+        if self._depth >= _MOST_NESTED_SCRIPTS:
+            raise InputError(f"scripts are nested more than {_MOST_NESTED_SCRIPTS} deep", f"does {path} source itself?")
+        console, one_shot = self.console, self.one_shot
+        lines = console.lines(lambda: self.cancel.check()) if path == "-" else read_text(path).split("\n")
+        self._depth += 1
+        self.console, self.one_shot = console.redirected(keep_stdin=path != "-"), False
+        try:
+            return self.run_lines(lines, keep_going, "standard input" if path == "-" else path)
+        finally:
+            self._depth -= 1
+            self.console, self.one_shot = console, one_shot
+
+    def run_lines(self, lines: Iterable[str], keep_going: bool = False, source: str | None = None) -> int:
+        """The status of the first failure."""
+        first = 0
+        for item, line in statements_in(lines):
+            where = f"{source}, line {line}" if source else None
+            status = self.guard(lambda: self._execute(item), where)  # noqa: B023
+            first = first or status
+            if (status and not keep_going) or status == Interrupted.exit_status or self.gone:
+                break
+        return first
+
+    def run_words(self, words: Sequence[Word]) -> int:
+        return self.guard(lambda: self._execute(Statement(list(words), " ".join(word.raw for word in words), 0)))
+
+    def guard(self, work: Callable[[], int], where: str | None = None) -> int:
+        """Do one command's worth of work, and report how it ended."""
+        self._as_json = self.json
+        try:
+            try:
+                self.cancel.check()
+                return work()
+            finally:
+                self.workspace.settle()
+                self.workspace.drain_log()
+        except Failed as failure:
+            return failure.status
+        except (Exit, Closed):
+            raise
+        except (Exception, KeyboardInterrupt) as exception:
+            error = as_error(exception)
+            self.console.error(error, self._as_json, where)
+            return error.exit_status
+        finally:
+            self.cancel.limit(None)
+            while self.workspace.notes and not self.gone:
+                self.console.note(self.workspace.notes.pop(0), self._as_json)
+
+    def _execute(self, statement: Statement | Error) -> int:
+        if isinstance(statement, Error):
+            raise statement
+        if not statement.words:
+            from tfsh._shell.redirect import run_shell
+
+            return run_shell(statement.shell or "", self.console, self.cwd, self.cancel)
+        self._as_json = self.json or any(word.raw == "--json" for word in statement.words)
+        command, words = arguments.choose(statement.words, EVERY_COMMAND)
+        options = [*command.options, *EVERY_COMMAND, *([FORCE] if statement.file else [])]
+        args, positional = arguments.split(words, options, self.cwd, command.name)
+        if args.help:
+            return self._execute(statement._replace(words=help_words(command, args)))
+        arguments.assign(command, args, positional, self.cwd)
+        return self.perform(command, args, statement)
+
+    def perform(self, command: Command, args: Args, statement: Statement) -> int:
+        self._as_json = self.json or args.json
+        model = self.workspace.model
+        if not self.one_shot and command.model == "required" and model.changed_on_disk and self.workspace.live_session:
+            self.console.note(
+                f"{model.source.path} changed on disk; this is the model as loaded, until you `load` it", self._as_json
+            )
+        if statement.background or args.background:
+            return self._start_job(command, args, statement)
+        # Only where the workspace lasts is it worth waiting for a kernel that cannot be stopped.
+        self.cancel.say = self.console.note if self.interactive or self.session_name else None
+        with self._output(statement, args, self.console, self.cancel) as console, self._log(args):
+            context = Context(
+                self.workspace, self, console.redirected(color=args.color), self.cwd, self.cancel, self._as_json
+            )
+            return self._handle(command, args, context)
+        return 0  # the command that the output was piped into has had enough
+
+    def _handle(self, command: Command, args: Args, context: Context) -> int:
+        handler = command.handler
+        assert handler is not None
+        reply = self.workspace.guarded(lambda: handler(context, args))
+        if reply is None:
+            return 0
+        context.emit(reply)
+        return reply.status
+
+    def _output(
+        self, statement: Statement, args: Args, console: Console, cancel: Cancel
+    ) -> AbstractContextManager[Console]:
+        if statement.file is None and statement.shell is None:
+            return nullcontext(console)
+        from tfsh._shell.redirect import redirected
+
+        return redirected(statement, console, self.cwd, cancel, getattr(args, "force", False))
+
+    @contextmanager
+    def _log(self, args: Args) -> Iterator[None]:
+        """Pass on what the model's print ops write, and with -v all that the library does."""
+        everything, console = self.verbose or args.verbose, self.console
+
+        def listener(line: str) -> None:
+            from tfsh._runtime.log import is_library_log
+
+            if everything or (self.workspace.model.prints and not is_library_log(line)):
+                console.tell([line])
+
+        self.workspace.log_listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.workspace.drain_log()
+            self.workspace.log_listeners.remove(listener)
+
+    def _start_job(self, command: Command, args: Args, statement: Statement) -> int:
+        if command.model == "none" and command.group in ("Session", "Jobs"):
+            raise InputError(f"{command.name} cannot run in the background")
+        console = self.console.redirected(keep_stdin=False)
+        as_json = self._as_json
+
+        def work(job: Job) -> None:
+            try:
+                with self._output(statement, args, console, job.cancel) as output:
+                    context = Context(self.workspace, self, output, self.cwd, job.cancel, as_json)
+                    context.job, context.kept = job, output is console
+                    self._handle(command, args, context)
+            except (Failed, Closed):
+                pass  # its reply has the status
+            except Exception as exception:
+                raise as_error(exception) from None
+
+        if command.model == "required" or command.group == "Queues":
+            self.workspace.session(self.cancel)  # so that a model that cannot load fails here and now
+        job = self.workspace.jobs.start(statement.text.removesuffix(" --background"), work)
+        context = Context(self.workspace, self, self.console, self.cwd, self.cancel, as_json)
+        context.emit(said({"job": job.number}, f"[{job.number}] {job.line}" if self.interactive else str(job.number)))
+        return 0
+
+    def present(self, context: Context, reply: Reply) -> None:
+        console, cancel = context.console, context.cancel
+
+        def check() -> None:
+            if cancel.interrupts and not cancel.shields:
+                cancel.check()
+
+        self.workspace.drain_log()
+        if context.json:
+            console.show_json(reply.data)
+        elif reply.raw is not None:
+            data = b"".join(line.removesuffix(b"\n") + b"\n" for line in reply.raw())
+            if console.screen().terminal:  # exact bytes are for programs; a terminal would act on them
+                data = "\n".join(map(printable, data.decode(errors="backslashreplace").split("\n"))).encode()
+            console.write(data)
+        else:
+            console.show(reply.view, check)
+
+
+def help_words(command: Command, args: Args) -> list[Word]:
+    return [*map(Word.of, ["help", *command.name.split(), *(["--json"] if args.json else [])])]

@@ -1,0 +1,226 @@
+"""A named session: one workspace behind a Unix socket, with a thread for each client."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from tfsh import __version__, _client
+from tfsh._commands import find_command
+from tfsh._commands._context import Exit
+from tfsh._commands._declare import Args
+from tfsh._commands._options import load_options
+from tfsh._commands.start import already_running
+from tfsh._errors import Error, InputError, file_error, unknown
+from tfsh._runtime.workspace import Workspace
+from tfsh._shell import arguments, cli, protocol
+from tfsh._shell.dispatch import Shell
+from tfsh._shell.queries import answer
+from tfsh._shell.words import Word
+from tfsh._views.console import Closed, Console
+
+_CLIENTS_OWN = ("sessions", "completions", "serve")
+
+
+def absent(name: str) -> Error:
+    """Why the session `name` did not answer."""
+    try:
+        stale = os.path.exists(_client.socket_path(name))
+        running = [each for each in _client.session_names() if _client.probe(each)]
+    except _client.Refused as refusal:
+        return InputError(*refusal.args, code="PERMISSION_DENIED")
+    hint = f"start it: tfsh -s {name} start [MODEL]"
+    if stale and name not in running:
+        return InputError(f"session {name} has died, and its state is gone", hint, code="NOT_FOUND")
+    return unknown("session", name, running, hint)
+
+
+def start(name: str, shell: Shell, args: Args, model: str | None) -> int:
+    """Fork the session, and return once it serves or has failed. Nothing has started a thread or a library yet."""
+    reading, writing = os.pipe()
+    if pid := os.fork():
+        os.close(writing)
+        try:
+            outcome = os.read(reading, 1)
+        except KeyboardInterrupt:
+            os.kill(pid, signal.SIGTERM)
+            raise
+        if not outcome:
+            raise Error(f"session {name} died while it was starting")
+        if outcome[0]:
+            os.waitpid(pid, 0)
+        return outcome[0]
+    server = Server(name, shell.workspace, args.idle)
+    try:
+        os.setsid()
+        os.close(reading)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, lambda *_: server.stop(shell))
+        status = shell.guard(lambda: server.open(shell, args, model))
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for descriptor in (0, 1, 2):  # whoever waits for the end of our output must not wait for the session's
+            os.dup2(nothing, descriptor)
+        os.write(writing, bytes([status]))
+        if not status:
+            server.serve()
+    finally:
+        try:
+            server.close()
+        finally:
+            os._exit(0)
+
+
+class Server:
+    def __init__(self, name: str, workspace: Workspace, idle: float | None) -> None:
+        self.name, self.workspace, self.idle = name, workspace, idle
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._lock: int | None = None
+        self._shells: set[Shell] = set()
+        self._stopping = False
+        self._stoppers: list[socket.socket] = []  # closed by our exit, which is what `stop` waits for
+        self._started = self._active = time.monotonic()
+        self._wake = os.pipe()
+
+    def open(self, shell: Shell, args: Args, model: str | None) -> int:
+        try:
+            path = _client.socket_path(self.name)
+            self._lock = _client.claim(self.name)
+            if self._lock is None:
+                raise already_running(self.name)
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            _client.at_path(self._listener.bind, path)
+        except _client.Refused as refusal:
+            raise InputError(*refusal.args, code="PERMISSION_DENIED") from None
+        except OSError as error:
+            raise file_error(error, error.filename or "the session's socket", "create") from None
+        self._listener.listen(256)  # clients that come early wait here
+        workspace = self.workspace
+        workspace.library = workspace.library or os.environ.get("TFSH_LIB")
+        workspace.library = workspace.library and os.path.abspath(workspace.library)
+        workspace.load(model, load_options(args, os.getcwd()))
+        os.chdir("/")
+        try:
+            workspace.worker()
+            find_command("run")
+            workspace.session(shell.cancel)
+        except Error as error:
+            if shell.cancel.interrupts or workspace.options.connect:
+                raise
+            shell.console.note(f"the model can be looked at, but not run: {error.message}", shell.json)
+        if shell.json:
+            shell.console.show_json({"session": self.name, "pid": os.getpid()})
+        return 0
+
+    def stop(self, shell: Shell | None = None) -> None:
+        self._stopping = True
+        if shell is not None:
+            shell.interrupt()
+        os.write(self._wake[1], b"!")
+
+    def serve(self) -> None:
+        self._active = time.monotonic()
+        while not self._stopping:
+            listener = self._listener.fileno()
+            if listener in select.select([listener, self._wake[0]], [], [], 5 if self.idle is None else 0.25)[0]:
+                with suppress(OSError):
+                    threading.Thread(target=self._serve_client, args=(self._listener.accept()[0],), daemon=True).start()
+            elif self._shells or self.workspace.jobs.running:
+                self._active = time.monotonic()
+            elif self.idle is not None and time.monotonic() - self._active > self.idle:
+                return
+
+    def close(self) -> None:
+        if self._lock is not None:
+            _client.release(self.name, self._lock)
+        self._listener.close()
+        for shell in list(self._shells):
+            shell.console.note(f"session {self.name} is stopping", shell.json)
+            shell.abandon()
+        deadline = time.monotonic() + 1
+        while self._shells and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.workspace.close()
+
+    def _serve_client(self, connection: socket.socket) -> None:
+        descriptors: list[int] = []
+        shell, outcome = None, b""
+        try:
+            if _client.peer_uid(connection) == os.getuid():
+                request = protocol.receive(connection, descriptors)
+                if request.kind == "ask":
+                    outcome = _client.ANSWER + json.dumps(self._answer(request)).encode()
+                elif len(descriptors) == 3:
+                    console = Console((descriptors[0], descriptors[1], descriptors[2]), request.environment)
+                    shell = Shell(
+                        self.workspace, console, request.cwd, json="--json" in request.arguments, session_name=self.name
+                    )
+                    self._shells.add(shell)
+                    outcome = self._run(shell, request, connection)
+        except (protocol.BadRequest, OSError):
+            pass
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            with suppress(OSError):
+                connection.sendall(outcome)
+            if connection not in self._stoppers:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+                connection.close()
+            if shell is not None:
+                self._active = time.monotonic()
+                self._shells.discard(shell)
+            if connection in self._stoppers:
+                self.stop()
+
+    def _answer(self, request: protocol.Request) -> object:
+        result = answer(self.workspace, request.cwd, request.arguments)
+        if request.arguments == ["status"]:
+            seconds = time.monotonic() - self._started
+            result |= {"pid": os.getpid(), "version": __version__, "seconds": seconds, "clients": len(self._shells)}
+        return result
+
+    def _run(self, shell: Shell, request: protocol.Request, connection: socket.socket) -> bytes:
+        words = [Word.of(each) for each in request.arguments]
+        at = arguments.first_positional(words, cli.SHARED)
+        first = None if at is None or request.kind != "argv" else words[at].text
+        if first in _CLIENTS_OWN:
+            return _client.HERE
+        if request.version != __version__ and first != "stop":
+            message = f"session {self.name} runs tfsh {__version__}, and this is tfsh {request.version}"
+            shell.console.error(
+                InputError(message, f"restart it: tfsh -s {self.name} stop", code="FAILED_PRECONDITION"), shell.json
+            )
+            return _client.DONE + bytes([InputError.exit_status])
+        flags = {word.text.partition("=")[0] for word in words}
+        scripted = flags & {"-c", "-f", "--command", "--file", "-h", "--help", "--version"}
+        if request.kind == "argv" and at is None and not scripted and os.isatty(shell.console.stdin or 0):
+            return _client.ATTACH
+        threading.Thread(target=_watch, args=(connection, shell), daemon=True).start()
+        try:
+            if request.kind == "line":
+                shell.interactive = True
+                status = cli.run(shell, ["-c", *request.arguments])
+            else:
+                status = cli.run(shell, request.arguments)
+        except Exit as leaving:
+            if leaving.stop:
+                self._stoppers.append(connection)
+            return _client.LEFT + bytes([leaving.status])
+        except Closed:
+            status = 0
+        return _client.DONE + bytes([status])
+
+
+def _watch(connection: socket.socket, shell: Shell) -> None:
+    with suppress(OSError):
+        while connection.recv(1):
+            shell.interrupt()
+    shell.abandon()

@@ -1,0 +1,87 @@
+"""Nodes: as a listing, as a tree, and one in full."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from tfsh._views.parts import Document, at_most, attr_text, block, flowed, spec_span, spec_text
+from tfsh._views.screen import Line, Screen, Span, cut_middle, table
+
+_MOST_INDENT = 24
+
+
+def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
+    cells = max(screen.width - 40, screen.width // 2) if screen.terminal else 1 << 30
+
+    def columns(row: Document) -> Sequence[Line | Span]:
+        specs = ", ".join(map(spec_text, row["outputs"])) if "outputs" in row else spec_text(row)
+        inputs = f"← {', '.join(row['inputs'])}" if row["inputs"] else ""
+        return [cut_middle(row["name"], cells), (row["op"], "op"), (specs, "type"), (inputs, "quiet")]
+
+    return map(screen.fit, table(map(columns, rows)))
+
+
+def tree_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
+    branches: list[str] = []
+    for row in rows:
+        depth = row["depth"]
+        del branches[max(depth - 1, 0) :]
+        # A deep tree stops indenting, and says how deep it is instead.
+        stem = "".join(branches[-_MOST_INDENT:]) + ("" if not depth else "└ " if row["last"] else "├ ")
+        if depth:
+            branches.append("  " if row["last"] else "│ ")
+        spec = spec_text(row)
+        remark = "  (above)" if row["seen"] else "  …" if row["more"] else ""
+        level = f"{depth} " if depth > _MOST_INDENT + 1 else ""
+        line: Line = [
+            (level + stem, "quiet"),
+            row["name"],
+            "  ",
+            (row["op"], "op"),
+            (spec and f"  {spec}", "type"),
+            (remark, "quiet"),
+        ]
+        yield screen.fit(line)
+
+
+def node_view(node: Document, screen: Screen) -> Iterator[Line]:
+    yield [(node["name"], "name"), "  ", (node["op"], "op")]
+    for label in ("key", "path", "function", "device"):
+        if node.get(label):
+            yield [(f"  {label}".ljust(12), "quiet"), node[label]]
+    yield from block("  inputs", table([each["name"], spec_span(each)] for each in node["inputs"]), screen)
+    outputs = ([f":{each['index']}", spec_span(each)] for each in node["outputs"] if spec_text(each))
+    yield from block("  outputs", table(outputs), screen)
+    yield from block("  attrs", table([key, attr_text(value)] for key, value in node["attrs"].items()), screen)
+    yield from block("  used by", flowed(node["consumers"], screen.width - 12, 4), screen)
+
+
+def function_line(function: Document) -> Line:
+    def arguments(items: Sequence[Document]) -> list[Span]:
+        parts: list[Span] = []
+        for item in items:
+            kind = spec_text(item) if item["shape"] is not None and item["dtype"] else item["type"]
+            parts += [", " if parts else "", f"{item['name']}: ", (kind, "type")]
+        return parts
+
+    captures = f" + {function['captures']} captured" if function["captures"] else ""
+    own = function["inputs"][: len(function["inputs"]) - function["captures"]]
+    return [
+        (function["name"], "name"),
+        "(",
+        *arguments(own),
+        (captures, "quiet"),
+        ") → ",
+        *arguments(function["outputs"]),
+    ]
+
+
+def function_view(function: Document, everything: bool, screen: Screen) -> Iterator[Line]:
+    yield function_line(function)
+    yield from block("  attrs", table([key, (kind, "type")] for key, kind in function["attrs"].items()), screen)
+    yield from block("  gradient", [function["gradient"]] if function["gradient"] else [], screen)
+    yield from block("  returns", table([key, f"← {value}"] for key, value in function["returns"].items()), screen)
+    yield from block("  callers", flowed(function["callers"], screen.width - 12, 2), screen)
+    yield ""
+    body = listing_view(function["body"], screen)
+    yield from body if everything or not screen.terminal else at_most(body, max(screen.height - 10, 10), "add --all")

@@ -1,0 +1,26 @@
+"""The queues of a session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tfsh._views.parts import Document, spec_text
+from tfsh._views.screen import Line, Screen, Span, table
+
+
+def queues_view(queues: Sequence[Document], screen: Screen) -> Iterator[Line]:
+    if not queues:
+        yield [("no queues; make one: queue new 0 --dtype float32", "quiet")]
+        return
+    rows: list[list[Span]] = [
+        [
+            (queue["queue"], "name"),
+            (", ".join(map(spec_text, queue["components"])), "type"),
+            f"{queue['size']:,}",
+            "none" if queue["capacity"] is None else f"{queue['capacity']:,}",
+            ", ".join(f"{count} {way}" for way, count in queue["waiters"].items() if count) or "none",
+            ("closed" if queue["closed"] else "", "warning"),
+        ]
+        for queue in queues
+    ]
+    yield from map(screen.fit, table(rows, ["queue", "element", "size", "capacity", "waiters"], right=[2, 3]))
