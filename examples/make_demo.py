@@ -1,0 +1,103 @@
+"""Make the folder that the manual's examples run in: python examples/make_demo.py FOLDER
+
+It trains a small CNN to tell shapes apart, and saves it as `cnn`. `cnn-v2` is the same with a retrained last layer, and
+`log` is a model that gives NaN for a positive second input. The text graphs and scripts beside this file are copied.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageDraw
+
+SIDE = 32
+LABELS = ["circle", "square", "triangle", "cross"]
+
+
+def draw(label, random):
+    image = Image.new("RGB", (SIDE, SIDE), tuple(random.integers(0, 70, 3)))
+    pen, ink = ImageDraw.Draw(image), tuple(random.integers(130, 256, 3))
+    (x, y), r = random.integers(13, 20, 2), random.integers(8, 12)
+    if label == "circle":
+        pen.ellipse([x - r, y - r, x + r, y + r], fill=ink)
+    elif label == "square":
+        pen.rectangle([x - r, y - r, x + r, y + r], fill=ink)
+    elif label == "triangle":
+        pen.polygon([(x, y - r), (x + r, y + r), (x - r, y + r)], fill=ink)
+    else:
+        pen.line([x - r, y, x + r, y], fill=ink, width=3)
+        pen.line([x, y - r, x, y + r], fill=ink, width=3)
+    return image
+
+
+class Cnn(tf.Module):
+    def __init__(self):
+        shapes = {"conv1": [3, 3, 3, 8], "conv2": [3, 3, 8, 16], "dense": [8 * 8 * 16, len(LABELS)]}
+        self.kernels = {
+            name: tf.Variable(tf.random.normal(shape, stddev=np.prod(shape[:-1]) ** -0.5), name=f"{name}/kernel")
+            for name, shape in shapes.items()
+        }
+        self.biases = {name: tf.Variable(tf.zeros(shape[-1]), name=f"{name}/bias") for name, shape in shapes.items()}
+
+    def logits(self, x):
+        for name in ("conv1", "conv2"):
+            with tf.name_scope(name):
+                x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, self.kernels[name], 1, "SAME"), self.biases[name]))
+                x = tf.nn.max_pool2d(x, 2, 2, "VALID")
+        with tf.name_scope("dense"):
+            return tf.nn.bias_add(tf.reshape(x, [-1, 8 * 8 * 16]) @ self.kernels["dense"], self.biases["dense"])
+
+    @tf.function(input_signature=[tf.TensorSpec([None, SIDE, SIDE, 3], name="image")])
+    def classify(self, image):
+        return {"scores": tf.nn.softmax(self.logits(image))}
+
+
+class Log(tf.Module):
+    def __init__(self):
+        self.weights = tf.Variable([1.0, -1.0], name="weights")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 2], name="x")])
+    def total(self, x):
+        scaled = tf.multiply(x, self.weights, name="scaled")
+        return {"y": tf.reduce_sum(tf.math.log(scaled, name="log"), axis=1)}
+
+
+def train(model, weights, steps, random):
+    @tf.function
+    def step(images, labels):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model.logits(images)))
+        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            weight.assign_sub(0.08 * gradient)
+
+    for _ in range(steps):
+        labels = random.integers(0, len(LABELS), 16)
+        step(np.stack([draw(LABELS[label], random) for label in labels]).astype("float32") / 255, labels)
+
+
+def main(folder):
+    tf.random.set_seed(0)
+    random = np.random.default_rng(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in Path(__file__).parent.iterdir():
+        if path.is_file() and path.name != Path(__file__).name:
+            shutil.copy(path, folder)
+    for label in LABELS:
+        draw(label, random).save(folder / f"{label}.png")
+    (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
+    log = Log()
+    tf.saved_model.save(log, str(folder / "log"), log.total)
+    cnn = Cnn()
+    train(cnn, cnn.trainable_variables, 400, random)
+    tf.saved_model.save(cnn, str(folder / "cnn"), cnn.classify)
+    train(cnn, [cnn.kernels["dense"]], 5, random)
+    tf.saved_model.save(cnn, str(folder / "cnn-v2"), cnn.classify)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
