@@ -10,6 +10,7 @@ from tfsh._errors import InputError, listed, unknown
 from tfsh._model import dtypes, protos
 from tfsh._model.attrs import make_attr, shape_proto
 from tfsh._model.dtypes import Shape, Spec
+from tfsh._model.functions import Functions, find_function
 from tfsh._values.proto import to_proto
 
 _NUMBERS = {"int": dtypes.INT64, "float": dtypes.FLOAT32, "bool": dtypes.BOOL, "string": dtypes.STRING}
@@ -39,13 +40,16 @@ def split_items(text: str) -> list[str]:
     return [item.strip() for item in [*items, text[start:]] if item.strip()]
 
 
-def _item(kind: str, text: str, key: str, values: Values) -> object:
+def _item(kind: str, text: str, key: str, values: Values, functions: Functions) -> object:
     if kind == "type":
         return dtypes.from_name(text.strip("'\""))
     if kind == "shape":
         return shape_proto(parse_shape(text))
     if kind == "func":
-        return protos.NameAttrList(name=text.strip("'\""))
+        name, bracket, settings = text.strip("'\"").partition("[")
+        signature = find_function(name, functions).signature
+        attrs = parse_attrs(split_items(bracket + settings), signature, values, functions)
+        return protos.NameAttrList(name=signature.name, attr=attrs)
     if kind == "tensor":
         return to_proto(values.parse(text, name=key))
     if kind not in _NUMBERS:
@@ -53,14 +57,19 @@ def _item(kind: str, text: str, key: str, values: Values) -> object:
     return values.parse(text, Spec(_NUMBERS[kind], ()), key).array.item()
 
 
-def parse_attrs(words: Sequence[str], definition: protos.OpDef, values: Values) -> dict[str, protos.AttrValue]:
+def parse_attrs(
+    words: Sequence[str], definition: protos.OpDef, values: Values, functions: Functions | None = None
+) -> dict[str, protos.AttrValue]:
+    """A function is one of `functions`, written NAME or NAME[T=float32]."""
     kinds = {each.name: each.type for each in definition.attr}
     attrs = {}
     for key, text in map(binding, words):
         if key not in kinds:
             raise unknown("attribute", key, kinds, f"{definition.name} has {listed(kinds, 20) or 'none'}")
-        if kinds[key].startswith("list("):
-            attrs[key] = make_attr([_item(kinds[key][5:-1], item, key, values) for item in split_items(text)])
-        else:
-            attrs[key] = make_attr(_item(kinds[key], text, key, values))
+        if key in attrs:
+            raise InputError(f"attribute {key} is given twice")
+        many = kinds[key].startswith("list(")
+        kind = kinds[key][5:-1] if many else kinds[key]
+        items = [_item(kind, item, key, values, functions or {}) for item in (split_items(text) if many else [text])]
+        attrs[key] = make_attr(items if many else items[0])
     return attrs

@@ -10,7 +10,7 @@ from tfsh._model import functions as fn
 from tfsh._model import protos
 from tfsh._model.attrs import make_attr, make_node, make_placeholder
 from tfsh._model.captures import captured
-from tfsh._model.dtypes import Spec
+from tfsh._model.dtypes import DType, Spec
 from tfsh._model.graph import QUEUES, Ref
 from tfsh._model.model import Model
 from tfsh._runtime.cancel import Cancel
@@ -21,6 +21,7 @@ from tfsh._values.tensor import Tensor
 
 Maker = Callable[[Spec, str], Tensor]  # a value that takes its dtype, if it is told one, from what it feeds
 _WIDTH = ("bool", "int", "float", "complex")
+_MOST_OUTPUTS = 100_000
 
 
 class Bound(NamedTuple):
@@ -32,12 +33,19 @@ class Bound(NamedTuple):
 
     @property
     def outputs(self) -> list[str]:
-        """A name for each tensor returned."""
-        return [
-            f"{arg.name}:{at}" if arg.number_attr or arg.type_list_attr else arg.name
-            for arg in self.function.signature.output_arg
-            for at in range(len(fn.arg_dtypes(arg, self.attrs)))
-        ]
+        return output_names(self.function.signature, self.attrs)
+
+
+def output_names(definition: protos.OpDef, attrs: fn.Attrs) -> list[str]:
+    """A name for each tensor returned."""
+    names = [
+        f"{arg.name}:{at}" if arg.number_attr or arg.type_list_attr else arg.name
+        for arg in definition.output_arg
+        for at in range(len(fn.arg_dtypes(arg, attrs)))
+    ]
+    if len(names) > _MOST_OUTPUTS:
+        raise InputError(f"{definition.name} would have more than {_MOST_OUTPUTS:,} outputs")
+    return names
 
 
 def usage(function: protos.FunctionDef, count: int | None = None) -> str:
@@ -85,6 +93,14 @@ def bind(
     return Bound(function, settled, [*arguments, *captures])
 
 
+def widest(types: Sequence[DType]) -> DType:
+    """[2, 3] beside 0.5 means floats, and 1 beside an int64 means int64."""
+    return max(
+        types,
+        key=lambda each: (_WIDTH.index(each.kind) if each.kind in _WIDTH else 9, each.name not in ("int32", "float32")),
+    )
+
+
 def _inferred(
     args: Mapping[str, protos.OpDef.ArgDef], makers: Mapping[str, list[Maker]], known: fn.Attrs
 ) -> dict[str, protos.AttrValue]:
@@ -98,14 +114,7 @@ def _inferred(
         types = [
             maker(Spec(), key).dtype for key, arg in args.items() if arg.type_attr == attr for maker in makers[key]
         ]
-        # [2, 3] beside 0.5 means floats, and 1 beside an int64 means int64.
-        found[attr] = max(
-            types,
-            key=lambda each: (
-                _WIDTH.index(each.kind) if each.kind in _WIDTH else 9,
-                each.name not in ("int32", "float32"),
-            ),
-        )
+        found[attr] = widest(types)
     return {key: make_attr(value) for key, value in found.items()}
 
 
