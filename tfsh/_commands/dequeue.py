@@ -6,7 +6,7 @@ from tfsh._commands._context import Context, Failed
 from tfsh._commands._declare import Args, Command, Option
 from tfsh._commands._options import QUEUE, TENSORS, TIMEOUT
 from tfsh._commands._results import Results
-from tfsh._errors import InputError, TensorFlowError, TimedOut, counted
+from tfsh._errors import InputError, TimedOut, counted
 from tfsh._runtime.queues import Queue, queue_named
 
 _MOST = 1_000_000
@@ -49,7 +49,7 @@ def _dequeue(context: Context, args: Args) -> None:
         return
     taken = _deliver(context, args, queue, args.count or 1)
     if not taken:
-        raise TensorFlowError(f"queue {queue.node.label} is closed and empty", code="OUT_OF_RANGE")
+        raise queue.exhausted()
     if taken < (args.count or 1):
         context.note(f"queue {queue.node.label} is closed, and had only {counted(taken, 'element')} left")
 

@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tfsh._commands._attrs import split_items
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Option, Reply
 from tfsh._commands._feeds import Values
 from tfsh._commands._options import QUEUE, TIMEOUT, VALUES
-from tfsh._errors import Error, InputError, counted
+from tfsh._errors import Error, InputError
 from tfsh._runtime.queues import Element, Queue, queue_named
 from tfsh._values.cast import from_python
-
-
-def _element(queue: Queue, words: Sequence[str], values: Values) -> Element:
-    if len(words) != len(queue.specs):
-        message = f"queue {queue.node.label} takes {counted(len(queue.specs), 'value')} an element, not {len(words)}"
-        raise InputError(message, f"its components: {', '.join(map(str, queue.specs))}")
-    label = f"queue {queue.node.label}"
-    return [values.parse(word, spec, label) for word, spec in zip(words, queue.specs, strict=True)]
 
 
 def _from_line(queue: Queue, line: str, values: Values) -> Element | None:
@@ -32,7 +22,7 @@ def _from_line(queue: Queue, line: str, values: Values) -> Element | None:
     words = [line.strip()] if len(queue.specs) == 1 else line.split("\t") if "\t" in line else split_items(f"[{line}]")
     if any(word.startswith(("@", "$", "bytes(")) for word in words):
         raise InputError("a line holds a literal, and cannot name a file or a stored value")
-    return _element(queue, words, values)
+    return queue.element(words, values.parse)
 
 
 def _enqueue(context: Context, args: Args) -> Reply:
@@ -41,7 +31,7 @@ def _enqueue(context: Context, args: Args) -> Reply:
     queue, values = queue_named(context.session(), args.queue, "enqueue"), Values(context, args)
     count = 0
     if not args.lines:
-        queue.enqueue(_element(queue, args.value, values), context.start_clock(args))
+        queue.enqueue(queue.element(args.value, values.parse), context.start_clock(args))
         count = 1
     for number, line in enumerate(context.console.lines(context.cancel.check) if args.lines else (), 1):
         try:

@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 
-from tfsh._errors import Interrupted, LibraryError, TensorFlowError, TimedOut
+from tfsh._errors import InputError, Interrupted, LibraryError, TensorFlowError, TimedOut, counted
 from tfsh._model import dtypes, protos
 from tfsh._model.attrs import make_node, make_placeholder, shape_proto
 from tfsh._model.dtypes import Spec
@@ -28,6 +29,7 @@ from tfsh._runtime.traffic import traffic
 from tfsh._values.tensor import Tensor
 
 Element = list[Tensor]
+_V = TypeVar("_V")
 _POLL = 0.002  # while a run of the graph may change the size without telling us
 
 
@@ -62,6 +64,17 @@ class Queue:
                 self.specs = session.specs(self._feeds)
         self.state_refs = [Ref(f"{scope}size"), Ref(f"{scope}closed")]
         self._state = Step(session, [], self.state_refs)
+
+    def element(self, values: Sequence[_V], convert: Callable[[_V, Spec, str], Tensor]) -> Element:
+        """One element from a value for each component."""
+        label = f"queue {self.node.label}"
+        if len(values) != len(self.specs):
+            message = f"{label} takes {counted(len(self.specs), 'value')} an element, not {len(values)}"
+            raise InputError(message, f"its components: {', '.join(map(str, self.specs))}")
+        return [convert(value, spec, label) for value, spec in zip(values, self.specs, strict=True)]
+
+    def exhausted(self) -> TensorFlowError:
+        return TensorFlowError(f"queue {self.node.label} is closed and empty", code="OUT_OF_RANGE")
 
     def state(self) -> tuple[int, bool]:
         """The size of TensorFlow's queue, without `held`, and whether it is closed."""
