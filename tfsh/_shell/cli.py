@@ -18,6 +18,7 @@ from tfsh._shell import arguments
 from tfsh._shell.dispatch import Shell, help_words
 from tfsh._shell.words import Statement, Word
 from tfsh._views.console import Closed, Console
+from tfsh._views.progress import progress
 
 if TYPE_CHECKING:
     from tfsh._runtime.process import Process
@@ -119,10 +120,10 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
         model = _take_model(shell, command, positional)
     arguments.assign(command, args, positional, shell.cwd)
     if command.name not in ("load", "start"):
-        if in_session and any(option.flag == "--sig" for option in command.options):
-            _load(shell, Args(**{**vars(args), "sig": None}), model)
-        else:
-            _load(shell, args, model)
+        # A session is loaded already, so there a load option that the command also declares is the command's.
+        shared = {option.flag for option in LOAD} if in_session else ()
+        own = {option.attribute: [] if option.repeat else None for option in command.options if option.flag in shared}
+        _load(shell, Args(**{**vars(args), **own}), model)
     shown = [word.raw for word in words]
     if args.session in shown[1:] and shown[(at := shown.index(args.session, 1)) - 1] in ("-s", "--session"):
         del shown[at - 1 : at + 1]
@@ -161,7 +162,8 @@ def _take_model(shell: Shell, command: Command, positional: list[Word]) -> Word 
 def _load(shell: Shell, args: Args, model: Word | None) -> None:
     options = load_options(args, shell.cwd)
     if shell.session_name is None:
-        shell.workspace.load(model and os.path.expanduser(model.text), options)
+        with progress(shell.console, "loading", None):
+            shell.workspace.load(model and os.path.expanduser(model.text), options)
     elif model is not None or options != type(options)():
         raise InputError(
             f"session {shell.session_name} has its model already", f"change it: tfsh -s {shell.session_name} load ..."
