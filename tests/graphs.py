@@ -1,0 +1,41 @@
+"""Build models with TensorFlow's Python API, and ask it for the right answers."""
+
+from contextlib import contextmanager
+
+
+@contextmanager
+def frozen(tf, path):
+    """Build a TF1 graph in the block; it is written to `path`, as text if that ends in .pbtxt."""
+    with tf.Graph().as_default() as graph:
+        yield graph
+    graph_def = graph.as_graph_def()
+    path.write_bytes(str(graph_def).encode() if path.suffix == ".pbtxt" else graph_def.SerializeToString())
+
+
+def oracle(tf, graph, fetches, feeds=None, setup=()):
+    with tf.compat.v1.Session(graph=graph) as session:
+        for target in setup:
+            session.run(target)
+        return session.run(fetches, feeds)
+
+
+def saved_model_oracle(tf, folder, feeds, signature="serving_default"):
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        definition = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def[signature]
+        fetches = {key: info.name for key, info in definition.outputs.items()}
+        return session.run(fetches, {definition.inputs[key].name: value for key, value in feeds.items()})
+
+
+def linear(tf, resource=False):
+    """y = x @ w + b in the default graph, with a saver and an initialiser."""
+    v1 = tf.compat.v1
+    x = v1.placeholder(tf.float32, [None, 2], name="x")
+    w = v1.get_variable("w", initializer=[[1.0], [2.0]], use_resource=resource)
+    b = v1.get_variable("b", initializer=[0.5], use_resource=resource)
+    y = tf.add(x @ w, b, name="y")
+    return x, w, y
+
+
+def endless_loop(tf, name="endless"):
+    start = tf.constant(0, tf.int64)
+    return tf.identity(tf.while_loop(lambda count: count >= 0, lambda count: [count + 1], [start])[0], name=name)
