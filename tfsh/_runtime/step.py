@@ -17,6 +17,7 @@ from tfsh._model import dtypes, protos
 from tfsh._model.attrs import make_node, make_strings
 from tfsh._model.graph import Ref
 from tfsh._runtime.cancel import TICK, Cancel
+from tfsh._runtime.pools import spare_pool_options
 from tfsh._runtime.session import Session, pairs
 from tfsh._runtime.worker import Call, Worker
 
@@ -51,6 +52,7 @@ class Step:
         self.session = session
         self.feeds, self.fetches, self.targets = feeds, fetches, targets
         self.blocks = blocks
+        self._pool = spare_pool_options(session.config) if blocks else None
         self.number = self._prepare(feeds, fetches, targets)
         self._guards: list[_Guard] = []  # one for each concurrent run
 
@@ -89,6 +91,8 @@ class Step:
         """With RunOptions, the first result is the RunMetadata. Without `cancel` the step must not block."""
         session = self.session
         guard = self._guard() if self.blocks else None
+        if self._pool:
+            options = self._pool + (options or b"")  # joining two messages merges them
         call = session.worker.start(
             "sessions.run", session.number, guard.step if guard else self.number, options, tensors=tensors
         )
