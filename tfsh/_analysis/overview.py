@@ -17,8 +17,10 @@ from tfsh._model.names import Names
 from tfsh._model.queues import QueueNode, queue_nodes
 from tfsh._model.samples import sample_feeds
 from tfsh._model.signatures import Port
+from tfsh._urls import with_urls
 
 Document = dict[str, Any]
+_MOST_FEEDS = 12  # to spell out in a command
 
 
 def element_count(spec: Spec) -> int:
@@ -52,7 +54,7 @@ def overview(names: Names) -> Document:
     guessed = not model.signatures or names.signature is not None
     return {
         "format": source.format,
-        "path": source.file,
+        "path": with_urls(source.file),
         "text": source.text,
         "bytes": source.stamp[0] if source.stamp else None,
         "versions": {
@@ -77,7 +79,7 @@ def overview(names: Names) -> Document:
         },
         "ops": dict(ops.most_common()),
         **_parameters(names),
-        "checkpoint": checkpoint and {"prefix": checkpoint.prefix, "version": checkpoint.version},
+        "checkpoint": checkpoint and {"prefix": with_urls(checkpoint.prefix), "version": checkpoint.version},
         "queues": [queue_document(queue) for queue in queue_nodes(model.graph)],
     }
 
@@ -128,7 +130,7 @@ def first_run(names: Names) -> tuple[list[str], list[str]]:
         specs = {name: model.declared(Ref(name)) for name in needed if model.graph.ops[name] in PLACEHOLDERS}
     else:
         return ["ls"], []
-    return words + sample_feeds(names, specs), _needed_options(model)
+    return words + (sample_feeds(names, specs) if len(specs) <= _MOST_FEEDS else ["@FEEDS.npz"]), _needed_options(model)
 
 
 def _needed_options(model: Model) -> list[str]:
@@ -136,6 +138,8 @@ def _needed_options(model: Model) -> list[str]:
     if model.source.format != "savedmodel":
         unset = model.checkpoint is None and state.variables(model)
         options += ["--init"] if unset or state.table_initialisers(model) else []
+    elif state.main_op(model) is None and state.table_initialisers(model):
+        options.append("--init")
     if any("GPU" in node.device.upper() for node in model.graph.nodes.values()):
         options.append("--soft-placement")
     return options

@@ -7,7 +7,7 @@ import re
 from tfsh._model.graph import PLACEHOLDERS, QUEUES, VARIABLES, Graph, source
 
 _CHORE_SCOPE = re.compile(
-    r"(?:^|/)(?:(?:save|gradients|gradient_tape|Initializer|IsInitialized|report_uninitialized_\w+)(?:_\d+)?/"
+    r"(?:^|/)(?:(?:save|gradients|gradient_tape|Initializer|IsInitialized|zero_fraction|report_uninitialized_\w+)(?:_\d+)?/"
     r"|saver_filename$)"
 )
 _CHORE_OP = re.compile(
@@ -15,7 +15,7 @@ _CHORE_OP = re.compile(
     r"|IsVariableInitialized|InitializeTable|LookupTable(Import|Insert)|.*Grad$|.*Backprop"
 )
 _NO_RESULT = re.compile(
-    r"NoOp|Assert|ControlTrigger|PrintV2|Queue(Enqueue|Close|Size|IsClosed)|MakeIterator|WriteFile|_Retval|_Arg"
+    r".*Dataset|Optional|NoOp|Assert|ControlTrigger|PrintV2|Queue(Enqueue|Close|Size|IsClosed)|MakeIterator|WriteFile|_Retval|_Arg"
     r"|Destroy|.*HashTable|Switch|Enter|NextIteration|LoopCond|Stack(Push|Close)|TensorArrayClose|Iterator(V2|To.*)?$"
 )
 _GOOD_NAME = re.compile(
@@ -54,7 +54,7 @@ def likely_outputs(graph: Graph, hidden: set[str]) -> list[str]:
         if name in hidden or op in barren:
             continue
         users = consumers.get(name)
-        if users is None:
+        if users is None or ops[users[0]] == "_Retval":
             score = 4 if name in fed else -4 if op == "Const" or reads_variable(name) else 0
         elif name in fed and hidden and all(user in hidden for user in users):
             score = 1
