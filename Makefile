@@ -14,8 +14,9 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-$(DEMO)/cnn: examples/make_demo.py | $(READY)
+$(DEMO)/cnn: $(wildcard examples/*.*) | $(READY)
 	$(BIN)/python examples/make_demo.py $(DEMO)
+	touch $@
 
 demo: $(DEMO)/cnn
 	$(BIN)/tfsh info $(DEMO)/cnn
