@@ -9,7 +9,8 @@ TYPE_CHECKING = False  # this is read before the library is spawned, so it impor
 if TYPE_CHECKING:
     from tfsh._commands._declare import Command
 
-# Other spellings, as the words that they stand for. lt, pt, ni, li and lo are tfdbg's.
+# Other spellings, as the words that they stand for. tfdbg's also have its options; see _tfdbg.py.
+TFDBG = ("lt", "pt", "ni", "li", "lo")
 ALIASES = {
     "quit": ("exit",),
     "?": ("help",),
@@ -33,6 +34,11 @@ MODULES = {
 
 def find_command(name: str) -> Command:
     """Only the chosen command is imported."""
+    if name in TFDBG:
+        from tfsh._commands._tfdbg import tfdbg_command
+
+        return tfdbg_command(name)
+    name = ALIASES.get(name, (name,))[0]
     if name not in MODULES:
         from tfsh._errors import unknown
 

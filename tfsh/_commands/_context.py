@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -13,11 +13,12 @@ from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.jobs import Job
-from tfsh._runtime.workspace import Workspace
+from tfsh._runtime.workspace import Part, Workspace
 from tfsh._views.console import Console
 
 if TYPE_CHECKING:
     from tfsh._runtime.session import Session
+    from tfsh._values.tensor import Tensor
 
 
 class Exit(Exception):
@@ -35,6 +36,14 @@ class Failed(Exception):
         self.status = status
 
 
+class LastRun(Part):
+    """What the latest run was fed, for `pt`."""
+
+    path = ""  # of the model
+    signature: str | None = None
+    feeds: Mapping[str, Tensor] = {}
+
+
 class Runner(Protocol):
     """The shell, as far as a command may use it."""
 
@@ -44,6 +53,8 @@ class Runner(Protocol):
     def run_file(self, path: str, keep_going: bool) -> int: ...
 
     def present(self, context: Context, reply: Reply) -> None: ...
+
+    def complete_for(self, shell: str, line: str) -> list[str]: ...
 
 
 class Context:
@@ -85,6 +96,15 @@ class Context:
         from tfsh._views.progress import progress
 
         return progress(self.console if self.job is None else None, label, total)
+
+    def remember_feeds(self, names: Names, feeds: Mapping[str, Tensor]) -> None:
+        if self.job is None and not self.runner.one_shot:
+            last = self.workspace.part(LastRun)
+            last.path, last.signature, last.feeds = (
+                names.model.source.path,
+                names.signature and names.signature.key,
+                feeds,
+            )
 
     def start_clock(self, args: Args) -> Cancel:
         """Start --timeout. Call it when loading is over."""

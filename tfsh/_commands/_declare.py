@@ -41,6 +41,7 @@ Kind = Literal[
     "dtype",
     "job",
     "command",
+    "setting",  # its name, then its value
 ]
 
 

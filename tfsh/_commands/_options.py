@@ -45,7 +45,11 @@ LOAD = (
     Option("--threads", "count", "threads within an op, and across ops", "N"),
     Option("--functions", "path", "also load a function library; may be repeated", "FILE", repeat=True),
     Option(
-        "--plugin", "text", "also load an op library, or an installed package's; may be repeated", "LIB", repeat=True
+        "--plugin",
+        "text",
+        "also load a plugin: a library, an installed package's, or FILE.py; may be repeated",
+        "LIB",
+        repeat=True,
     ),
     Option("--connect", "text", "run on a TensorFlow server", "grpc://HOST:PORT"),
 )
@@ -85,7 +89,8 @@ def load_options(args: Args, cwd: str, base: LoadOptions | None = None) -> LoadO
     if args.config and args.config.startswith("@"):
         given["config"] = read_text(os.path.join(cwd, args.config[1:]))
     given["functions"] = tuple(dict.fromkeys([*base.functions, *args.functions]))
-    # A plugin is a file if there is one of that name, and otherwise a package.
-    plugins = [os.path.join(cwd, name) if os.path.isfile(os.path.join(cwd, name)) else name for name in args.plugin]
+    # A plugin is a path if it looks like one or names a file, and otherwise a package.
+    paths = {name: os.path.join(cwd, os.path.expanduser(name)) for name in args.plugin}
+    plugins = [path if "/" in name or "." in name or os.path.isfile(path) else name for name, path in paths.items()]
     given["plugins"] = tuple(dict.fromkeys([*base.plugins, *plugins]))
     return base._replace(**{name: value for name, value in given.items() if value is not None and value is not False})

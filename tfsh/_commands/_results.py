@@ -8,6 +8,7 @@ from typing import Any
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Reply
 from tfsh._commands._feeds import Values, binding, split_binding
+from tfsh._commands._settings import Settings
 from tfsh._errors import InputError, listed, unknown
 from tfsh._model.dtypes import Spec
 from tfsh._values.tensor import Tensor
@@ -23,7 +24,8 @@ def display_of(context: Context, args: Args) -> Display:
 
         labels = read_labels(args.labels)
     top = args.top or (5 if labels else None)
-    return Display(args.all, top, labels, args.examples, precision=min(args.precision or 4, 17))
+    precision = args.precision or int(context.workspace.part(Settings)["precision"])
+    return Display(args.all, top, labels, args.examples, precision=min(precision, 17))
 
 
 class Results:
@@ -40,9 +42,9 @@ class Results:
         if args.raw and context.json:
             raise InputError("--raw and --json cannot be combined")
         if args.output:
-            from tfsh._values.save import check_target
+            from tfsh._commands._saving import check_target
 
-            check_target(args.output, names, args.force)
+            check_target(context, args.output, names, args.force)
 
     def reply(
         self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None = None, *, brief: bool = False
@@ -63,9 +65,9 @@ class Results:
             document["top"] = {name: top_k(each, display.top, display.labels) for name, each in numeric.items()}
         saved: list[str] = []
         if args.output:
-            from tfsh._values.save import save
+            from tfsh._commands._saving import save
 
-            document["saved"] = saved = save(args.output, tensors, args.force)
+            document["saved"] = saved = save(context, args.output, tensors, args.force)
 
         def view(screen: Screen) -> Iterator[Line]:
             yield from tensors_view(tensors, screen, display) if tensors else ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from tfsh._commands import ALIASES, MODULES, find_command
+from tfsh._commands import MODULES, find_command
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Group, Option, Reply
 from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD
@@ -69,7 +69,7 @@ def _help(context: Context, args: Args) -> Reply:
         terms = [{"usage": usage, "help": meaning} for usage, meaning in _VALUES]
         return Reply({"values": terms}, lambda screen: terms_view("Values are parsed, never evaluated", terms, screen))
     name, *rest = args.command
-    command = find_command(ALIASES.get(name, (name,))[0])
+    command = find_command(name)
     if rest and command.subcommands:
         subcommands = {each.name.split()[1]: each for each in command.subcommands}
         if rest[0] not in subcommands:

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from tfsh._commands import ALIASES, find_command
+from tfsh._commands import find_command
 from tfsh._commands._declare import Args, Argument, Command, Option
 from tfsh._commands._options import COMMAND_LINE, LOAD
 from tfsh._errors import InputError, listed, nearest, unknown
@@ -42,10 +42,8 @@ def choose(words: Sequence[Word], shared: Sequence[Option]) -> tuple[Command, li
     at = first_positional(rest, shared)
     if at is None:
         raise InputError("a command must come with the options", "`help` lists the commands")
-    typed = rest.pop(at).text
-    name, *implied = ALIASES.get(typed, (typed,))
+    name = rest.pop(at).text
     command = find_command(name)
-    rest = [*map(Word.of, implied), *rest]
     while command.subcommands and (at := first_positional(rest, shared)) is not None:
         subcommands = {each.name.split()[-1]: each for each in command.subcommands}
         if rest[at].text not in subcommands:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from tfsh._commands._context import Context, Exit, Failed
 from tfsh._commands._declare import Args, Command, Reply, said
 from tfsh._commands._options import EVERY_COMMAND, FORCE
+from tfsh._commands._settings import Settings
 from tfsh._errors import Error, InputError, Interrupted
 from tfsh._files import read_text
 from tfsh._runtime.cancel import Cancel
@@ -100,6 +101,7 @@ class Shell:
         try:
             try:
                 self.cancel.check()
+                self.console.plain = not self.workspace.part(Settings)["color"]
                 return work()
             finally:
                 self.workspace.settle()
@@ -204,7 +206,8 @@ class Shell:
             except Exception as exception:
                 raise as_error(exception) from None
 
-        if command.model == "required" or command.group == "Queues":
+        # Opening a session runs some of the model's ops, which `check` and `export` must not bring about.
+        if (command.model == "required" and command.name not in ("check", "export")) or command.group == "Queues":
             self.workspace.session(self.cancel)  # so that a model that cannot load fails here and now
         job = self.workspace.jobs.start(statement.text.removesuffix(" --background"), work)
         context = Context(self.workspace, self, self.console, self.cwd, self.cancel, as_json)
@@ -226,8 +229,24 @@ class Shell:
             if console.screen().terminal:  # exact bytes are for programs; a terminal would act on them
                 data = "\n".join(map(printable, data.decode(errors="backslashreplace").split("\n"))).encode()
             console.write(data)
+        elif self._pages(context):
+            from tfsh._shell.pager import show_paged
+
+            show_paged(reply.view, console, self.cwd, cancel, check)
         else:
             console.show(reply.view, check)
+
+    def _pages(self, context: Context) -> bool:
+        """Only what was typed at the prompt waits for a reader: not a script, a job or a one-shot."""
+        if not self.interactive or self._depth or context.job is not None:
+            return False
+        capable = context.console.screen().terminal and context.console.environment.get("TERM", "dumb") != "dumb"
+        return capable and bool(self.workspace.part(Settings)["pager"])
+
+    def complete_for(self, shell: str, line: str) -> list[str]:
+        from tfsh._shell.completion.unix import complete
+
+        return list(complete(shell, line, self.console.environment.get("TFSH_SESSION")))
 
 
 def help_words(command: Command, args: Args) -> list[Word]:

@@ -3,61 +3,132 @@
 from __future__ import annotations
 
 import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any, Protocol
-
-from prompt_toolkit import PromptSession
 
 from tfsh import _client
 from tfsh._commands._context import Exit
+from tfsh._commands._settings import SETTINGS
+from tfsh._errors import LibraryError
 from tfsh._runtime.cancel import Cancel
 from tfsh._shell.dispatch import Shell
 from tfsh._shell.queries import answer
-from tfsh._views.console import Closed
+from tfsh._shell.words import is_incomplete
+from tfsh._views.console import Closed, Console
+from tfsh._views.parts import seconds_text
+
+_STATES = {"done": "good", "cancelled": "quiet", "failed": "bad"}
 
 
 class Backend(Protocol):
+    console: Console
+    name: str | None  # of the session
+
     def run(self, text: str) -> None:
         """Raises Exit to end the prompt."""
 
     def ask(self, *question: str) -> Any:
-        """See `queries.answer`."""
+        """See `queries.answer`. None if there is no answer."""
 
 
 class Local:
     def __init__(self, shell: Shell) -> None:
-        self.shell = shell
+        self.shell, self.console = shell, shell.console
+        self.name: str | None = None
         shell.interactive = True
 
     def run(self, text: str) -> None:
         self.shell.cancel = Cancel()
-        try:
+        with suppress(Closed):
             self.shell.run_lines(text.split("\n"))
-        except (Closed, KeyboardInterrupt):
-            return
 
     def ask(self, *question: str) -> Any:
-        return answer(self.shell.workspace, os.getcwd(), question)
+        return answer(self.shell.workspace, "", question)
 
 
 class Attached:
     def __init__(self, name: str, options: list[str]) -> None:
-        self.name, self.options = name, options
+        self.name: str | None = name
+        self._name, self._options = name, options
+        words = [part for option in options for part in option.split("=", 1)]
+        self.console = Console(color=dict(pairwise(words)).get("--color", "auto"))
 
     def run(self, text: str) -> None:
-        outcome = _client.request(self.name, "line", [text, *self.options])
-        if outcome is None or outcome[:1] != _client.DONE:
-            raise Exit(outcome[1] if outcome and outcome[:1] == _client.LEFT else 3)
+        try:
+            outcome = _client.request(self._name, "line", [text, *self._options])
+        except _client.Refused as refusal:
+            self.console.error(LibraryError(*refusal.args))
+            return
+        if not outcome:
+            hint = f"start it again: tfsh -s {self._name} start [MODEL]"
+            self.console.error(LibraryError(f"session {self._name} has ended", hint))
+            raise Exit(LibraryError.exit_status)
+        if outcome[:1] == _client.LEFT:
+            raise Exit(outcome[1])
 
     def ask(self, *question: str) -> Any:
-        return _client.ask(self.name, *question)
+        with suppress(_client.Refused):
+            return _client.ask(self._name, *question)
+        return None
+
+
+class _Plain:
+    """For a terminal that cannot move its cursor, which does its own line editing."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+
+    def read(self, model: str, settings: Mapping[str, Any], ready: Callable[[], None]) -> str:
+        console, data = self.console, b""
+        console.write(console.screen(console.stderr).render(f"tfsh {model}".rstrip() + "› ").encode(), console.stderr)
+        ready()
+        try:
+            while chunk := os.read(0, 1 << 16):
+                data += chunk
+                if data.endswith(b"\n"):
+                    if not is_incomplete(text := os.fsdecode(data[:-1])):
+                        return text
+                    console.write(b"... ", console.stderr)
+        except KeyboardInterrupt:
+            console.tell([""])
+            raise
+        console.tell([""])
+        raise EOFError
+
+
+def _announce(news: Mapping[str, Any], console: Console) -> None:
+    for note in news["notes"]:
+        console.note(note)
+    for job in news["jobs"]:
+        number, state = job["job"], job["state"]
+        advice = f"  (`wait {number}` shows {'why' if state == 'failed' else 'its results'})"
+        console.tell([[f"[{number}] ", (state, _STATES[state]), f"  {job['command']}", (advice, "quiet")]])
 
 
 def run_prompt(backend: Backend) -> int:
-    session: PromptSession[str] = PromptSession()
+    console = backend.console
+    if console.environment.get("TERM", "") in ("", "dumb", "unknown") or not os.isatty(console.stderr):
+        read = _Plain(console).read
+    else:
+        from tfsh._shell.editor import Editor
+
+        read = Editor(backend.ask, console, backend.name).read
+    model, settings = "", {name: setting.default for name, setting in SETTINGS.items()}
     while True:
         try:
-            status = backend.ask("status") or {}
-            backend.run(session.prompt(f"tfsh {status.get('model', '')}› "))
+            if news := backend.ask("news"):
+                model, settings = news["model"], news["settings"]
+                console.plain = not settings["color"]
+                _announce(news, console)
+            text = read(model, settings, lambda: backend.ask("warm up"))
+            if text.strip():
+                start = time.monotonic()
+                backend.run(text)
+                if settings["timing"]:
+                    console.tell([[(seconds_text(time.monotonic() - start), "quiet")]])
         except KeyboardInterrupt:
             continue
         except EOFError:

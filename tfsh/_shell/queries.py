@@ -3,19 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
+from tfsh._commands._settings import SETTINGS, Settings
 from tfsh._runtime.workspace import Workspace
+from tfsh._shell.warmup import Warmup
+
+
+def _status(workspace: Workspace) -> dict[str, Any]:
+    signature = workspace.names().signature
+    return {
+        "model": workspace.model.name,
+        "path": workspace.model.source.path,
+        "signature": signature and signature.key,
+        "partial_runs": list(workspace.partial_runs),
+        "jobs": len(workspace.jobs.running),
+    }
+
+
+def _bar(workspace: Workspace) -> dict[str, Any]:
+    ended = sum(not job.running for job in workspace.jobs.all)
+    return {**_status(workspace), "ended_jobs": ended, "loading": workspace.part(Warmup).loading}
+
+
+def _news(workspace: Workspace) -> dict[str, Any]:
+    """What a new prompt needs. Each note and each ended job is told once."""
+    settings = {name: workspace.part(Settings)[name] for name in SETTINGS}
+    ended = [job for job in workspace.jobs.all if not (job.running or job.announced)]
+    for job in ended:
+        job.announced = True
+    notes = [workspace.notes.pop(0) for _ in workspace.notes[:]]
+    jobs = [{"job": job.number, "state": job.state, "command": job.line} for job in ended]
+    return {"model": workspace.model.name, "settings": settings, "notes": notes, "jobs": jobs}
 
 
 def answer(workspace: Workspace, cwd: str, question: Sequence[str]) -> Any:
-    if list(question) == ["status"]:
-        signature = workspace.names().signature
-        return {
-            "model": workspace.model.name,
-            "path": workspace.model.source.path,
-            "signature": signature and signature.key,
-            "partial_runs": list(workspace.partial_runs),
-            "jobs": len(workspace.jobs.running),
-        }
+    match question:
+        case ["status"]:
+            return _status(workspace)
+        case ["bar"]:
+            return _bar(workspace)
+        case ["news"]:
+            return _news(workspace)
+        case ["warm up"]:
+            workspace.part(Warmup).start()
+        case ["complete", text]:
+            from tfsh._shell.completion.line import complete
+            from tfsh._shell.completion.offers import MENU
+
+            start, offers = complete(text, workspace, cwd)
+            return {"start": start, "offers": list(islice(offers, MENU))}
+        case ["complete words", *words] if words:
+            from tfsh._shell.completion.unix import in_session
+
+            return in_session(words, workspace, cwd)
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from tfsh._commands._context import Failed
@@ -15,7 +15,9 @@ from tfsh._shell.words import Statement
 from tfsh._views.console import Closed, Console
 
 
-def _spawn(command: str, console: Console, cwd: str, stdin: int | None) -> subprocess.Popen[bytes]:
+def _spawn(
+    command: str, console: Console, cwd: str, stdin: int | None, environment: Mapping[str, str] | None = None
+) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             ["/bin/sh", "-c", command],
@@ -23,10 +25,14 @@ def _spawn(command: str, console: Console, cwd: str, stdin: int | None) -> subpr
             stdout=console.stdout,
             stderr=console.stderr,
             cwd=cwd or None,
-            env=dict(console.environment),
+            env={**console.environment, **(environment or {})},
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot run {command!r}: {error}") from None
+
+
+def _status(process: subprocess.Popen[bytes]) -> int:
+    return 128 - process.returncode if process.returncode < 0 else process.returncode
 
 
 def _finish(process: subprocess.Popen[bytes], cancel: Cancel, signalled: bool) -> int:
@@ -34,8 +40,8 @@ def _finish(process: subprocess.Popen[bytes], cancel: Cancel, signalled: bool) -
     with cancel:
         while True:
             with suppress(subprocess.TimeoutExpired):
-                status = process.wait(TICK)
-                return 128 - status if status < 0 else status
+                process.wait(TICK)
+                return _status(process)
             if cancel.interrupts and not signalled:
                 process.terminate()
 
@@ -45,23 +51,32 @@ def run_shell(command: str, console: Console, cwd: str, cancel: Cancel) -> int:
 
 
 @contextmanager
+def piped(
+    command: str, console: Console, cwd: str, cancel: Cancel, environment: Mapping[str, str] | None = None
+) -> Iterator[tuple[Console, subprocess.Popen[bytes]]]:
+    """A console whose output `command` reads. Afterwards, the command has ended."""
+    reading, writing = os.pipe()
+    try:
+        process = _spawn(command, console, cwd, reading, environment)
+    except InputError:
+        os.close(writing)
+        raise
+    finally:
+        os.close(reading)
+    try:
+        with suppress(Closed):
+            yield console.redirected(writing), process
+    finally:
+        os.close(writing)
+        _finish(process, cancel, signalled=not cwd)
+
+
+@contextmanager
 def redirected(statement: Statement, console: Console, cwd: str, cancel: Cancel, force: bool) -> Iterator[Console]:
     if statement.shell is not None:
-        reading, writing = os.pipe()
-        try:
-            process = _spawn(statement.shell, console, cwd, reading)
-        except InputError:
-            os.close(writing)
-            raise
-        finally:
-            os.close(reading)
-        try:
-            with suppress(Closed):
-                yield console.redirected(writing)
-        finally:
-            os.close(writing)
-            status = _finish(process, cancel, signalled=not cwd)
-        if status:
+        with piped(statement.shell, console, cwd, cancel) as (output, process):
+            yield output
+        if status := _status(process):
             raise Failed(status)
         return
     path = os.path.join(cwd, os.path.expanduser(statement.file or ""))

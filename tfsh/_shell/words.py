@@ -76,6 +76,12 @@ def tokens(text: str) -> list[Token]:
     return found
 
 
+def is_incomplete(text: str) -> bool:
+    """Whether `text` ends inside a bracket or after a backslash, so that more lines belong to it."""
+    found = tokens(text)
+    return bool(found) and found[-1].unclosed not in ("", "'", '"')
+
+
 def _word(text: str, start: int) -> Token:
     raw: list[str] = []
     plain: list[str] = []

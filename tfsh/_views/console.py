@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,15 @@ class Closed(Exception):
     """Whoever read the output has gone, as `head` does."""
 
 
+class Footer:
+    """A last line of the terminal that does not stay: any other output takes its place."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.owners: list[object] = []
+        self.shown = False
+
+
 class Console:
     def __init__(
         self,
@@ -28,10 +38,14 @@ class Console:
         self.stdin, self.stdout, self.stderr = descriptors
         self.environment = environment
         self.color = color
+        self.plain = False  # whether "auto" means no colour
+        self.footer = Footer()
 
     def redirected(self, stdout: int | None = None, *, keep_stdin: bool = True, color: str | None = None) -> Console:
         descriptors = (self.stdin if keep_stdin else None, self.stdout if stdout is None else stdout, self.stderr)
-        return Console(descriptors, self.environment, color or self.color)
+        console = Console(descriptors, self.environment, color or self.color)
+        console.plain, console.footer = self.plain, self.footer
+        return console
 
     def screen(self, descriptor: int | None = None) -> Screen:
         descriptor = self.stdout if descriptor is None else descriptor
@@ -40,7 +54,7 @@ class Console:
         width, height = os.get_terminal_size(descriptor) if terminal else (0, 0)
         if not width and get("COLUMNS", "").isdecimal():
             width = int(get("COLUMNS", "")[:4])
-        wanted = terminal and not get("NO_COLOR") and get("TERM", "dumb") != "dumb"
+        wanted = terminal and not (self.plain or get("NO_COLOR")) and get("TERM", "dumb") != "dumb"
         colors = 0
         if self.color == "always" or (self.color == "auto" and wanted):
             colors = 2**24 if get("COLORTERM") in ("truecolor", "24bit") else 256 if "256" in get("TERM", "") else 16
@@ -57,6 +71,20 @@ class Console:
 
     def write(self, data: bytes, descriptor: int | None = None) -> None:
         descriptor = self.stdout if descriptor is None else descriptor
+        if self.footer.owners or self.footer.shown:
+            with self.footer.lock:
+                self.set_footer("")
+                self._write(data, descriptor)
+        else:
+            self._write(data, descriptor)
+
+    def set_footer(self, text: str) -> None:
+        with self.footer.lock:
+            if text or self.footer.shown:
+                self._write(f"\r{text}\x1b[K".encode(), self.stderr)
+            self.footer.shown = bool(text)
+
+    def _write(self, data: bytes, descriptor: int) -> None:
         rest = memoryview(data)
         while rest:
             try:

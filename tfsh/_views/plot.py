@@ -45,6 +45,17 @@ def plot_view(name: str, tensor: Tensor, kind: str, screen: Screen) -> Iterator[
     return iter([summary_line(name, tensor, screen), *body])
 
 
+def plot_document(name: str, tensor: Tensor, kind: str) -> dict[str, object]:
+    """The figures of the summary line, which are those of the finite values, and a histogram's bins."""
+    summary = _checked(name, tensor, kind)
+    figures = {key: getattr(summary, key) for key in ("min", "max", "mean", "std", "nan", "pos_inf", "neg_inf")}
+    document = {"kind": kind, **tensor.spec.document(), **figures}
+    if kind == "histogram":
+        bins = histogram(tensor, summary, 80)
+        document["histogram"] = {"low": bins.low, "high": bins.high, "counts": bins.counts}
+    return document
+
+
 def plot_png(name: str, tensor: Tensor, kind: str) -> bytes:
     from tfsh._views import plot_figure
 

@@ -16,8 +16,23 @@ _PATIENCE = 0.8  # seconds before it appears
 _BAR = 20
 
 
+def _line(label: str, done: int, total: int | None, seconds: float) -> Line:
+    filled = min(done * _BAR // total, _BAR) if total else 0
+    count = f"{done:,} of {total:,}  " if total else f"{done:,}  " if done else ""
+    rest = "░" * (_BAR - filled) + "  " if total else ""
+    return [f"{label}  ", ("█" * filled, "bar"), (f"{rest}{count}{seconds:.1f} s", "quiet")]
+
+
+def _may_draw(console: Console) -> bool:
+    """Not from the background of a Unix shell, whose prompt it would overwrite."""
+    with suppress(OSError):  # a named session has no terminal of its own to ask
+        return os.tcgetpgrp(console.stderr) == os.getpgrp()
+    return True
+
+
 @contextmanager
 def progress(console: Console | None, label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """They may be nested, and the innermost is shown."""
     done = 0
 
     def advance() -> None:
@@ -27,31 +42,24 @@ def progress(console: Console | None, label: str, total: int | None) -> Iterator
     if console is None or not os.isatty(console.stderr) or console.environment.get("TERM", "dumb") == "dumb":
         yield advance
         return
-    ended, start = threading.Event(), time.monotonic()
+    ended, start, footer = threading.Event(), time.monotonic(), console.footer
 
     def draw() -> None:
-        screen, shown = console.screen(console.stderr), False
+        pause = _PATIENCE
         with suppress(Closed, Error):
-            while not ended.wait(0.1 if shown else _PATIENCE):
-                filled = done * _BAR // total if total else 0
-                count = f"{done:,} of {total:,}  " if total else f"{done:,}  " if done else ""
-                line: Line = [
-                    f"{label}  ",
-                    ("█" * filled, "bar"),
-                    ("░" * (_BAR - filled) + "  " if total else "", "quiet"),
-                ]
-                text = screen.render(
-                    cut([*line, (f"{count}{time.monotonic() - start:.1f} s", "quiet")], screen.width - 1)
-                )
-                console.write(f"\r{text}\x1b[K".encode(), console.stderr)
-                shown = True
-            if shown:
-                console.write(b"\r\x1b[K", console.stderr)
+            while not ended.wait(pause):
+                screen, pause = console.screen(console.stderr), 0.1
+                if footer.owners[-1:] == [ended] and _may_draw(console):
+                    line = _line(label, done, total, time.monotonic() - start)
+                    console.set_footer(screen.render(cut(line, screen.width - 1)))
+            console.set_footer("")
 
     thread = threading.Thread(target=draw, daemon=True)
-    thread.start()
+    footer.owners.append(ended)
     try:
+        thread.start()
         yield advance
     finally:
         ended.set()
+        footer.owners.remove(ended)
         thread.join()

@@ -1,0 +1,169 @@
+"""Offers from a model's graph: tensors, and the feeds and fetches of a run."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+
+from tfsh._commands._nodes import original
+from tfsh._errors import Error, counted
+from tfsh._model import functions as fn
+from tfsh._model import protos
+from tfsh._model.dtypes import DType, Spec
+from tfsh._model.graph import Ref
+from tfsh._model.names import Names
+from tfsh._model.queues import queue_nodes
+from tfsh._model.variables import variables
+from tfsh._runtime.workspace import Part, Workspace
+from tfsh._shell.completion.matching import Scopes
+from tfsh._shell.completion.offers import Offer, among
+
+_WALKABLE = 3000  # nodes that can be walked between two keystrokes
+_PAGE = 100
+
+
+def spec_detail(spec: Spec) -> str:
+    return "" if spec.dtype is None and spec.shape is None else str(spec).removesuffix("[...]").removeprefix("?")
+
+
+class Index:
+    """The names of one model under one signature."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        top = names.model.graph.nodes
+        self.inner = {names.short(path): path for path in names.listing() if path not in top}
+        self.scopes = Scopes([*top, *self.inner])
+        self.inner_scopes = {name[: at + 1] for name in self.inner for at, mark in enumerate(name) if mark == "/"}
+        self.inputs = {name: spec_detail(port.spec) for name, port in names.inputs.items()}
+        self.outputs = {name: spec_detail(port.spec) for name, port in islice(names.outputs.items(), _PAGE)}
+        self._missing: dict[object, dict[str, str]] = {}
+
+    @cached_property
+    def ops(self) -> Counter[str]:
+        model = self.names.model
+        return Counter(model.graph.ops.values()) + Counter(
+            node.op for function in model.functions.values() for node in function.node_def
+        )
+
+    @cached_property
+    def queues(self) -> dict[str, str]:
+        queues = queue_nodes(self.names.model.graph)
+        return {queue.label: ", ".join(map(spec_detail, queue.components)) for queue in queues}
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return {name: spec_detail(variable.spec) for name, variable in variables(self.names.model).items()}
+
+    def warm_up(self) -> None:
+        """Do now whatever takes a pass over the graph."""
+        _ = self.ops, self.queues, self.variables
+
+    def missing(self, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]) -> dict[str, str]:
+        """The feeds that such a run lacks. In a large graph, all the inputs that are not fed."""
+        names = self.names
+
+        def find() -> dict[str, str]:
+            unfed = self.inputs
+            with suppress(Error):
+                fed = {names.tensor(name, "feed") for name in feeds}
+                unfed = {name: detail for name, detail in unfed.items() if names.inputs[name].ref not in fed}
+                if (fetches or targets) and len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE:
+                    from tfsh._runtime.plan import Wiring, declared_feed
+
+                    lacking = Wiring(names, fetches, feeds, targets).missing
+                    return {name: spec_detail(declared_feed(names, name)) for name in lacking}
+            return unfed
+
+        key = (tuple(fetches), tuple(feeds), tuple(targets))
+        return self._missing[key] if key in self._missing else self._missing.setdefault(key, find())
+
+
+class Indexes(Part):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._known: dict[Names, Index] = {}
+        self._lock = threading.Lock()
+
+    def of(self, signature: str | None) -> Index:
+        names = self.workspace.names(signature)
+        with self._lock:
+            if names not in self._known:
+                self._known = {key: each for key, each in self._known.items() if key.model is names.model}
+                self._known[names] = Index(names)
+            return self._known[names]
+
+
+def _inferred(workspace: Workspace, nodes: list[str]) -> dict[str, list[Spec]]:
+    """What the library knows of top-level nodes, if it has the model open already."""
+    session = workspace.live_session
+    with suppress(Error):
+        if nodes and session is not None and session.worker.alive:
+            return dict(zip(nodes, session.outputs(nodes), strict=True))
+    return {}
+
+
+def _output_dtypes(node: protos.NodeDef, op: protos.OpDef) -> list[DType | None]:
+    attrs = fn.with_defaults(op, dict(node.attr))
+    return [dtype for arg in op.output_arg for dtype in fn.arg_dtypes(arg, attrs)]
+
+
+def _detail(index: Index, path: str, inferred: Sequence[Spec]) -> str:
+    names = index.names
+    node = original(names, path)
+    spec, known = names.declared(Ref(path)), inferred[0] if inferred else Spec()
+    dtype, op = spec.dtype or known.dtype, names.model.op_defs.get(node.op)
+    if dtype is None and op is not None:
+        dtype = next(iter(_output_dtypes(node, op)), None)
+    detail = spec_detail(Spec(dtype, known.shape if spec.shape is None else spec.shape))
+    return f"{index.variables.get(path, detail)}  {node.op}".lstrip()
+
+
+def _by_suffix(index: Index, name: str, typed: str) -> str:
+    """`name` from where `typed` starts, if that means the same: inside functions, a unique suffix does."""
+    at = name.find(f"/{typed}") + 1
+    if not typed or not at or name.startswith(typed):
+        return name
+    if name.endswith("/"):
+        return name[at:] if name in index.inner_scopes else name
+    with suppress(Error):
+        if name in index.inner and index.names.tensor(name[at:]).node == index.inner[name]:
+            return name[at:]
+    return name
+
+
+def tensors(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
+    if ":" in typed:
+        yield from _outputs(typed, index, workspace)
+        return
+    top, found = index.names.model.graph.nodes, index.scopes.search(typed)
+    scope = typed[: typed.rfind("/") + 1]
+    while page := list(islice(found, _PAGE)):
+        inferred = _inferred(workspace, [name for name in page if name in top])
+        for name in page:
+            if name.endswith("/"):
+                detail = counted(index.scopes.size(name), "name")
+            else:
+                detail = _detail(index, index.inner.get(name, name), inferred.get(name, ()))
+            text = _by_suffix(index, name, typed)
+            yield Offer(text, detail, text.removeprefix(scope))
+
+
+def _outputs(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
+    names, name = index.names, typed.rpartition(":")[0]
+    path = names.tensor(f"{name}:0").node
+    specs = _inferred(workspace, [] if names.is_inner(Ref(path)) else [path]).get(path)
+    if specs is None:
+        node = original(names, path)
+        function, op = names.model.functions.get(node.op), names.model.op_defs.get(node.op)
+        with suppress(Error):
+            op = function.signature if function else op or workspace.registry().ops.get(node.op)
+        kinds = _output_dtypes(node, op) if op else [None]
+        declared = (names.declared(Ref(path, at)) for at in range(len(kinds)))
+        specs = [Spec(kind or spec.dtype, spec.shape) for kind, spec in zip(kinds, declared, strict=True)]
+    offers = among(typed, {f"{name}:{at}": spec_detail(spec) for at, spec in enumerate(specs)})
+    return (offer for offer in offers if offer.text.startswith(typed))

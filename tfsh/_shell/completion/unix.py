@@ -1,0 +1,99 @@
+"""Complete a command line, for the shims in bash, zsh and fish. The library is never started."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NoReturn
+
+from tfsh import _client
+from tfsh._errors import Error, LibraryError
+from tfsh._runtime.options import LoadOptions
+from tfsh._runtime.workspace import Workspace
+from tfsh._shell.completion import line
+from tfsh._shell.completion.candidates import Candidates
+from tfsh._shell.completion.offers import Offer, after
+from tfsh._shell.completion.places import Place, locate
+from tfsh._shell.words import Word
+from tfsh._views.screen import Screen
+
+_MOST = 5000
+_NEED_NO_MODEL = ("option", "start", "command", "subcommand", "path", "value", "choice", "text")
+
+
+class _Looking(Workspace):
+    """What only the library knows comes from the cache on disk, or not at all."""
+
+    def worker(self) -> NoReturn:
+        raise LibraryError("completion does not start the library")
+
+
+def split(text: str) -> tuple[list[str], str]:
+    """The words of a command line that is cut at the cursor, and the quote that it ends inside."""
+    for quote in ("", "'", '"'):
+        with suppress(ValueError):
+            # The mark makes a word of the empty one after a space.
+            *words, last = shlex.split(f"{text}_{quote}")
+            return [*map(os.path.expandvars, words), last[:-1]], quote
+    return [""], ""
+
+
+def offers_for(words: Sequence[str], place: Place, workspace: Workspace, cwd: str) -> list[Offer]:
+    """Those that go on from the last word, since a Unix shell would cut it down to what the offers have in common."""
+    found: Iterator[Offer] = iter(Candidates(place, workspace, cwd))
+    if place.kind == "script":
+        start, found = line.complete(place.typed, workspace, cwd, place.value("--sig"))
+        found = after(place.head + place.typed[:start], found)
+    typed = words[-1]
+    kept = [offer for offer in islice(found, _MOST) if offer.text.startswith(typed)]
+    # Where the list is cut short, what it has in common says nothing about the rest.
+    return [*kept, Offer(typed)] if len(kept) == _MOST else kept
+
+
+def in_session(words: Sequence[str], workspace: Workspace, cwd: str) -> list[Offer]:
+    return offers_for(words, locate([*map(Word.of, words[:-1])], words[-1], unix=True), workspace, cwd)
+
+
+def _offers(words: Sequence[str], session: str | None) -> list[Offer]:
+    def is_model(word: str) -> bool:
+        return any(os.path.exists(os.path.expanduser(word) + end) for end in ("", ".index"))
+
+    before = [*map(Word.of, words[:-1])]
+    place = locate(before, words[-1], unix=True, is_model=is_model)
+    if name := place.value("--session") or session:
+        with suppress(_client.Refused):
+            if (found := _client.ask(name, "complete words", *words)) is not None:
+                return [Offer(*each) for each in found]
+        place = locate(before, words[-1], unix=True)
+    workspace = _Looking(place.value("--lib"))
+    if place.kind not in _NEED_NO_MODEL:
+        tags = place.value("--tags") if place.kind != "list" else None
+        options = LoadOptions(
+            tags=tags.split(",") if tags else None,
+            functions=tuple(map(os.path.expanduser, place.values("--functions"))),
+        )
+        path = place.model and os.path.expanduser(place.model)
+        with suppress(Error):
+            if not path or os.path.isfile(path) or os.path.isdir(path) or (is_model(path) and not os.path.exists(path)):
+                workspace.load(path, options)  # but not from a pipe or a URL, which may keep the shell waiting
+    return offers_for(words, place, workspace, "")
+
+
+def complete(shell: str, text: str, session: str | None) -> Iterator[str]:
+    """A line for each offer, in the form that the shim for `shell` reads."""
+    words, quote = split(text)
+    if len(words) < 2:
+        return
+    for offer in _offers(words[1:], session):
+        detail = Screen().render(offer.detail.replace("→", "->"))
+        if shell == "bash":  # which splits words at : and =, so it gets only what is to be added
+            rest = offer.text[len(words[-1]) :]
+            yield rest if quote else re.sub(r"[^\w/:=@,.+%^-]", r"\\\g<0>", rest) + " " * offer.final
+        elif shell == "zsh":
+            yield f"{'whole' if offer.final else 'open'}\t{offer.text}\t{offer.shown}\t{detail}"
+        else:
+            yield f"{offer.text}\t{detail}"

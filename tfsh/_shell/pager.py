@@ -1,0 +1,38 @@
+"""Output that is taller than the terminal goes to a pager."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from itertools import chain
+
+from tfsh._runtime.cancel import Cancel
+from tfsh._shell.redirect import piped
+from tfsh._views.console import Console
+from tfsh._views.screen import Line, View, width
+
+
+def _pager(console: Console) -> str | None:
+    get = console.environment.get
+    command = get("TFSH_PAGER", get("PAGER", "less")).strip()
+    # One that is not there would swallow the output.
+    return command if command and shutil.which(command.split()[0], path=get("PATH")) else None
+
+
+def show_paged(view: View, console: Console, cwd: str, cancel: Cancel, check: Callable[[], None]) -> None:
+    screen = console.screen()
+    rest, rows = iter(view(screen)), 0
+    first: list[Line] = []
+    for line in rest:
+        first.append(line)
+        rows += max(-(-width(line) // screen.width), 1)
+        if rows >= screen.height:
+            break
+    lines = map(screen.render, chain(first, rest))
+    if rows < screen.height or (command := _pager(console)) is None:
+        console.write_lines(lines, check)
+        return
+    # For less: pass colours on, quit on Ctrl-C, and leave the last page on the screen.
+    options = {"LESS": f"-R {console.environment.get('LESS', '-FKX')}", "LESSCHARSET": "utf-8"}
+    with piped(f"exec {command}", console, cwd, cancel, options) as (output, _):
+        output.write_lines(lines, check)
