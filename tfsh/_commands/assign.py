@@ -25,6 +25,6 @@ COMMAND = Command(
     [Argument("VARIABLE", "variable", "as `vars` lists it"), Argument("VALUE", "value", "its new value")],
     VALUES,
     ["assign conv1/bias zeros"],
-    "The model's files do not change, and `reset` brings the saved values back.",
+    "The model's files do not change, and `reset` brings the saved values back; on a server, `cluster restore`.",
     lasting="local",
 )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from tfsh._commands._context import Context, Failed
 from tfsh._commands._declare import Args, Command, Option
 from tfsh._commands._options import QUEUE, TENSORS, TIMEOUT
+from tfsh._commands._queues import lasting_queue
 from tfsh._commands._results import Results
-from tfsh._errors import InputError, TimedOut, counted
-from tfsh._runtime.queues import Queue, queue_named
+from tfsh._errors import InputError, TensorFlowError, TimedOut, counted
+from tfsh._runtime.queues import Queue
 
 _MOST = 1_000_000
 
@@ -29,7 +30,15 @@ def _deliver(context: Context, args: Args, queue: Queue, count: int) -> int:
             reply = results.reply(tensors, {"elements": elements})
             context.emit(reply)
     except TimedOut as error:
-        error.hint = f"queue {queue.node.label} had {'too few elements' if count > 1 else 'no element'}; none was taken"
+        lack = "too few elements" if count > 1 else "no element"
+        error.hint = "none was taken" if error.hint else f"queue {queue.node.label} had {lack}; none was taken"
+        raise
+    except TensorFlowError:
+        if (
+            queue.session.cut_off and 0 < len(queue.held) < count
+        ):  # they cannot go back, and a one-shot cannot keep them
+            context.note(f"the server was lost after {counted(len(queue.held), 'element')}")
+            _deliver(context, Args(**{**vars(args), "expect": []}), queue, len(queue.held))
         raise
     if reply.status:
         raise Failed(reply.status)
@@ -41,7 +50,7 @@ def _dequeue(context: Context, args: Args) -> None:
         raise InputError("--follow prints elements one by one, and cannot save them", "redirect its output instead")
     if (args.count or 1) > _MOST and not args.follow:
         raise InputError(f"-n is at most {_MOST:,}", "stream more with --follow")
-    queue = queue_named(context.session(), args.queue, "dequeue")
+    queue = lasting_queue(context, args.queue, "dequeue")
     if args.follow:
         taken = 0
         while taken != args.count and _deliver(context, args, queue, 1):

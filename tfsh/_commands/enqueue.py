@@ -7,8 +7,9 @@ from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Option, Reply
 from tfsh._commands._feeds import Values
 from tfsh._commands._options import QUEUE, TIMEOUT, VALUES
+from tfsh._commands._queues import lasting_queue
 from tfsh._errors import Error, InputError
-from tfsh._runtime.queues import Element, Queue, queue_named
+from tfsh._runtime.queues import Element, Queue
 from tfsh._values.cast import from_python
 
 
@@ -28,7 +29,7 @@ def _from_line(queue: Queue, line: str, values: Values) -> Element | None:
 def _enqueue(context: Context, args: Args) -> Reply:
     if args.lines and args.value:
         raise InputError("--lines takes its values from standard input, not from the command")
-    queue, values = queue_named(context.session(), args.queue, "enqueue"), Values(context, args)
+    queue, values = lasting_queue(context, args.queue, "enqueue"), Values(context, args)
     count = 0
     if not args.lines:
         queue.enqueue(queue.element(args.value, values.parse), context.start_clock(args))

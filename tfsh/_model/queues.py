@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfsh._errors import InputError, listed, unknown
 from tfsh._model import dtypes, protos
-from tfsh._model.attrs import attr, make_node, shape_proto
+from tfsh._model.attrs import attr, make_node, shape_proto, text_attr
 from tfsh._model.dtypes import Spec
 from tfsh._model.graph import QUEUES, Graph, parse_ref
 
@@ -22,11 +22,15 @@ class QueueNode(NamedTuple):
     capacity: int | None
     reserve: int  # elements that a shuffling queue keeps back until it is closed
     ids: dict[str, int]  # the named-tensor id for 'enqueue' and for 'dequeue', where the graph has those nodes
+    shared_name: str = ""
+    container: str = ""
+    device: str = ""
+    alias: str = ""  # the id of a queue that is on a server and not in the model
 
     @property
     def label(self) -> str:
         """What users call it."""
-        return str(min(self.ids.values())) if self.ids else self.name
+        return str(min(self.ids.values())) if self.ids else self.alias or self.name
 
 
 def named_nodes(number: int) -> tuple[str, str, str]:
@@ -35,7 +39,7 @@ def named_nodes(number: int) -> tuple[str, str, str]:
 
 
 def queue_nodes(graph: Graph) -> list[QueueNode]:
-    found = {name: _describe(graph.nodes[name]) for name in graph.named(QUEUES)}
+    found = {name: describe_queue(graph.nodes[name]) for name in graph.named(QUEUES)}
     for name, node in graph.nodes.items() if found else ():
         match = _NAMED.fullmatch(name)
         # An op that moves many elements at once could block halfway.
@@ -47,18 +51,17 @@ def queue_nodes(graph: Graph) -> list[QueueNode]:
     return list(found.values())
 
 
-def find_queue(queues: Sequence[QueueNode], word: str, way: str | None = None) -> QueueNode:
+def find_queue(queues: Sequence[QueueNode], word: str, way: str | None = None, remote: bool = False) -> QueueNode:
     """By named-tensor id, for the `way` 'enqueue' or 'dequeue' if the two differ, or by node name."""
-    by_id = [queue for queue in queues if word in map(str, queue.ids.values())]
+    by_id = [queue for queue in queues if word in map(str, queue.ids.values()) or word == queue.alias != ""]
     by_id.sort(key=lambda queue: str(queue.ids.get(way or "")) != word)
     for queue in by_id or [queue for queue in queues if queue.name == word.removesuffix(":0")]:
         return queue
     labels = [queue.label for queue in queues]
-    known = f"queues: {listed(labels)}" if queues else "the graph has no queues"
+    known = f"queues: {listed(labels)}" if queues else f"the {'server' if remote else 'graph'} has no queues"
     if re.fullmatch(r"-?\d+", word):
-        raise InputError(
-            f"no queue with id {word}", f"{known}; make one: queue new {word} --dtype float32", code="NOT_FOUND"
-        )
+        command = f"queue new {word} --dtype float32{' --shared' if remote else ''}"
+        raise InputError(f"no queue with id {word}", f"{known}; make one: {command}", code="NOT_FOUND")
     raise unknown("queue", word, labels, known)
 
 
@@ -77,13 +80,13 @@ def conforming_nodes(number: int, spec: Spec, capacity: int | None, shared_name:
     ]
 
 
-def _describe(node: protos.NodeDef) -> QueueNode:
+def describe_queue(node: protos.NodeDef) -> QueueNode:
     shapes = [dtypes.shape_of(shape) for shape in attr(node, "shapes").list.shape]
     types = [dtypes.from_enum(enum) for enum in attr(node, "component_types").list.type]
     if node.op.startswith("Priority"):
         types, shapes = [dtypes.INT64, *types], [(), *shapes]
     components = tuple(Spec(dtype, shapes[at] if at < len(shapes) else None) for at, dtype in enumerate(types))
     capacity = attr(node, "capacity").i if "capacity" in node.attr else -1
-    return QueueNode(
-        node.name, node.op, components, capacity if capacity >= 0 else None, attr(node, "min_after_dequeue").i, {}
-    )
+    limits = (capacity if capacity >= 0 else None, attr(node, "min_after_dequeue").i)
+    place = (text_attr(node, "shared_name"), text_attr(node, "container"), node.device)
+    return QueueNode(node.name, node.op, components, *limits, {}, *place)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+
 from tfsh._native import graphs
 from tfsh._native.api import (
     Failure,
@@ -87,12 +89,22 @@ def close(number: int) -> None:
     checked(lib.TF_CloseSession, session.handle)
 
 
-def renew(number: int) -> None:
+def _close_quietly(handle: Any) -> None:
+    try:
+        checked(lib.TF_CloseSession, handle)
+    except Failure:  # its server is down, or has forgotten it
+        return
+
+
+def renew(number: int, remote: bool = False) -> None:
     """Replace the session by a new one on the same graph. Steps stay valid; state is gone."""
     session = kept(number)
     old = session.handle
     session.start()
-    checked(lib.TF_CloseSession, old)
+    if remote:
+        _thread.start_new_thread(_close_quietly, (old,))
+    else:
+        checked(lib.TF_CloseSession, old)
 
 
 def extend(number: int, graph_def: bytes, existing: list[Output]) -> None:
@@ -104,7 +116,19 @@ def rehearse(graph_def: bytes, target_node: str, config: bytes, target: str) -> 
     session = Session(config, target)
     graphs.import_graph(session.graph, graph_def)
     session.start()
-    Step(session.graph, [], [], [target_node]).call(lib.TF_SessionRun, session.handle, ffi.NULL, [], ffi.NULL)
+    try:
+        Step(session.graph, [], [], [target_node]).call(lib.TF_SessionRun, session.handle, ffi.NULL, [], ffi.NULL)
+    finally:
+        _close_quietly(session.handle)  # or a server keeps it for ever
+
+
+def ping(config: bytes, target: str) -> list[str]:
+    """The names of a server's devices. To give them, it has to reach every task."""
+    session = Session(config, target)
+    session.start()
+    names = [name for name, _, _ in device_list(checked(lib.TF_SessionListDevices, session.handle))]
+    _close_quietly(session.handle)
+    return names
 
 
 def describe(number: int, names: list[str]) -> list[Any]:

@@ -8,6 +8,7 @@ records in private variables that it went through, for the case that it is cance
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -46,7 +47,7 @@ class Queue:
         version = "V2" if node.op.endswith("V2") else ""
         self._feeds = [Ref(f"{scope}value{at}") for at in range(len(types))]
         self._put, self._take = f"{scope}enqueue", f"{scope}dequeue"
-        session.extend(
+        self._add(
             [
                 make_node(f"{scope}closed", f"QueueIsClosed{version}", [node.name]),
                 make_node(f"{scope}size", f"QueueSize{version}", [node.name, f"^{scope}closed"]),
@@ -64,6 +65,16 @@ class Queue:
                 self.specs = session.specs(self._feeds)
         self.state_refs = [Ref(f"{scope}size"), Ref(f"{scope}closed")]
         self._state = Step(session, [], self.state_refs)
+
+    def _add(self, nodes: Sequence[protos.NodeDef], rehearse: bool = True) -> None:
+        """On a cluster they go on the queue's task, so that no element is in transit when a step is stopped."""
+        for node in nodes if self.session.link else ():
+            node.device = self.node.device
+        self.session.extend(nodes, rehearse=rehearse, placed=bool(self.node.alias))
+
+    def set_aside(self) -> int:
+        """How many elements have left TensorFlow's queue, and come before those in it."""
+        return len(self.held)
 
     def element(self, values: Sequence[_V], convert: Callable[[_V, Spec, str], Tensor]) -> Element:
         """One element from a value for each component."""
@@ -156,7 +167,7 @@ class Queue:
                     self.waiters[way] -= 1
 
     def _contested(self, way: str) -> bool:
-        return self._traffic.active[self.node.name, way] > 0 or bool(self.session.target)
+        return self._traffic.active[self.node.name, way] > 0
 
     def _pause(self, cancel: Cancel) -> None:
         cancel.check()
@@ -193,7 +204,7 @@ class Queue:
     def _contest(self, way: str, element: Element, cancel: Cancel) -> Element:
         scope = f"{self._scope}{way}/"
         feeds, fetches = ([], self._taken) if way == "dequeue" else (self._feeds, [])
-        self.session.once(scope, lambda: self.session.extend(self._receipt_nodes(scope, way)))
+        self.session.once(scope, lambda: self._add_receipts(scope, way))
         ticket = Tensor(dtypes.INT64, np.array(next(self._tickets), np.int64))
         step = self._step(way, [Ref(f"{scope}ticket"), *feeds], fetches, [f"{scope}receipt/set"], blocks=True)
         try:
@@ -204,33 +215,62 @@ class Queue:
                 receipt, *taken = self._step(f"{way} receipt", [], reads, []).run()
             except LibraryError:
                 raise
-            except TensorFlowError:  # no step has ever gone through
-                raise reason from None
+            except TensorFlowError as error:
+                if error.code in ("UNAVAILABLE", "ABORTED"):  # a server is down
+                    raise
+                raise reason from None  # no step has ever gone through
             if receipt.array != ticket.array:
                 raise
             return taken
 
-    def _receipt_nodes(self, scope: str, way: str) -> list[protos.NodeDef]:
+    def _add_receipts(self, scope: str, way: str) -> None:
         nodes = [make_placeholder(f"{scope}ticket", dtypes.INT64)]
 
         def record(name: str, value: Ref, dtype: dtypes.DType, after: list[str]) -> str:
-            shared = f"{name}_{self.session.worker.pid}_{self.session.number}"
+            shared = f"{name}_{os.urandom(12).hex()}"  # a server has one name space for all its clients
             nodes.append(make_node(name, "VarHandleOp", dtype=dtype, shape=shape_proto(None), shared_name=shared))
             nodes.append(make_node(f"{name}/set", "AssignVariableOp", [name, value, *after], dtype=dtype))
             nodes.append(make_node(f"{name}/get", "ReadVariableOp", [name], dtype=dtype))
+            nodes.append(make_node(f"{name}/free", "DestroyResourceOp", [name], ignore_lookup_error=True))
             return f"^{name}/set"
 
         after = [f"^{self._put}"]
         if way == "dequeue":
             after = [record(f"{scope}copy{at}", ref, self._types[at], []) for at, ref in enumerate(self._taken)]
         record(f"{scope}receipt", Ref(f"{scope}ticket"), dtypes.INT64, after)
-        return nodes
+        self._add(nodes)
+        if self.session.link:
+            frees = [node.name for node in nodes if node.op == "DestroyResourceOp"]
+            self.session.before_closing.append(lambda: Step(self.session, [], [], frees).run((), Cancel(2)))
+
+
+def is_shared(session: Session, node: QueueNode) -> bool:
+    """Whether it outlives the session, and other clients can reach it."""
+    return bool(session.link and node.shared_name and not session.config.isolate_session_state)
 
 
 def open_queue(session: Session, node: QueueNode) -> Queue:
+    if is_shared(session, node):
+        from tfsh._runtime.shared_queues import SharedQueue
+
+        return session.once((Queue, node.name), lambda: SharedQueue(session, node))
     return session.once((Queue, node.name), lambda: Queue(session, node))
 
 
-def queue_named(session: Session, word: str, way: str | None = None) -> Queue:
+def known_queues(session: Session, word: str | None = None) -> list[QueueNode]:
+    """The model's queues, and on a server those that `queue new --shared` made. With `word`, only as far as needed."""
     graph = session.model.graph
-    return open_queue(session, find_queue(session.once((queue_nodes, graph), lambda: queue_nodes(graph)), word, way))
+    nodes = session.once((queue_nodes, graph), lambda: queue_nodes(graph))
+    taken = {name for node in nodes for name in (node.name, *map(str, node.ids.values()))}
+    if not session.link or word in taken:
+        return nodes
+    from tfsh._runtime.queue_directory import directory
+
+    listing = directory(session)
+    others = {number: each for number, each in listing.definitions().items() if str(number) not in taken}
+    wanted = [number for number in others if str(number) == word] or others
+    return [*nodes, *(listing.attach(number, others[number]) for number in wanted)]
+
+
+def queue_named(session: Session, word: str, way: str | None = None) -> Queue:
+    return open_queue(session, find_queue(known_queues(session, word), word, way, remote=bool(session.link)))

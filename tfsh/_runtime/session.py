@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,13 +20,16 @@ from tfsh._model.model import Model
 from tfsh._runtime import failures
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.options import LoadOptions
+from tfsh._runtime.pools import add_spare_pool
 from tfsh._runtime.registry import Registry
 from tfsh._runtime.worker import Worker
 
 if TYPE_CHECKING:
     from tfsh._model.flatten import Flat
+    from tfsh._runtime.link import Link
 
 _T = TypeVar("_T")
+_PARTING = 3.0  # seconds for a server to close a session
 
 
 def pairs(refs: Iterable[Ref]) -> list[tuple[str, int]]:
@@ -33,32 +37,49 @@ def pairs(refs: Iterable[Ref]) -> list[tuple[str, int]]:
     return [(ref.node, ref.output) for ref in refs]
 
 
+def _link(worker: Worker, target: str) -> Link:
+    from tfsh._runtime.link import Link
+    from tfsh._runtime.topology import parse_target
+
+    return Link(worker, parse_target(target))
+
+
 class Session:
     def __init__(
         self, worker: Worker, model: Model, options: LoadOptions, registry: Callable[[], Registry], cancel: Cancel
     ) -> None:
-        self.worker = worker
+        self.link = _link(worker, options.connect) if options.connect else None
+        self.worker = self.link or worker
         self.model = model
         self.options = options
         self.registry = registry
         self.config = options.config_proto()
-        self.target = options.connect or ""
+        self.target = self.link.target if self.link else ""
+        if not self.target:
+            add_spare_pool(self.config)
         self.lock = threading.RLock()  # over growing the graph and the caches that go with it
         self.used = False  # whether anything has run that may have changed state
         self.partial = False  # whether a partial run was ever set up, which may fail at any time
         self.generation = 0  # how often the TF_Session has been replaced
+        self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
+        self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
         self._outputs: dict[str, list[tuple[int, list[int] | None]]] = {}
         self._made: dict[object, Any] = {}
         self._scopes = itertools.count(1)
         self._functions = {function.signature.name for function in model.graph_def.library.function}
         self.by_c_loader = self._suits_c_loader()
         fn.refuse_recursion(model.graph.nodes.values(), model.functions)
+        if self.link:
+            self.link.connect(self.config, cancel)
         self.number: int = self._open(cancel)
 
     def _suits_c_loader(self) -> bool:
-        """A SavedModel goes through TF_LoadSessionFromSavedModel, as it does in C, unless it must be altered."""
+        """A SavedModel goes through TF_LoadSessionFromSavedModel, as it does in C, unless it must be altered.
+
+        On a server that loader would overwrite the variables that other clients share.
+        """
         source, options = self.model.source, self.options
-        altered = options.clear_devices or options.checkpoint or self.model.added
+        altered = options.clear_devices or options.checkpoint or options.connect or self.model.added
         return (
             source.format == "savedmodel"
             and os.path.basename(source.file) == "saved_model.pb"
@@ -105,8 +126,25 @@ class Session:
             raise self.explain(error) from None
 
     def close(self) -> None:
+        while self.before_closing:
+            with suppress(Error):
+                self.before_closing.pop(0)()
         with suppress(Error):
-            self.worker.call("sessions.close", self.number)
+            self.worker.call("sessions.close", self.number, cancel=Cancel(_PARTING) if self.link else None)
+
+    @property
+    def cut_off(self) -> bool:
+        return self.link is not None and self.link.broken
+
+    def reconnect(self, cancel: Cancel, start: Callable[[], _T]) -> _T:
+        """Open a new session on the server, with the same graph, and `start` it."""
+        assert self.link is not None
+        self.link.connect(self.config, cancel)
+        self.call("sessions.renew", self.number, True, cancel=cancel)
+        self.generation += 1
+        started = start()
+        self.link.broken = False
+        return started
 
     def once(self, key: object, make: Callable[[], _T]) -> _T:
         """What `make` gave the first time for `key`. Nodes cannot be removed, so each addition is made once."""
@@ -157,12 +195,22 @@ class Session:
                 raise InputError(message, code="OUT_OF_RANGE")
         return [outputs[ref.output] for ref, outputs in zip(refs, found, strict=True)]
 
-    def extend(self, nodes: Sequence[protos.NodeDef], *, rehearse: bool = True, producer: int | None = None) -> None:
+    def extend(
+        self,
+        nodes: Sequence[protos.NodeDef],
+        *,
+        rehearse: bool = True,
+        producer: int | None = None,
+        placed: bool = False, own: Sequence[protos.FunctionDef] = (),,
+    ) -> None:
         """Add nodes, whose inputs may name nodes of the graph, and any of the model's functions that they need.
 
         One node that cannot be placed breaks every later run, so they are first tried in a scratch session.
+        Nodes that are `placed` keep their devices in spite of --clear-devices. `own` are functions with fresh names
+        that come with the nodes.
         """
-        functions = self.model.functions
+        brought = {function.signature.name: function for function in own}
+        functions = {**self.model.functions, **brought} if own else self.model.functions
         fn.refuse_recursion(nodes, functions)
         wanted = fn.reachable(nodes, functions)
         if absent := [name for name in wanted if name not in functions]:
@@ -178,15 +226,33 @@ class Session:
         )
         with self.lock:
             if rehearse:
-                self._rehearse(graph_def, source.library(wanted), existing)
+                library = source.library(wanted)
+                library.function.extend(own)
+                self._rehearse(graph_def, library, existing, placed)
             graph_def.library.CopyFrom(source.library(name for name in wanted if name not in self._functions))
-            self._clear_devices(graph_def)
+            graph_def.library.function.extend(own)
+            if not placed:
+                self._clear_devices(graph_def)
+            if self.link:
+                self._keep_together(graph_def, existing)
             self.call("sessions.extend", self.number, graph_def.SerializeToString(), pairs(existing))
             self._functions.update(wanted)
 
-    def _rehearse(self, addition: protos.GraphDef, library: protos.FunctionDefLibrary, existing: list[Ref]) -> None:
+    def _keep_together(self, addition: protos.GraphDef, existing: list[Ref]) -> None:
+        """Put a guard on the task of the added nodes that it guards: a failed step does not wait for other tasks."""
+        beside = {self._devices.get(ref.node, "") for ref in existing}
+        for node in addition.node:
+            if len(beside) == 1 and not node.device:
+                (node.device,) = beside
+            if node.device:
+                self._devices[node.name] = "".join(re.findall("/(?:job|replica|task):[^/]+", node.device))
+
+    def _rehearse(
+        self, addition: protos.GraphDef, library: protos.FunctionDefLibrary, existing: list[Ref], placed: bool
+    ) -> None:
         scratch = protos.GraphDef(node=addition.node, versions=addition.versions, library=library)
-        self._clear_devices(scratch)
+        if not placed:
+            self._clear_devices(scratch)
         scope = self.scope()
         stand_ins = {ref: f"{scope}{at}" for at, ref in enumerate(existing)}
         self.specs([ref for ref in existing if ref.output != CONTROL])
