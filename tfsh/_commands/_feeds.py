@@ -48,6 +48,7 @@ class Values:
             stored=context.workspace.values,
             stdin=cache(lambda: context.console.read_all(context.cancel.check)),
             features=features,
+            read=lambda url: context.workspace.files(context.cancel).read(url),
             **{name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")},
         )
 
@@ -120,4 +121,5 @@ def prepare_run(context: Context, args: Args, *, generate: bool = False) -> Requ
         feeds.update(made)
     checked = plan(session, names, steps.fetches, [*steps.feeds, *feeds], steps.targets)
     feeds.update({name: values.parse(text, checked.feed_specs[name], name) for name, text in steps.feeds.items()})
+    context.remember_feeds(names, feeds)
     return Request(names, checked, feeds)

@@ -6,14 +6,13 @@ from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Reply, said
 from tfsh._commands._options import FORCE, VALUES
 from tfsh._commands._results import named_values
+from tfsh._commands._saving import save
 from tfsh._errors import listed
-from tfsh._values.save import check_target, save
 
 
 def _save(context: Context, args: Args) -> Reply:
     tensors = named_values(context, args, args.value or ["$_"])
-    check_target(args.path, list(tensors), args.force)
-    saved = save(args.path, tensors, args.force)
+    saved = save(context, args.path, tensors, args.force)
     return said({"saved": saved}, [(f"saved {listed(saved, 4)}", "quiet")])
 
 

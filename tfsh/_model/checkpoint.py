@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -160,20 +161,32 @@ def in_folder(folder: str) -> Checkpoint | None:
     names = os.listdir(folder)
     stems = {_V2_PART.sub("", name) for name in names if name.endswith(".index")}
     stems = stems or {_V1_SHARD.sub("", name) for name in names if _is_table(os.path.join(folder, name))}
+    return at_prefix(os.path.join(folder, latest(stems, folder))) if stems else None
+
+
+def prefix_of(name: str) -> str:
+    """What is left of a file's name without the ending that a checkpoint's files have."""
+    return _V1_SHARD.sub("", _V2_PART.sub("", name.removesuffix(".meta")))
+
+
+def latest(stems: Collection[str], folder: str) -> str:
     if len({stem.rstrip("0123456789") for stem in stems}) > 1:
         raise InputError(f"{folder} holds several checkpoints", f"name one: {listed(sorted(stems))}")
-    return at_prefix(os.path.join(folder, max(stems, key=lambda stem: (len(stem), stem)))) if stems else None
+    return max(stems, key=lambda stem: (len(stem), stem))
+
+
+def named_in(state_file: str) -> str | None:
+    found = re.search(r'(?m)^\s*model_checkpoint_path:\s*"(.*)"', read_text(state_file))
+    return found[1] if found else None
 
 
 def from_state_file(path: str) -> Checkpoint | None:
-    named = re.search(r'(?m)^\s*model_checkpoint_path:\s*"(.*)"', read_text(path))
+    named = named_in(path)
     if named is None:
         return None
     # It often holds an absolute path on its author's machine, so look beside it first.
     folder = os.path.dirname(path)
-    return at_prefix(os.path.join(folder, re.split(r"[/\\]", named[1])[-1])) or at_prefix(
-        os.path.join(folder, named[1])
-    )
+    return at_prefix(os.path.join(folder, re.split(r"[/\\]", named)[-1])) or at_prefix(os.path.join(folder, named))
 
 
 def find(path: str) -> Checkpoint:

@@ -11,7 +11,7 @@ from tfsh._model import checkpoint, protos
 from tfsh._model.model import Model, Source, from_message
 from tfsh._model.parse import parse_file
 
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 def load_model(
@@ -71,7 +71,7 @@ def _of_checkpoint(path: str, found: checkpoint.Checkpoint) -> Model:
 def _saved_model_in(folder: str) -> str | None:
     """The folder's own SavedModel, else that of its highest version, as TensorFlow Serving picks."""
     versions = sorted((name for name in os.listdir(folder) if name.isdecimal()), key=int, reverse=True)
-    files = (os.path.join(folder, version, name) for version in ["", *versions] for name in _SAVED_MODEL_FILES)
+    files = (os.path.join(folder, version, name) for version in ["", *versions] for name in SAVED_MODEL_FILES)
     return next(filter(os.path.isfile, files), None)
 
 
@@ -99,7 +99,7 @@ def _nothing_at(path: str) -> InputError:
         entry
         for entry in entries
         if entry.endswith((".pb", ".pbtxt", ".meta", ".h5", ".keras", ".tflite", ".onnx"))
-        or any(os.path.isfile(os.path.join(entry, name)) for name in _SAVED_MODEL_FILES)
+        or any(os.path.isfile(os.path.join(entry, name)) for name in SAVED_MODEL_FILES)
     ]
     hint = f"name one of: {listed(models, 4)}" if models else None
     what = "holds no saved_model.pb and no checkpoint" if entries else "is an empty folder"

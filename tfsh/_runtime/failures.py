@@ -9,6 +9,8 @@ from tfsh._errors import Error, LibraryError, TensorFlowError, counted, listed
 from tfsh._model import functions as fn
 from tfsh._model.model import Model
 from tfsh._model.op_sources import likely_source
+from tfsh._model.variables import restoring_advice
+from tfsh._urls import with_urls
 
 PRIVATE_SCOPE = re.compile(r"\btfsh_\d+/")
 RUN_REFUSED = "the session has been cancelled"
@@ -18,7 +20,7 @@ _LONGEST = 500
 def explain(error: Error, model: Model, known_ops: Callable[[], Collection[str]]) -> Error:
     if not isinstance(error, TensorFlowError) or isinstance(error, LibraryError) or error.hint:
         return error
-    text = PRIVATE_SCOPE.sub("", error.message)
+    text = with_urls(PRIVATE_SCOPE.sub("", error.message))
     message, hint = _unknown_ops(text, model, known_ops) or _known_failure(text, model) or _tidy(text)
     return TensorFlowError(message, hint, code=error.code)
 
@@ -35,6 +37,7 @@ def _unknown_ops(text: str, model: Model, known_ops: Callable[[], Collection[str
     packages = [source for source in sources if source.islower()]
     hint = f"load the op library with --plugin {packages[0] if packages else 'LIB.so'}"
     hint += "" if packages else ", or --functions FILE for a function"
+    hint += "\nor write a stand-in with numpy: see `help plugin python`"
     message = f"the library lacks {counted(len(missing), 'op')} that the model uses: {listed(missing, 100)}"
     return message, (f"likely from {listed(sources)}\n{hint}" if sources else hint)
 
@@ -49,7 +52,7 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
         )
     pattern = r"uninitialized value (\S+)|Could not find variable (\S+?)\.\s|reading resource variable (\S+) from"
     if found := re.search(pattern, text):
-        return f"variable {found[found.lastindex or 0]} has no value", _variables_hint(model)
+        return f"variable {found[found.lastindex or 0]} has no value", restoring_advice(model)
     if re.search("Table not initialized", text, re.IGNORECASE):
         return (
             f"a lookup table has not been filled{_where(text, ' (', ')')}",
@@ -61,7 +64,10 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
             return _callback(op)
         types = re.findall(r"\b(\w+)=DT_(\w+)", text.partition("Registered")[0])
         given = f" with {', '.join(f'{name}={dtype.lower()}' for name, dtype in dict(types).items())}" if types else ""
-        return f"the library has no kernel for {op}{given}{_where(text, ' (', ')')}", f"`show {op}` lists its kernels"
+        return (
+            f"the library has no kernel for {op}{given}{_where(text, ' (', ')')}",
+            f"`show {op}` lists its kernels; --plugin LIB can add one",
+        )
     if "Retval[" in text and "does not have value" in text:
         return (
             "a fetch lies on a branch that this run did not take",
@@ -86,16 +92,6 @@ def _callback(op: str) -> tuple[str, str]:
     )
 
 
-def _variables_hint(model: Model) -> str:
-    if model.source.format != "savedmodel":
-        return "restore it with --checkpoint PATH, or give it its initial value with --init"
-    if model.checkpoint is None:
-        return (
-            "the SavedModel's variables/ folder is missing or empty: copy it from the export, or use --checkpoint PATH"
-        )
-    return "the export did not save it: in Python, make it an attribute of the saved object (Keras: model.export)"
-
-
 def _where(text: str, before: str, after: str = "") -> str:
     found = re.search(r"\{\{node (\S+?)\}\}", text)
     return f"{before}node {found[1]}{after}" if found else ""
@@ -103,7 +99,7 @@ def _where(text: str, before: str, after: str = "") -> str:
 
 def _tidy(text: str) -> tuple[str, str | None]:
     first = re.search(r"\(0\) [A-Z_a-z ]+: (.*?)(?:\n\s*\(1\) |\n\d+ successful)", text, re.DOTALL)
-    cause = re.split(r"\n?\s*\[\[", first[1] if first else text)[0]
+    cause = re.split(r"\n\s*\[\[|\s*\[\[(?:\{\{|[Nn]ode\b)", first[1] if first else text)[0]
     cause = re.sub(r"\{\{function_node \S+\}\} ?", "", cause)
     cause = " ".join(re.sub(r"\{\{node (\S+?)\}\}", r"\1", cause).split())
     return cause[:_LONGEST] + ("…" if len(cause) > _LONGEST else ""), _where(text, "in ") or None

@@ -26,6 +26,10 @@ class LoadOptions(NamedTuple):
     connect: str | None = None
 
     def config_proto(self) -> protos.ConfigProto:
+        if self.connect is not None:
+            from tfsh._runtime.topology import parse_target
+
+            parse_target(self.connect)
         config = protos.ConfigProto()
         if self.config:
             from tfsh._model.parse import parse_text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh._errors import InputError, LibraryError, TensorFlowError, counted, listed
@@ -15,9 +16,12 @@ from tfsh._model.names import Names
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.options import LoadOptions
+from tfsh._urls import is_url
 
 if TYPE_CHECKING:
+    from tfsh._runtime.files import Files
     from tfsh._runtime.partial import PartialRun
+    from tfsh._runtime.plugins import Plugin
     from tfsh._runtime.process import Process
     from tfsh._runtime.registry import Registry
     from tfsh._runtime.session import Session
@@ -40,6 +44,12 @@ class Part:
         """The worker is gone. Forget what lived in it, and return what the user has lost."""
         return []
 
+    def devices_added(self) -> None:
+        """A plugin has added devices, which only a new session or context will have."""
+
+    def close(self) -> None:
+        """The workspace is closing."""
+
 
 _P = TypeVar("_P", bound=Part)
 
@@ -58,7 +68,7 @@ class Workspace:
         self.jobs = Jobs()
         self.notes: list[str] = []  # for the user, whenever there is a chance
         self.log_listeners: list[Callable[[str], None]] = []
-        self.extended = False  # whether plugins have added to the library's ops
+        self.plugins: list[Plugin] = []  # every worker has them
         self._process = process  # spawned early, to load while tfsh does
         self._worker: Worker | None = None
         self._session: Session | None = None
@@ -80,16 +90,48 @@ class Workspace:
         last = self.last
         return ChainMap(self.stored, {"_": next(iter(last.values()))} if last else {}, last)
 
-    def load(self, path: str | None, options: LoadOptions) -> None:
-        """Replace the model. If it cannot be read, everything stays as it was."""
-        model = Model() if path is None else load_model(path, options.tags, options.checkpoint, options.functions)
-        for library in options.functions if path is None else ():
-            model.add_library(load_library(library))
-        model.signature(options.sig)
+    def load(self, path: str | None, options: LoadOptions, cancel: Cancel | None = None) -> None:
+        """Replace the model. If it cannot be read, the old one stays. Plugins stay either way."""
+        cancel = cancel or Cancel()
         options.config_proto()
-        with self._lock:
-            self.reset()
-            self.model, self.options, self._names = model, options, {}
+        if options.plugins:
+            from tfsh._runtime.plugins import require_plugins
+
+            require_plugins(self, options.plugins, cancel)
+        with self.local_paths([path, options.checkpoint, *options.functions], cancel, keep=True) as local:
+            model = Model()
+            if path is not None:
+                model = load_model(local(path), options.tags, options.checkpoint and local(options.checkpoint))
+                model.source = model.source._replace(path=path)
+            for library in options.functions:
+                model.add_library(load_library(local(library)))
+            model.signature(options.sig)
+            with self._lock:
+                self.reset()
+                self.model, self.options, self._names = model, self._with_plugins(options), {}
+
+    def _with_plugins(self, options: LoadOptions) -> LoadOptions:
+        """So that the options are enough to load the model in another workspace."""
+        return options._replace(plugins=tuple(plugin.found.path for plugin in self.plugins))
+
+    def local_paths(
+        self, paths: Sequence[str | None], cancel: Cancel, *, keep: bool = False
+    ) -> AbstractContextManager[Callable[[str], str]]:
+        """Yields a function that gives a local path for any of `paths`, copying a model that is at a URL."""
+        if not any(path and is_url(path) for path in paths):
+            return nullcontext(lambda path: path)
+        from tfsh._runtime.mirror import mirrored
+
+        return mirrored(self.files(cancel), keep=keep)
+
+    def files(self, cancel: Cancel) -> Files:
+        from tfsh._runtime.files import Files
+
+        return Files(self, cancel)
+
+    def locked(self, cancel: Cancel) -> AbstractContextManager[None]:
+        """Inside the block, no other thread starts or replaces the library or the session."""
+        return cancel.holding(self._lock)
 
     def add_library(self, library: protos.FunctionDefLibrary) -> None:
         self.model.add_library(library)
@@ -118,57 +160,103 @@ class Workspace:
             from tfsh._runtime.registry import Registry
             from tfsh._runtime.worker import require_library
 
-            cached = None if self.extended else require_library(self.library)
+            cached = None if self.plugins else require_library(self.library)
             self._registry = Registry(lambda request: self.worker().call(request), cached)
         return self._registry
 
-    def library_extended(self) -> None:
-        """Call after a plugin has added ops or kernels."""
-        self.extended, self._registry = True, None
+    def set_plugins(self, plugins: list[Plugin]) -> None:
+        """Call with the lock held, when the worker has just these or there is none."""
+        devices = {each for plugin in self.plugins for each in plugin.devices}
+        self.plugins, self._registry, self._names = plugins, None, {}
+        self.options = self._with_plugins(self.options)
+        if not devices.issuperset(each for plugin in plugins for each in plugin.devices):
+            for part in list(self._parts.values()):
+                part.devices_added()
+            session = self._session
+            if session is not None and (_session_state(session) or self.partial_runs or self.jobs.running):
+                self.notes.append("the session keeps the devices that it began with; `reset` makes a new one")
+            else:
+                self.reset()
 
     @property
     def live_session(self) -> Session | None:
         """The session, if there is one already."""
         return self._session
 
-    def worker(self) -> Worker:
+    @property
+    def live_worker(self) -> Worker | None:
+        """The worker, if there is one already."""
+        self.settle()
+        return self._worker
+
+    def worker(self, cancel: Cancel | None = None) -> Worker:
         worker = self._worker
         if worker is not None and worker.alive:
             return worker
+        with self._lock:
+            worker = self.live_worker
+            if worker is None and self.plugins:
+                from tfsh._runtime.plugins import start_with
+
+                worker, kept = start_with(self, self.plugins, cancel or Cancel())
+                if kept != self.plugins:
+                    self.set_plugins(kept)
+                self.adopt(worker)
+            elif worker is None:
+                self.adopt(worker := self.spawn())
+            return worker
+
+    def spawn(self) -> Worker:
+        """A new worker, without plugins. Stop it, or `adopt` it."""
         from tfsh._runtime.process import Process
         from tfsh._runtime.worker import Worker, require_library
 
         with self._lock:
             if self._closed:
                 raise InputError("the session is closed", code="FAILED_PRECONDITION")
-            self.settle()
-            if self._worker is None:
-                process, self._process = self._process or Process(require_library(self.library), self.verbose), None
-                self._worker = worker = Worker(process)
-                worker.log.listeners = self.log_listeners
-                for part in list(self._parts.values()):
-                    part.library_started(worker)
-            return self._worker
+            process, self._process = self._process or Process(require_library(self.library), self.verbose), None
+        worker = Worker(process)
+        worker.log.listeners = self.log_listeners
+        return worker
+
+    def adopt(self, worker: Worker) -> None:
+        """Call with the lock held, when there is no worker."""
+        self._worker = worker
+        for part in list(self._parts.values()):
+            part.library_started(worker)
+
+    def pools_sized(self, config: protos.ConfigProto) -> None:
+        """Call on opening a session or an eager context: the first in a process sizes its thread pools."""
+        self._threads = self._threads or _threads_of(config)
 
     def session(self, cancel: Cancel) -> Session:
         session = self._session
-        if session is not None and session.worker.alive:
+        if session is not None and session.worker.alive and not session.cut_off:
             return session
         with cancel.holding(self._lock):
             self.settle()
             if self._session is None:
                 self._session = self._open(cancel)
+            elif self._session.cut_off:
+                self._reconnect(self._session, cancel)
             return self._session
+
+    def _reconnect(self, session: Session, cancel: Cancel) -> None:
+        from tfsh._runtime import startup
+
+        lost = self._drop_partial_runs()
+        self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+        notes = session.reconnect(cancel, lambda: startup.start(session, cancel, restored=False))
+        self.notes += [f"connected to {session.target} again", *notes]
 
     def _open(self, cancel: Cancel) -> Session:
         from tfsh._runtime import startup
         from tfsh._runtime.session import Session
 
-        config = self.options.config_proto()
-        threads = (config.intra_op_parallelism_threads, config.inter_op_parallelism_threads)
+        threads = _threads_of(self.options.config_proto())
         if self._threads not in (None, threads):  # a process's thread pools are sized by its first session
             self.restart()
-        worker = self.worker()
+        worker = self.worker(cancel)
         self._threads = threads
         session = Session(worker, self.model, self.options, self.registry, cancel)
         try:
@@ -231,14 +319,14 @@ class Workspace:
             if session is not None and session.worker.alive:
                 session.close()
 
-    def restart(self) -> None:
+    def restart(self, why: str | None = None) -> None:
         """Stop the library. It starts again when it is next needed."""
         with self._lock:
             if self._worker is not None:
                 self._worker.stop()
-            self.settle(quiet=self._session is None)
+            self.settle(quiet=self._session is None, why=why)
 
-    def settle(self, quiet: bool = False) -> None:
+    def settle(self, quiet: bool = False, why: str | None = None) -> None:
         """If the library has died, forget what lived in it and leave a note of that."""
         worker = self._worker
         if worker is None or worker.alive:
@@ -251,7 +339,7 @@ class Workspace:
             lost += [each for part in list(self._parts.values()) for each in part.library_lost()]
             if lost or not (quiet or session is None):
                 self.notes.append(
-                    f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
+                    why or f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
                 )
                 self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
 
@@ -263,12 +351,21 @@ class Workspace:
         self._closed = True
         for job in self.jobs.running:
             job.cancel.interrupt()
+        session = self._session
+        if session is not None and session.target and session.worker.alive:
+            session.close()  # a server would keep it for ever
         if self._process is not None:
             from tfsh._runtime.worker import Worker
 
             self._worker, self._process = Worker(self._process), None
         if self._worker is not None:
             self._worker.stop()
+        for part in list(self._parts.values()):
+            part.close()
+
+
+def _threads_of(config: protos.ConfigProto) -> tuple[int, int]:
+    return config.intra_op_parallelism_threads, config.inter_op_parallelism_threads
 
 
 def _session_state(session: Session | None) -> list[str]:

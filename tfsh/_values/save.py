@@ -62,6 +62,10 @@ def save(path: str, tensors: Mapping[str, Tensor], force: bool) -> list[str]:
     return [path]
 
 
+def files_written(path: str, names: Sequence[str]) -> list[str]:
+    return [path] if _extension(path) else [os.path.join(path, file) for file in _file_names(names)]
+
+
 def _extension(path: str) -> str | None:
     """None for a folder."""
     return None if path.endswith("/") or os.path.isdir(path) else os.path.splitext(path)[1].lower() or None
@@ -82,7 +86,7 @@ def _file_names(names: Sequence[str]) -> list[str]:
 
 def _save_folder(path: str, tensors: Mapping[str, Tensor], force: bool) -> list[str]:
     arrays = [npy.storable(tensor, name) for name, tensor in tensors.items()]
-    paths = [os.path.join(path, file) for file in _file_names(list(tensors))]
+    paths = files_written(path, list(tensors))
     made = not os.path.isdir(path)
     try:
         os.makedirs(path, exist_ok=True)

@@ -9,12 +9,12 @@ from typing import BinaryIO, Literal
 
 from tfsh._errors import InputError, file_error, nearest
 from tfsh._files import decode_text, read_bytes, text_encoding
+from tfsh._urls import is_url
 from tfsh._values.limits import MAP_FROM_BYTES, MAX_FILE_BYTES, MAX_TEXT_BYTES, too_large
 from tfsh._values.scope import Scope
 
 Format = Literal["npy", "npz", "image", "json", "table", "proto", "raw"]
 
-_URL = re.compile(r"[A-Za-z][\w+.-]*://")
 _IMAGE = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+(?:#|\d+\s+\d)", re.DOTALL
 )
@@ -33,7 +33,7 @@ _OTHERS = {
 
 
 def local_path(path: str, scope: Scope) -> str | None:
-    return None if path == "-" or _URL.match(path) else os.path.join(scope.cwd, os.path.expanduser(path))
+    return None if path == "-" or is_url(path) else os.path.join(scope.cwd, os.path.expanduser(path))
 
 
 def _unfenced(text: str) -> str:

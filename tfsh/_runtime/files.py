@@ -1,0 +1,212 @@
+"""Files behind URLs, through TensorFlow's file layer."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, file_error, listed, nearest
+from tfsh._model import dtypes, protos
+from tfsh._model.attrs import make_node, make_placeholder
+from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.worker import Worker
+from tfsh._runtime.workspace import Part, Workspace
+from tfsh._urls import COPIES, copy_path, with_urls
+
+_USERS_FAULT = ("NOT_FOUND", "PERMISSION_DENIED", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "ALREADY_EXISTS")
+
+
+class Stat(NamedTuple):
+    folder: bool
+    size: int
+    modified: int  # in nanoseconds; 0 where the filesystem does not say
+
+
+class Copies(Part):
+    """The temporary folder that holds local copies, and the session that reads files."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.reader: tuple[Worker, int] | None = None
+        self.of_model: dict[str, tuple[Stat, str]] = {}  # by URL
+        self.model_folder: str | None = None
+        self._root: str | None = None
+        self._numbers = count()
+
+    def new_folder(self) -> str:
+        try:
+            self._root = self._root or tempfile.mkdtemp(prefix=COPIES)
+            os.makedirs(folder := os.path.join(self._root, str(next(self._numbers))), 0o700)
+        except OSError as error:
+            raise file_error(error, "a temporary folder", "make") from None
+        return folder
+
+    def close(self) -> None:
+        if self._root is not None:
+            shutil.rmtree(self._root, ignore_errors=True)
+
+
+def join(url: str, name: str) -> str:
+    return f"{url}{'' if url.endswith('/') else '/'}{name}"
+
+
+def split(url: str) -> tuple[str, str]:
+    """The folder, with a slash at its end, and the name."""
+    folder, slash, name = url.rpartition("/")
+    return folder + slash, name
+
+
+class Files:
+    """The file layer, for one command."""
+
+    def __init__(self, workspace: Workspace, cancel: Cancel) -> None:
+        self.workspace, self.cancel = workspace, cancel
+        self.copies = workspace.part(Copies)
+
+    def _call(self, verb: str, url: str, request: str, *arguments: object, worker: Worker | None = None) -> Any:
+        if "\0" in url:
+            raise InputError(f"{url!r} is not a file name")
+        try:
+            return (worker or self.workspace.worker()).call(f"files.{request}", *arguments, cancel=self.cancel)
+        except LibraryError:
+            raise
+        except TensorFlowError as error:
+            raise _explain(error, verb, url) from None
+
+    def find(self, url: str) -> Stat | None:
+        """None if there is nothing at `url`."""
+        try:
+            return Stat(*self._call("read", url, "stat", url))
+        except InputError as error:
+            if error.code == "NOT_FOUND":
+                return None
+            raise
+
+    def stat(self, url: str) -> Stat:
+        found = self.find(url)
+        if found is None:
+            folder, name = split(url.rstrip("/"))
+            close = nearest(name, self.names_if_any(folder or "."))
+            hint = f"nearest: {listed(folder + each for each in close)}" if close else None
+            raise InputError(f"no such file or folder: {url}", hint, code="NOT_FOUND")
+        return found
+
+    def names(self, url: str) -> list[str]:
+        """What a folder holds. Object stores end the name of a folder in a slash, and may list the folder itself."""
+        names = {name.rstrip("/") for name in self._call("list", url, "children", url)}
+        return sorted(name for name in names if name not in ("", ".", "..") and "/" not in name)
+
+    def names_if_any(self, url: str) -> list[str]:
+        """Not every filesystem can list."""
+        try:
+            return self.names(url)
+        except LibraryError:
+            raise
+        except (InputError, TensorFlowError):
+            return []
+
+    def download(self, url: str, path: str) -> None:
+        worker, reader = self._reader()
+        self._call("read", url, "download", reader, url, path, worker=worker)
+
+    def _reader(self) -> tuple[Worker, int]:
+        with self.workspace.locked(self.cancel):
+            worker, reader = self.workspace.worker(), self.copies.reader
+            if reader is None or reader[0] is not worker:
+                nodes = [make_placeholder("url", dtypes.STRING), make_node("content", "ReadFile", ["url"])]
+                graph = protos.GraphDef(node=nodes).SerializeToString()
+                wanted = self.workspace.options.config_proto()
+                config = protos.ConfigProto(
+                    intra_op_parallelism_threads=wanted.intra_op_parallelism_threads,
+                    inter_op_parallelism_threads=wanted.inter_op_parallelism_threads,
+                )
+                self.workspace.pools_sized(config)
+                number = worker.call("sessions.open_graph", graph, config.SerializeToString(), "")
+                self.copies.reader = reader = worker, number
+            return reader
+
+    @contextmanager
+    def fetched(self, url: str) -> Iterator[str]:
+        """A local copy of a file, for the length of the block."""
+        if self.stat(url).folder:
+            raise InputError(f"{url} is a folder", f"fs ls {url}")
+        folder = self.copies.new_folder()
+        try:
+            self.download(url, path := os.path.join(folder, "content"))
+            yield path
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def read(self, url: str) -> bytes:
+        from tfsh._files import read_bytes
+        from tfsh._values.limits import MAX_FILE_BYTES
+
+        if self.stat(url).size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{url} is larger than the limit of {MAX_FILE_BYTES >> 20:,} MiB", code="RESOURCE_EXHAUSTED"
+            )
+        with self.fetched(url) as path:
+            return read_bytes(path, MAX_FILE_BYTES)
+
+    @contextmanager
+    def staged(self, url: str) -> Iterator[str]:
+        """A local path that stands for `url`. Write there, and `publish` the files before the block ends."""
+        found = self.find(url)
+        folder = self.copies.new_folder()
+        try:
+            draft = copy_path(folder, url)
+            try:
+                os.makedirs(draft if found and found.folder else os.path.dirname(draft.rstrip("/")))
+            except OSError as error:
+                raise file_error(error, url, "write") from None
+            yield draft
+        except Error as error:
+            error.message, error.hint = with_urls(error.message), error.hint and with_urls(error.hint)
+            raise
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def check_writable(self, drafts: Sequence[str], force: bool) -> list[str]:
+        """Returns the URLs at which there is nothing yet."""
+        fresh = []
+        for url in map(with_urls, drafts):
+            found = self.find(url)
+            if found is None:
+                fresh.append(url)
+            elif found.folder:
+                raise InputError(f"{url} is a folder")
+            elif not force:
+                raise InputError(f"{url} already exists", "add --force to replace it", code="ALREADY_EXISTS")
+        return fresh
+
+    def publish(self, drafts: Sequence[str], force: bool) -> list[str]:
+        """Copy staged files to their URLs, and return those. If one fails, the new ones are removed."""
+        urls, fresh = list(map(with_urls, drafts)), self.check_writable(drafts, force)
+        for folder in {split(url)[0] for url in fresh}:
+            self._call("make", folder, "make_folder", folder)
+        try:
+            for draft, url in zip(drafts, urls, strict=True):
+                self._call("write", url, "upload", draft, url)
+        except BaseException:
+            with suppress(Error):
+                for url in fresh:
+                    self.workspace.worker().call("files.remove", url, cancel=Cancel(5))
+            raise
+        return urls
+
+
+def _explain(error: TensorFlowError, verb: str, url: str) -> Error:
+    if error.code == "UNIMPLEMENTED" and "File system scheme" in error.message:
+        return InputError(
+            f"cannot {verb} {url}: the library has no filesystem for {url.partition(':')[0]}://",
+            "use a local file, or load a filesystem plugin: --plugin LIB, or plugin load --filesystem LIB",
+            code="UNIMPLEMENTED",
+        )
+    reason = " ".join(error.message.partition("\n")[0].removeprefix(f"{url}; ").split())[:400]
+    kind = InputError if error.code in _USERS_FAULT else TensorFlowError
+    return kind(f"cannot {verb} {url}: {reason}", code=error.code)

@@ -1,0 +1,98 @@
+"""From what a user calls a plugin to its files. Nothing here runs or imports any of them."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import sys
+from importlib.machinery import PathFinder
+from typing import NamedTuple
+
+from tfsh._errors import InputError, file_error, listed, nearest
+from tfsh._files import read_bytes, stamp_of
+from tfsh._urls import is_url
+
+_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # and Mach-O, thin and universal
+# Parts of the names of symbols that only a plugin has or needs.
+_MARKS = (
+    *(b"OpDefBuilder", b"OpKernelRegistrar", b"TF_RegisterOpDefinition", b"TF_RegisterKernelBuilder"),
+    *(b"TF_InitPlugin", b"SE_InitPlugin", b"TFNPD_InitPlugin"),
+)
+_OWN = ("libtensorflow_framework.", "libtensorflow_cc.", "libtensorflow.")
+_MOST_SOURCE = 16 << 20
+
+
+class Found(NamedTuple):
+    name: str
+    path: str  # of a file, or of the folder that holds `libraries`
+    libraries: tuple[str, ...] = ()
+    source: bytes | None = None  # of a Python plugin: kept, so that a restart does not run a half-edited file
+    stamps: tuple[tuple[int, ...], ...] = ()
+
+
+def find_plugin(word: str, library: str) -> Found:
+    """`word` is a Python file, a shared library, a folder of them or a package. `library` is the libtensorflow."""
+    if "\0" in word or not word:
+        raise InputError(f"{word!r} is not a file name")
+    if is_url(word):
+        raise InputError(f"a plugin is a local file, not {word}", "copy it to this machine first")
+    if re.fullmatch(r"[\w-]+", word) and not os.path.isfile(word):
+        return _in_folder(word, _package(word, library))
+    path, name = os.path.realpath(word), os.path.basename(os.path.abspath(word))
+    if os.path.isdir(path):
+        return _in_folder(name, path)
+    if not os.path.isfile(path):
+        folder = os.path.dirname(word)
+        close = nearest(name, os.listdir(folder or ".")) if os.access(f"{folder or '.'}/.", os.R_OK) else []
+        hint = f"nearest: {listed(os.path.join(folder, each) for each in close)}" if close else None
+        raise InputError(f"no such file: {word}", hint, code="NOT_FOUND")
+    if word.endswith(".py"):
+        return Found(name, os.path.abspath(word), source=read_bytes(path, _MOST_SOURCE))
+    if not _is_library(path):
+        raise InputError(f"{word} is not a shared library", "a plugin is a .so or .dylib, a package or a .py file")
+    if os.path.basename(path).startswith(_OWN):
+        raise InputError(f"{word} is TensorFlow itself, not a plugin", f"to use that build: --lib {word}")
+    return Found(name, path, (path,), stamps=(stamp_of(path),))
+
+
+def _package(name: str, library: str) -> str:
+    """Its folder. One installed beside the library comes first, since it was built for that."""
+    module = name.replace("-", "_")
+    if module == "tensorflow":
+        raise InputError("tensorflow is the library itself, not a plugin", "`ops` lists what it has")
+    beside = os.path.dirname(os.path.dirname(library))
+    spec = PathFinder.find_spec(module, [beside, *(path for path in sys.path if path and path != os.getcwd())])
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    if not folders:
+        hint = f"for a package, install the release made for this TensorFlow; for a folder, write ./{name}"
+        raise InputError(f"there is no file or installed package named {name}", hint, code="NOT_FOUND")
+    return os.path.realpath(folders[0])
+
+
+def _in_folder(name: str, folder: str) -> Found:
+    files = {
+        os.path.realpath(os.path.join(parent, file))
+        for parent, _, files in os.walk(folder)
+        for file in files
+        if file.endswith((".so", ".dylib")) and not file.startswith(_OWN)
+    }
+    plugins = sorted(file for file in files if os.path.isfile(file) and _is_library(file) and _has(file, *_MARKS))
+    # A Python extension module may link in a second copy of the kernels.
+    libraries = tuple([file for file in plugins if not _has(file, b"PyInit_")] or plugins)
+    if not libraries:
+        raise InputError(f"{name} holds no TensorFlow plugin", f"looked in {folder}", code="NOT_FOUND")
+    return Found(name, folder, libraries, stamps=tuple(map(stamp_of, libraries)))
+
+
+def _is_library(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) in _MAGIC
+    except OSError as error:
+        raise file_error(error, path) from None
+
+
+def _has(path: str, *marks: bytes) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(data.find(mark) >= 0 for mark in marks)
