@@ -201,7 +201,8 @@ class Session:
         *,
         rehearse: bool = True,
         producer: int | None = None,
-        placed: bool = False, own: Sequence[protos.FunctionDef] = (),,
+        placed: bool = False,
+        own: Sequence[protos.FunctionDef] = (),
     ) -> None:
         """Add nodes, whose inputs may name nodes of the graph, and any of the model's functions that they need.
 
