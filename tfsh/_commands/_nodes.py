@@ -36,7 +36,8 @@ def node_row(names: Names, path: str) -> Document:
     node = original(names, path)
     row = {"name": path, "op": node.op, "inputs": node.input[:], "device": node.device}
     if path not in names.model.graph.nodes:
-        inputs = [ref_text(names, parse_ref(text)) for text in node.input]
+        own = [ref for ref in map(parse_ref, node.input) if ref.output != CONTROL or not names.flat.is_helper(ref.node)]
+        inputs = [ref_text(names, ref) for ref in own]
         row.update(name=names.short(path), inputs=inputs, path=path, function=names.flat.inner[path].function)
     return {**row, **names.declared(Ref(path)).document()}
 
@@ -51,11 +52,10 @@ def inferred(context: Context, names: Names, paths: Sequence[str]) -> list[list[
     outputs = session.outputs(
         [locate(Ref(path, CONTROL)).node if names.is_inner(Ref(path)) else path for path in paths]
     )
-    calls = {path for path in inner if path in names.flat.calls}
-    return [
-        session.specs([locate(ref) for ref in names.flat.outputs if ref.node == path]) if path in calls else specs
-        for path, specs in zip(paths, outputs, strict=True)
-    ]
+    calls: dict[str, list[Ref]] = {path: [] for path in inner if path in names.flat.calls}
+    for ref in names.flat.outputs if calls else ():
+        calls.get(ref.node, []).append(locate(ref))
+    return [session.specs(calls[path]) if path in calls else specs for path, specs in zip(paths, outputs, strict=True)]
 
 
 def body_rows(function: protos.FunctionDef) -> Iterator[Document]:

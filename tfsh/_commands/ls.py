@@ -16,7 +16,7 @@ from tfsh._views.nodes import listing_view
 
 
 def _ls(context: Context, args: Args) -> Reply:
-    names = context.names(args, running=args.shapes)
+    names = context.names(args, running=args.shapes).deep
     if names.model.source.format == "checkpoint":
         raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
 
@@ -68,5 +68,6 @@ COMMAND = Command(
         SIG,
     ],
     ["ls", "ls 'conv*' --op Relu --shapes"],
-    "The top-level nodes come first, then the nodes of the functions that the signature calls.",
+    """The top-level nodes come first, then the nodes of the functions that the signature calls, with the branches of
+    If and Case. To list the body of a While, name it with --in.""",
 )

@@ -19,6 +19,8 @@ def _neighbours(names: Names, name: str, down: bool) -> list[Ref]:
 
     def adjacent(name: str) -> list[Ref]:
         if not down:
+            if flat.is_helper(name) and flat.nodes[name].op == "Switch":
+                return flat.inputs(name)[:1]
             return [ref for ref in flat.inputs(name) if ref.output != CONTROL or name not in flat.inner]
         users = dict.fromkeys(flat.consumers.get(name, ()))
         return [
@@ -31,13 +33,16 @@ def _neighbours(names: Names, name: str, down: bool) -> list[Ref]:
     found, waiting, passed = [], adjacent(name)[::-1], set()
     while waiting:
         ref = waiting.pop()
-        is_wiring = ref.node in flat.inner and flat.nodes[ref.node].op == "Identity" and ref.node not in passed
-        if is_wiring and (further := adjacent(ref.node)):
+        if not flat.is_wiring(ref.node):
+            found.append(ref)
+        elif ref.node in passed:
+            continue
+        elif further := adjacent(ref.node):
             passed.add(ref.node)
             waiting += further[::-1]
-        else:
+        elif not flat.is_helper(ref.node) or flat.outputs.get(flat.unref(ref)) == ref:
             found.append(ref)
-    return found
+    return list(dict.fromkeys(found)) if down else found
 
 
 def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[Document]:
@@ -64,8 +69,9 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[Documen
 
 
 def _tree(context: Context, args: Args) -> Reply:
-    names = context.names(args)
-    root = names.flat.ref(names.tensor(args.name, "feed" if args.down else "fetch"))
+    plain = context.names(args).reaching([args.name])
+    names = plain.deep
+    root = names.flat.ref(plain.tensor(args.name, "feed" if args.down else "fetch"))
     rows = _rows(names, root, args.down, float("inf") if args.all else args.depth)
     return Reply({"tree": rows}, lambda screen: tree_view(rows, screen))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +12,7 @@ from tfsh._model import functions as fn
 from tfsh._model import outputs
 from tfsh._model.attrs import declared_spec
 from tfsh._model.dtypes import Spec
+from tfsh._model.flow import BRANCHES
 from tfsh._model.graph import CONTROL, Graph, Ref, parse_ref
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
@@ -42,10 +43,20 @@ class Names:
     `lookup` finds the definitions of ops. Looking gets by with the model's own; running needs the library's.
     """
 
-    def __init__(self, model: Model, signature: Signature | None, lookup: fn.OpLookup | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        signature: Signature | None,
+        lookup: fn.OpLookup | None = None,
+        *,
+        branches: bool = False,
+        also: Sequence[Ref] = (),
+    ) -> None:
         self.model = model
         self.signature = signature
         self._lookup = lookup
+        self._branches = branches
+        self._also = also  # top-level tensors whose calls are opened, besides the signature's
 
     @cached_property
     def _hidden(self) -> set[str]:
@@ -81,7 +92,42 @@ class Names:
                 if model.functions
                 else []
             )
-        return flatten(model.graph, roots, self._lookup or model.op_defs.get)
+        return flatten(model.graph, [*roots, *self._also], self.lookup, branches=self._branches)
+
+    @property
+    def lookup(self) -> fn.OpLookup:
+        return self._lookup or self.model.op_defs.get
+
+    @cached_property
+    def deep(self) -> Names:
+        """These names, and also those in the branches of If and Case."""
+        model = self.model
+        bodies = [model.graph.nodes.values(), *(function.node_def for function in model.functions.values())]
+        if self._branches or not model.functions or not any(node.op in BRANCHES for body in bodies for node in body):
+            return self
+        return Names(model, self.signature, self._lookup, branches=True, also=self._also)
+
+    def reaching(self, words: Iterable[str]) -> Names:
+        """`deep` if any of `words` names something in a branch. Otherwise If and Case are left as they are."""
+        for word in words:
+            node = parse_ref(word).node
+            if self.keyed(word) or node in self.model.graph.nodes or self.deep is self:
+                continue
+            if is_glob(word):
+                if any(path not in self.flat.nodes and glob_matches(path, node) for path in self.deep.listing()):
+                    return self.deep
+            elif not self.flat.ending_with(node):
+                return self.deep
+        return self
+
+    def opening(self, refs: Iterable[Ref]) -> Names:
+        """`deep`, with every call opened that `refs` need, whichever signature it belongs to."""
+        deep, functions = self.deep, self.model.functions
+        flat = deep.flat
+        needed = flat.needed(map(flat.ref, refs)) if functions else []
+        closed = [name for name in needed if flat.nodes[name].op in BRANCHES or fn.called(flat.nodes[name], functions)]
+        also = [Ref(name, CONTROL) for name in closed if name not in flat.inner]
+        return Names(self.model, self.signature, self._lookup, branches=True, also=also) if also else deep
 
     def is_inner(self, ref: Ref) -> bool:
         return ref.node not in self.model.graph.nodes
@@ -166,25 +212,38 @@ class Names:
             hint = f"it is a key of another signature: add --sig {others[0]}"
             return InputError(f"no {what} named {name!r}", hint, code="NOT_FOUND")
         wanted = parse_ref(name).node
-        for function, body in self.model.functions.items():
-            if any(node.name == wanted or node.name.endswith(f"/{wanted}") for node in body.node_def):
-                return self._out_of_reach(name, function)
+        holders = [
+            function
+            for function, body in self.model.functions.items()
+            if any(f"/{node.name}".endswith(f"/{wanted}") for node in body.node_def)
+        ]
+        if holders:
+            return self._out_of_reach(name, holders)
         ports = self.outputs if role == "fetch" else self.inputs
         otherwise = (
             f"{'outputs' if role == 'fetch' else 'inputs'}: {listed(ports)}" if ports else "`ls` lists the nodes"
         )
         return unknown(what, name, [*ports, *map(self.short, self.listing())], otherwise)
 
-    def _out_of_reach(self, name: str, function: str) -> InputError:
+    def _out_of_reach(self, name: str, holders: list[str]) -> InputError:
         flat = self.flat
         for path in flat.needed(flat.ref(port.ref) for port in self.outputs.values()):
             node = flat.nodes[path]
-            if function in fn.reachable([node], flat.functions):
+            for function in (each for each in fn.reachable([node], flat.functions) if each in holders):
                 owner = self.short(path)
+                if node.op in BRANCHES and self.deep is not self and self.deep.flat.ending_with(parse_ref(name).node):
+                    message = f"{name!r} is in a branch of the {node.op} node {owner}, which this command cannot enter"
+                    return InputError(message, f"use that node's outputs ({owner}:0)", code="UNIMPLEMENTED")
                 return InputError(
                     f"{name!r} is inside {function}, which the {node.op} node {owner} may run many times or never",
                     f"fetch that node's outputs ({owner}:0), or run the body once: call {function} ...",
                     code="UNIMPLEMENTED",
                 )
-        hint = f"pick another signature with --sig, or run it directly: call {function} ..."
-        return InputError(f"{name!r} is inside {function}, which this signature does not call", hint, code="NOT_FOUND")
+        model = self.model
+        for key, signature in model.signatures.items():
+            nodes = (model.graph.nodes[each] for each in model.graph.needed(p.ref for p in signature.outputs.values()))
+            if signature is not self.signature and set(holders).intersection(fn.reachable(nodes, model.functions)):
+                message = f"{name!r} is inside a function of another signature"
+                return InputError(message, f"add --sig {key}", code="NOT_FOUND")
+        message = f"{name!r} is inside {holders[0]}, which no signature calls"
+        return InputError(message, f"run it directly: call {holders[0]} ...", code="NOT_FOUND")

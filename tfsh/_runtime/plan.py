@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tfsh._errors import InputError, counted, listed
+from tfsh._errors import InputError, TensorFlowError, counted, listed
+from tfsh._model import flow
 from tfsh._model import functions as fn
 from tfsh._model.dtypes import Spec
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, Graph, Ref
@@ -59,7 +60,7 @@ class Wiring:
             raise InputError(
                 "a checkpoint holds values but no graph", f"run GRAPH --checkpoint {names.model.source.path}"
             )
-        self.names = names
+        self.names = names = names.reaching([*fetches, *feeds, *targets])
         words = fetches if fetches or targets else default_fetches(names, feeds)
         fetched = {name: names.tensor(name) for word in words for name in names.expand(word)}
         fed = {name: names.tensor(name, "feed") for name in feeds}
@@ -68,6 +69,14 @@ class Wiring:
         self.flattened = any(map(names.is_inner, everything))
         self.graph: Graph = names.graph_for(everything)
         self.globbed = set(fetched).difference(words)
+        named = {**fed, **fetched, **dict(zip(targets, aims, strict=True))}
+        self.nesting = self._nesting(everything)
+        looped = {name: each.loops[0] for name, ref in named.items() if (each := self._nested(ref)).loops}
+        # A tensor in a TF1 loop has no one value. A glob passes over it; naming it is a mistake.
+        fetched = {name: ref for name, ref in fetched.items() if name not in looped or name not in self.globbed}
+        for name, frame in looped.items():
+            if name not in self.globbed or not fetched:
+                raise self._in_loop(name, named[name], frame)
         if self.flattened:
             flat = names.flat
             # What a call does besides returning values happens whichever of its tensors is wanted.
@@ -82,6 +91,25 @@ class Wiring:
         for name, ref in fed.items():
             if first.setdefault(ref, name) != name:
                 raise InputError(f"{first[ref]} and {name} are the same tensor, and both are fed")
+
+    def _nesting(self, refs: list[Ref]) -> dict[str, flow.Nesting]:
+        graph = self.graph
+        if {*flow.SWITCHES, *flow.ENTERS}.isdisjoint(graph.ops.values()):
+            return {}
+        roots = map(self.names.flat.ref, refs) if self.flattened else refs
+        return flow.nesting({name: graph.nodes[name] for name in graph.needed(roots)})
+
+    def _nested(self, ref: Ref) -> flow.Nesting:
+        return self.nesting.get(ref.node, flow.Nesting())
+
+    def _in_loop(self, name: str, ref: Ref, frame: str) -> InputError:
+        below = self.graph.downstream([ref.node])
+        exits = [self.names.short(each) for each in self.graph.named(flow.EXITS) if each in below]
+        return InputError(
+            f"{name} is inside the loop {flow.loop_name(frame)}, where it has a value in each iteration",
+            f"use what leaves the loop: {listed(exits, 4)}" if exits else None,
+            code="UNIMPLEMENTED",
+        )
 
     @cached_property
     def needed(self) -> list[str]:
@@ -107,6 +135,7 @@ class Wiring:
 
 
 def declared_feed(names: Names, name: str) -> Spec:
+    names = names.reaching([name])
     port = names.keyed(name, "feed")
     return _merge(names.declared(names.tensor(name, "feed")), port.spec if port else Spec())
 
@@ -128,6 +157,7 @@ def locator(session: Session, names: Names, flattened: bool) -> Callable[[Ref], 
 
 def feed_spec(session: Session, names: Names, name: str) -> Spec:
     """What a value for `name` must be."""
+    names = names.reaching([name])
     ref, port = names.tensor(name, "feed"), names.keyed(name, "feed")
     (known,) = session.specs([locator(session, names, names.is_inner(ref))(ref)])
     return _merge(known, port.spec if port else Spec())
@@ -139,7 +169,8 @@ class Plan:
     def __init__(self, session: Session, wiring: Wiring) -> None:
         wiring.refuse_missing()
         self.session, self.wiring = session, wiring
-        locate = locator(session, wiring.names, wiring.flattened)
+        self.feed_specs = {name: feed_spec(session, wiring.names, name) for name in wiring.feeds}
+        self.locate = locate = self._locator()
         self.feeds = {name: locate(ref) for name, ref in wiring.feeds.items()}
         self.fetches = {name: locate(ref) for name, ref in wiring.fetches.items()}
         self.targets = [locate(ref).node for ref in wiring.targets]
@@ -152,13 +183,22 @@ class Plan:
             }
             self.fetches = useful or self.fetches
         session.specs([*self.feeds.values(), *self.fetches.values()])
-        self.feed_specs = {name: feed_spec(session, wiring.names, name) for name in self.feeds}
         self.queue_uses = queue_uses(wiring.graph, wiring.needed)
         # TensorFlow refuses to fetch what is fed, and a tensor need only be fetched once.
         fed = list(self.feeds.values())
         self._wanted = [ref for ref in dict.fromkeys(self.fetches.values()) if ref not in fed]
         position = {ref: at for at, ref in enumerate([*fed, *self._wanted])}
         self._sources = [(name, position[ref]) for name, ref in self.fetches.items()]
+        self._in_branches = {self.fetches[name] for name in self.fetches if wiring.fetches[name].node in wiring.nesting}
+
+    def _locator(self) -> Callable[[Ref], Ref]:
+        session, wiring = self.session, self.wiring
+        copied = wiring.names.flat.changed if wiring.flattened else ()
+        fed = {ref: self.feed_specs[name].dtype for name, ref in wiring.feeds.items() if ref.node in copied}
+        if not fed:
+            return locator(session, wiring.names, wiring.flattened)
+        flat = wiring.names.flat
+        return session.expose(session.once((flat, frozenset(fed)), lambda: flat.cut(fed)))
 
     @cached_property
     def ops(self) -> set[str]:
@@ -168,7 +208,18 @@ class Plan:
 
     @cached_property
     def step(self) -> Step:
-        return Step(self.session, list(self.feeds.values()), self._wanted, self.targets, may_block(self.ops))
+        """It fetches what is wanted, then a flag for each of those that is in a branch."""
+        wanted = {ref: ref for ref in self._wanted}
+        doubtful = [ref for ref in wanted if ref in self._in_branches]
+        if doubtful:
+            scope, nodes = self.session.scope(), []
+            for at, (ref, spec) in enumerate(zip(doubtful, self.session.specs(doubtful), strict=True)):
+                nodes += flow.or_nothing(f"{scope}{at}", ref, spec.dtype)
+                wanted[ref] = Ref(f"{scope}{at}")
+            self.session.extend(nodes)
+        flags = [Ref(wanted[ref].node, 1) for ref in doubtful]
+        feeds = list(self.feeds.values())
+        return Step(self.session, feeds, [*wanted.values(), *flags], self.targets, may_block(self.ops))
 
     def run(self, values: Mapping[str, Tensor], cancel: Cancel) -> dict[str, Tensor]:
         return self.run_with(None, values, cancel)[1]
@@ -187,7 +238,23 @@ class Plan:
         elif self._wanted or self.targets:
             metadata, results = self.step.run_with(options, tensors, cancel)
             tensors += results
-        return metadata, {name: tensors[at] for name, at in self._sources}
+        outputs = {name: tensors[at] for name, at in self._sources}
+        if self._in_branches:
+            outputs = self._taken(outputs, tensors[len(self.feeds) + len(self._wanted) :])
+        return metadata, outputs
+
+    def _taken(self, outputs: dict[str, Tensor], flags: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Without the matches of a glob that lie on branches not taken."""
+        doubtful = (ref for ref in self._wanted if ref in self._in_branches)
+        absent = {ref for ref, flag in zip(doubtful, flags, strict=True) if flag.array}
+        lost = [name for name in outputs if self.fetches[name] in absent]
+        if named := (lost if len(lost) == len(outputs) else [name for name in lost if name not in self.wiring.globbed]):
+            raise TensorFlowError(
+                f"this run did not take the branch that holds {listed(named)}",
+                "change the feeds that decide it, or fetch with a glob, which leaves such tensors out",
+                code="INVALID_ARGUMENT",
+            )
+        return {name: tensor for name, tensor in outputs.items() if self.fetches[name] not in absent}
 
 
 def plan(
