@@ -87,6 +87,11 @@ def short_name(name: str) -> str:
     return re.sub(r"^__(?:inference|forward)_(.+?)_\d+$", r"\1", name)
 
 
+def stem(name: str) -> str:
+    """Like `short_name`, for branches and loop bodies too: 'while_body_12_grad_40' is 'while_body_grad'."""
+    return re.sub(r"_\d+(?=$|_grad|_rewritten)", "", short_name(name))
+
+
 def find_function(name: str, functions: Functions) -> protos.FunctionDef:
     if name in functions:
         return functions[name]

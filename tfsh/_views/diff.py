@@ -1,0 +1,100 @@
+"""How two models differ."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from tfsh._errors import counted
+from tfsh._views.parts import Document, at_most, attr_text, block, spec_span, spec_text
+from tfsh._views.screen import Line, Screen, Span, cut_middle, table
+
+_LABEL = 12
+_MOST = 8  # lines of one section
+_MARKS = {"added": ("+", "good"), "removed": ("-", "bad")}
+Row = Sequence[Line | Span]
+
+
+def _mark(item: Document) -> Span:
+    return _MARKS.get(item["change"], ("~", "warning"))
+
+
+def _value(value: object) -> str:
+    if value is None:
+        return "(none)"
+    return attr_text(value["values"] if isinstance(value, dict) and "values" in value else value)
+
+
+def _signature(item: Document) -> Row:
+    port = next((f"{role} {item[role]}" for role in ("input", "output") if role in item), "")
+    sides = [each for each in (item.get("a"), item.get("b")) if each]
+    same_spec = len(sides) == 2 and spec_text(sides[0]) == spec_text(sides[1])
+    texts = (each["tensor"] if same_spec else spec_text(each) for each in sides)
+    return [_mark(item), item["signature"], port, (" → ".join(texts), "type")]
+
+
+def _node(item: Document, cells: int) -> Row:
+    detail = ""
+    if item["change"] == "op":
+        detail = f"→ {item['b']}"
+    elif "a" in item:
+        a, b = _value(item["a"]), _value(item["b"])
+        if a == b and isinstance(item["a"], dict) and isinstance(item["b"], dict):  # the same values in another dtype
+            a, b = spec_text(item["a"]), spec_text(item["b"])
+        detail = f"{item.get('attr', 'inputs')}: {a} → {b}"
+    return [_mark(item), cut_middle(item["name"], cells), (item["op"], "op"), detail]
+
+
+def _errors(item: Document) -> Row:
+    if "other_spec" in item:
+        return [(f"{spec_text(item)} → {spec_text(item['other_spec'])}", "type")]
+    if "count" not in item:
+        return [spec_span(item)]
+    if item["index"] is None:
+        return [spec_span(item), ("identical", "good")]
+    share = ("within tolerance", "good") if item["same"] else f"{item['count']:,} of {item['size']:,} differ"
+    if item["dtype"] in ("string", "bool"):
+        return [spec_span(item), share]
+    figures = ([(f"max {kind} ", "quiet"), f"{float(item[f'max_{kind}']):.3g}"] for kind in ("abs", "rel"))
+    return [spec_span(item), share, *figures]
+
+
+def _rounded_up(tolerance: float) -> str:
+    """To two digits, and still enough."""
+    unit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
+    return f"{math.ceil(tolerance / unit) * unit:.2g}"
+
+
+def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Line]:
+    cells = screen.width // 3 if screen.terminal else 1 << 30
+
+    def section(label: str, rows: Iterable[Row]) -> Iterator[Line]:
+        lines = table(rows)
+        return block(label, lines if everything or not screen.terminal else at_most(lines, _MOST, "add --all"), screen)
+
+    def verdict(part: str, changed: bool, remark: str) -> Iterator[Line]:
+        same: list[Span] = [] if changed else [("same", "good"), "  " if remark else ""]
+        if part in found["compared"] and (remark or not changed):
+            yield from block("" if changed else part, [[*same, (remark, "quiet")]], screen)
+
+    yield from section("signatures", map(_signature, found["signatures"]))
+    yield from section("nodes", (_node(item, cells) for item in found["nodes"]))
+    renamed = f"{counted(found['renamed'], 'node')} renamed" if found["renamed"] else ""
+    yield from verdict("structure", bool(found["signatures"] or found["nodes"]), renamed)
+    yield from section(
+        "weights", ([_mark(each), cut_middle(each["name"], cells), *_errors(each)] for each in found["weights"])
+    )
+    total = f"{counted(found['variables'], 'variable')} compared" if found["variables"] else ""
+    yield from verdict("weights", bool(found["weights"]), total)
+    yield from section("assets", ([_mark(item), item["name"]] for item in found["assets"]))
+    yield from section(
+        "outputs", ([(cut_middle(name, cells), "name"), *_errors(each)] for name, each in found["outputs"].items())
+    )
+    if isinstance(needed := found["tolerance"], float) and needed:
+        text = _rounded_up(needed)
+        yield from block("tolerance", [[("outputs agree with ", "quiet"), f"--rtol {text} --atol {text}"]], screen)
+    elif needed:
+        yield from block("tolerance", [[("none would make the outputs agree", "quiet")]], screen)
+    if first := found["first_divergence"]:
+        lines = [[(first["name"], "name"), "  ", (first["op"], "op")], *table([_errors(first)])]
+        yield from block("diverges at", lines, screen)

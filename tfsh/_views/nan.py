@@ -1,0 +1,68 @@
+"""Where a NaN or an infinity comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tfsh._errors import counted, listed
+from tfsh._values.blocks import index_text
+from tfsh._values.tensor import Tensor
+from tfsh._views.parts import Document, block, flowed
+from tfsh._views.screen import Line, Screen, Span
+from tfsh._views.tensor import Display, tensors_view
+
+_LABEL = 12
+_VERBS = {"op": "first appears in", "loop": "first appears in the loop", "constant": "comes from the constant"}
+
+
+def _what(origin: Document) -> str:
+    return " and ".join(word for word, key in (("NaN", "nan"), ("+Inf", "pos_inf"), ("-Inf", "neg_inf")) if origin[key])
+
+
+def _named(item: Document) -> list[Span]:
+    if "loop" in item:
+        return [(item["loop"]["name"], "name")]
+    return [(item["name"], "name"), "  ", (item["op"], "op")]
+
+
+def _number(value: object) -> str:
+    if isinstance(value, list):
+        return f"({', '.join(map(_number, value))})"
+    return f"{value:.7g}" if isinstance(value, float) else str(value).replace("Infinity", "Inf")
+
+
+def _origins(label: str, origins: list[Document], screen: Screen) -> Iterator[Line]:
+    items: list[Line] = [[_named(each)[0], (f" ({_what(each)})", "quiet")] for each in origins]
+    return block(f"  {label}", flowed(items, screen.width - _LABEL, 2), screen)
+
+
+def nan_view(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
+    if found["found"]:
+        yield from _culprit(found, tensors, screen)
+    else:
+        yield [("no NaN or Inf", "good"), (f" to blame among {counted(found['checked'], 'tensor')}", "quiet")]
+    yield from _origins("also", found["others"], screen)
+    yield from _origins("harmless", found["harmless"], screen)
+
+
+def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
+    verb = _VERBS.get(found["kind"], f"is already in the {found['kind']}")
+    yield screen.fit([(_what(found), "bad"), f" {verb} ", *_named(found)])
+    if found["tensor"].removesuffix(":0") != found["name"] and found["kind"] != "feed":
+        yield from block("  path", [found["tensor"]], screen._replace(terminal=False))
+    yield from block("  writes", [found["variable"]] if "variable" in found else [], screen)
+    if found["index"] is not None:
+        result: list[Span] = [(_number(found["value"]), "bad")]
+        if found["inputs"] and all("value" in each for each in found["inputs"]):
+            result.insert(0, f"{found['op']}({', '.join(_number(each['value']) for each in found['inputs'])}) = ")
+        at = f"{index_text(tuple(found['index']))}  " if found["index"] else ""
+        yield from block("  at", [[at, *result]], screen)
+    output, *inputs = tensors_view(tensors, screen._replace(width=screen.width - _LABEL), Display(brief=True))
+    yield from block("  inputs", inputs, screen)
+    yield from block("  output", [output], screen)
+    if body := found.get("loop", {}).get("body"):
+        yield from block("  body", [[body, (f"  (`show {body}` lists it)", "quiet")]], screen)
+    if found["becomes_nan"]:
+        yield from block("  NaN from", [_named(found["becomes_nan"])], screen)
+    reach = listed(found["outputs"]) or "a variable, or a choice such as ArgMax"
+    yield from block("  reaches", [reach if found["reaches_output"] else "no output"], screen)
