@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from tfsh._errors import unknown
 from tfsh._views.screen import Line, View
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def said(data: Mapping[str, Any], *lines: Line) -> Reply:
 
 
 class Command(NamedTuple):
-    name: str  # a subcommand's has both words
+    name: str  # a subcommand's has all its words
     group: Group
     summary: str
     handler: Callable[[Context, Args], Reply | None] | None = None  # None from a handler that has emitted its replies
@@ -114,7 +115,23 @@ class Command(NamedTuple):
     subcommands: Sequence[Command] = ()
 
     @property
+    def word(self) -> str:
+        """The last of its name."""
+        return self.name.split()[-1]
+
+    def subcommand(self, word: str) -> Command:
+        subcommands = {each.word: each for each in self.subcommands}
+        if word not in subcommands:
+            raise unknown(f"{self.name} subcommand", word, subcommands, f"usage: {self.usage}")
+        return subcommands[word]
+
+    @property
+    def all_examples(self) -> list[str]:
+        """Its own, then those of its subcommands at every depth."""
+        return [*self.examples, *(example for each in self.subcommands for example in each.all_examples)]
+
+    @property
     def usage(self) -> str:
-        words = ["|".join(each.name.split()[1] for each in self.subcommands), "..."] if self.subcommands else []
+        words = ["|".join(each.word for each in self.subcommands), "..."] if self.subcommands else []
         words += [argument.usage for argument in self.arguments]
         return " ".join([self.name, *words, *(option.usage for option in self.options if option.required)])

@@ -20,12 +20,12 @@ complete -o nospace -F _tfsh tfsh
     "zsh": r"""#compdef tfsh
 # Completion for tfsh. In ~/.zshrc, after compinit: eval "$(tfsh completions zsh)"
 _tfsh() {
-    local line program=${(Q)words[1]/#\~/$HOME} word=${${compstate[quote]:+$QIPREFIX}}$PREFIX
+    local line program=${(Q)words[1]/#\~/$HOME} word=$QIPREFIX$PREFIX
     local -a parts whole whole_shown open open_shown
     for line in ${(f)"$($program completions zsh --line="${words[1,CURRENT-1]} $word" 2>/dev/null)"}; do
         parts=("${(@ps:\t:)line}")
         line=$parts[3]
-        [[ -n $parts[4] ]] && line="${(r:$(( $#line > 24 ? $#line : 24 )):)line}  $parts[4]"
+        [[ -n $parts[4] ]] && printf -v line '%-24s  %s' "$parts[3]" "$parts[4]"
         if [[ $parts[1] == whole ]]; then
             whole+=("$parts[2]") whole_shown+=("$line")
         else

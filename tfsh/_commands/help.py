@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from tfsh._commands import MODULES, find_command
+from tfsh._commands import MODULES, TFDBG, find_command
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Group, Option, Reply
 from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD
-from tfsh._errors import unknown
 from tfsh._views.help import command_view, index_view, terms_view
 
 _USAGE = (
@@ -44,7 +43,7 @@ def command_document(command: Command) -> dict[str, Any]:
         "details": command.details,
         "arguments": _terms(command.arguments),
         "options": _terms(command.options),
-        "examples": list(command.examples or [each for sub in command.subcommands for each in sub.examples]),
+        "examples": list(command.examples or command.all_examples),
         "subcommands": [command_document(each) for each in command.subcommands],
     }
 
@@ -58,6 +57,7 @@ def index_document(from_command_line: bool) -> dict[str, Any]:
         "usage": _USAGE if from_command_line else (),
         "commands": [command_document(command) for command in commands],
         "options": options,
+        "tfdbg": TFDBG,
     }
 
 
@@ -70,11 +70,8 @@ def _help(context: Context, args: Args) -> Reply:
         return Reply({"values": terms}, lambda screen: terms_view("Values are parsed, never evaluated", terms, screen))
     name, *rest = args.command
     command = find_command(name)
-    if rest and command.subcommands:
-        subcommands = {each.name.split()[1]: each for each in command.subcommands}
-        if rest[0] not in subcommands:
-            raise unknown(f"{name} subcommand", rest[0], subcommands)
-        command = subcommands[rest[0]]
+    while rest and command.subcommands:
+        command = command.subcommand(rest.pop(0))
     document = command_document(command)
     return Reply(document, lambda screen: command_view(document, screen))
 

@@ -6,8 +6,8 @@ from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Option, Reply, said
 from tfsh._commands._options import FORCE, VALUES
 from tfsh._commands._results import named_values
+from tfsh._commands._saving import check_file, write_file
 from tfsh._errors import InputError, listed
-from tfsh._files import refuse_existing, write_whole
 from tfsh._values.tensor import Tensor
 from tfsh._views.plot import KINDS, choose_kind, plot_document, plot_png, plot_view
 
@@ -26,7 +26,7 @@ def _plot(context: Context, args: Args) -> Reply:
     if args.output:
         if not args.output.lower().endswith(".png"):
             raise InputError(f"a plot is saved as .png, not as {args.output}", "`save` writes the values themselves")
-        refuse_existing(args.output, args.force)
+        check_file(context, args.output, args.force)
     tensors = _chosen(context, args)
     if args.output and len(tensors) > 1:
         raise InputError(f"a PNG holds one plot, and there are {len(tensors)} values", f"pick one: {listed(tensors)}")
@@ -35,7 +35,7 @@ def _plot(context: Context, args: Args) -> Reply:
     if args.output:
         ((name, tensor),) = tensors.items()
         png = plot_png(name, tensor, kinds[name])
-        with write_whole(args.output, args.force) as file:
+        with write_file(context, args.output, args.force) as file:
             file.write(png)
         return said({"plots": documents, "saved": [args.output]}, [(f"saved {args.output}", "quiet")])
     return Reply(

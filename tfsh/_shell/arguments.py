@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from tfsh._commands import find_command
 from tfsh._commands._declare import Args, Argument, Command, Option
 from tfsh._commands._options import COMMAND_LINE, LOAD
-from tfsh._errors import InputError, listed, nearest, unknown
+from tfsh._errors import InputError, listed, nearest
 from tfsh._shell.words import Word
 
 _NEGATIVE = re.compile(r"-([\d.]|inf|nan|$)", re.IGNORECASE)
@@ -42,15 +42,11 @@ def choose(words: Sequence[Word], shared: Sequence[Option]) -> tuple[Command, li
     at = first_positional(rest, shared)
     if at is None:
         raise InputError("a command must come with the options", "`help` lists the commands")
-    name = rest.pop(at).text
-    command = find_command(name)
+    command = find_command(rest.pop(at).text)
     while command.subcommands and (at := first_positional(rest, shared)) is not None:
-        subcommands = {each.name.split()[-1]: each for each in command.subcommands}
-        if rest[at].text not in subcommands:
-            if command.handler is not None:
-                break
-            raise unknown(f"{name} subcommand", rest[at].text, subcommands, f"usage: {command.usage}")
-        command = subcommands[rest.pop(at).text]
+        if command.handler is not None and rest[at].text not in (each.word for each in command.subcommands):
+            break
+        command = command.subcommand(rest.pop(at).text)
     return command, rest
 
 

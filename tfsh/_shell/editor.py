@@ -88,7 +88,10 @@ class _Completer(Completer):
             found = self.ask("complete", text)
         screen = self.console.screen(self.console.stderr)._replace(colors=0)
         offers = [Offer(*each) for each in found["offers"]] if found else []
-        shown = [screen.render(cut_middle(each.shown or each.text, screen.width * 3 // 5)) for each in offers]
+        shown = [each.shown or each.text for each in offers]
+        # One long name far down the list should not push the details away from the best ones.
+        cells = min(max([28, *map(len, shown[:8])]), screen.width * 3 // 5)
+        shown = [screen.render(cut_middle(each, cells)) for each in shown]
         room = min(screen.width - max(map(width, shown), default=0) - 8, 70)
         for offer, display in zip(offers, shown, strict=True):
             detail = screen.render(cut(offer.detail, room))

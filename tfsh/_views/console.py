@@ -6,9 +6,10 @@ import os
 import select
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from tfsh._errors import Error, InputError, file_error
+from tfsh._errors import Error, InputError, Interrupted, file_error
 from tfsh._views.screen import Line, Screen, View
 
 _BATCH = 1 << 14
@@ -134,6 +135,9 @@ class Console:
             document = {"code": error.code, "message": error.message, "hint": error.hint}
             self.tell([_json_line({"error": {**document, "where": where} if where else document})])
             return
+        if isinstance(error, Interrupted) and os.isatty(self.stderr):
+            with suppress(Closed, Error):
+                self.write(b"\r", self.stderr)  # over the ^C that the terminal has echoed
         status = f" ({error.code})" if error.exit_status == 3 else ""
         hints = [*(error.hint.split("\n") if error.hint else ()), *([f"at {where}"] if where else ())]
         self.tell([[("error: ", "bad"), error.message, (status, "quiet")], *(f"  {hint}" for hint in hints)])

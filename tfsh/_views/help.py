@@ -51,6 +51,7 @@ def index_view(index: Document, screen: Screen) -> Iterator[Line]:
     for title, terms in index["options"].items():
         yield from _terms(title, terms, screen)
     yield from ["", "`help COMMAND` has options and examples; `help values` has the ways to write a value."]
+    yield f"tfdbg's {', '.join(index['tfdbg'])} work too."
 
 
 def terms_view(title: str, terms: Sequence[Document], screen: Screen) -> Iterator[Line]:

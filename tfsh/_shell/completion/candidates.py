@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from tfsh import _client
 from tfsh._commands import ALIASES, MODULES, find_command
-from tfsh._commands._declare import Option
+from tfsh._commands._declare import Command, Option
 from tfsh._commands._settings import SETTINGS
 from tfsh._errors import Error, counted, listed
 from tfsh._model import dtypes
@@ -70,7 +71,7 @@ class Candidates:
 
     def _command(self, typed: str) -> Iterator[Offer]:
         if self.place.words:
-            yield from self._subcommand(typed) if len(self.place.words) == 1 else ()
+            yield from self._subcommand(typed)
             return
         for name in matching(typed, [*MODULES, *(alias for alias in ALIASES if typed and alias.startswith(typed))]):
             yield Offer(name, find_command(name).summary)
@@ -78,8 +79,10 @@ class Candidates:
             yield from among(typed, {"values": "The ways to write a value"})
 
     def _subcommand(self, typed: str) -> Iterator[Offer]:
-        command = find_command(self.place.words[0]) if self.place.words else self.place.command
-        return among(typed, {each.name.split()[-1]: each.summary for each in command.subcommands} if command else {})
+        command, words = self.place.command, self.place.words
+        if words:  # after `help`
+            command = reduce(Command.subcommand, words[1:], find_command(words[0]))
+        return among(typed, {each.word: each.summary for each in command.subcommands} if command else {})
 
     def _start(self, typed: str) -> Iterator[Offer]:
         yield from self._command(typed)
@@ -101,6 +104,8 @@ class Candidates:
         if self.flag == "--session":
             with suppress(_client.Refused):
                 return among(typed, dict.fromkeys(_client.session_names(), ""))
+        if self.flag == "--name" and self.place.command and self.place.command.group == "Partial runs":
+            return among(typed, dict.fromkeys(self.workspace.partial_runs, ""))
         if typed.startswith("@"):
             return self._value(typed)
         declared = self.place.declared

@@ -47,8 +47,10 @@ class Matcher:
                     yield self._name_at(found.start())
 
     def search(self, typed: str) -> Iterator[str]:
-        """Best first."""
-        return unique(chain(self.close(typed), self.scattered(typed)))
+        """Best first. Scattered letters count only when nothing is closer."""
+        close = self.close(typed)
+        first = next(close, None)
+        return unique(self.scattered(typed) if first is None else chain([first], close))
 
 
 def unique(names: Iterable[str]) -> Iterator[str]:
@@ -77,6 +79,11 @@ class Scopes:
                 cut = scope.rfind("/", 0, -1) + 1
                 scope, child = scope[:cut], scope[cut:]
             self._children[scope].append(child)
+        # A scope that is named after a node holds its helpers, such as conv/Conv2D/ReadVariableOp: those go last.
+        known = set(self._everything.names)
+        helpers = {scope for scope in self._children if scope[:-1] in known}
+        for parent in {scope[: scope.rfind("/", 0, -1) + 1] for scope in helpers}:
+            self._children[parent].sort(key=lambda child: parent + child in helpers)  # noqa: B023
         self._matchers = {scope: Matcher(each) for scope, each in self._children.items() if len(each) > _LARGE}
 
     def _matcher(self, scope: str) -> Matcher:
