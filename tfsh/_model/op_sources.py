@@ -27,3 +27,14 @@ _SOURCES = (
 def likely_source(op: str) -> str | None:
     """The name of a Python package, or a few words."""
     return next((source for pattern, source in _SOURCES if re.match(pattern, op)), None)
+
+
+def needed_runtime(op: str) -> str | None:
+    """'TPU' or 'DTensor', for an op that no plugin can supply."""
+    if re.match("DTensor|Relayout|CopyToMesh", op):
+        return "DTensor"
+    tpu = (
+        "TPU|Tpu|SparseCore|^(In|Out)feed|^Prelinearize|^(CrossReplicaSum|AllToAll|CollectivePermute)$"
+        "|^_?Xla(HostCompute|(Send|Recv)(To|From|At)Host|SparseDenseMatmul)"
+    )
+    return "TPU" if re.search(tpu, op) else None

@@ -14,8 +14,8 @@ from tfsh._model.dtypes import Spec
 from tfsh._model.graph import CONTROL, VARIABLES, Graph, Ref, parse_ref, source
 from tfsh._model.model import Model
 
-_ASSIGNS = ("Assign", "AssignVariableOp")
-_TABLE_FILLERS = re.compile("InitializeTable|LookupTableImport")
+ASSIGNS = ("Assign", "AssignVariableOp")
+TABLE_FILLERS = re.compile("InitializeTable|LookupTableImport")
 _SAVER_SCOPE = re.compile(r"(^|/)save(_\d+)?/")
 
 
@@ -61,7 +61,7 @@ def saved_keys(model: Model) -> dict[str, str]:
     flat = flatten(model.graph, roots, model.op_defs.get)
     keys = {}
     for name in flat.needed(roots):
-        if flat.nodes[name].op in _ASSIGNS and len(inputs := flat.inputs(name)) > 1:
+        if flat.nodes[name].op in ASSIGNS and len(inputs := flat.inputs(name)) > 1:
             value = flat.origin(inputs[1])
             if flat.ops.get(value.node, "").startswith("Restore") and len(restored := flat.inputs(value.node)) > 1:
                 names = string_constant(flat, restored[1])
@@ -94,7 +94,7 @@ def initialisers(model: Model) -> dict[str, str]:
     """The op that gives each variable its initial value."""
     graph, found = model.graph, {}
     for name in graph.named(VARIABLES):
-        assigns = [user for user in graph.consumers.get(name, ()) if graph.ops[user] in _ASSIGNS]
+        assigns = [user for user in graph.consumers.get(name, ()) if graph.ops[user] in ASSIGNS]
         assigns = [user for user in assigns if source(graph.nodes[user].input[0]) == name]
         grouped = [user for user in assigns if any("init" in each for each in graph.consumers.get(user, ()))]
         if choices := [user for user in assigns if user == f"{name}/Assign"] or grouped:
@@ -123,7 +123,7 @@ def table_initialisers(model: Model) -> list[str]:
     """The ops that fill tables, without those that loading a SavedModel runs anyway."""
     graph = model.graph
     names = [source(name) for name in model.collection("table_initializer")]
-    names += [name for name, op in graph.ops.items() if _TABLE_FILLERS.match(op) and not _SAVER_SCOPE.search(name)]
+    names += [name for name, op in graph.ops.items() if TABLE_FILLERS.match(op) and not _SAVER_SCOPE.search(name)]
     main = main_op(model)
     done = set(graph.needed([Ref(main, CONTROL)])) if main and model.source.format == "savedmodel" else set()
     return [name for name in dict.fromkeys(names) if name in graph.nodes and name not in done]
@@ -141,3 +141,14 @@ def assets(model: Model) -> dict[Ref, str]:
     return {
         parse_ref(each.tensor_info.name): os.path.join(model.folder, "assets", each.filename) for each in definitions
     }
+
+
+def restoring_advice(model: Model) -> str:
+    """What to do about a variable that has no value."""
+    if model.source.format != "savedmodel":
+        return "restore it with --checkpoint PATH, or give it its initial value with --init"
+    if model.checkpoint is None:
+        return (
+            "the SavedModel's variables/ folder is missing or empty: copy it from the export, or use --checkpoint PATH"
+        )
+    return "the export did not save it: in Python, make it an attribute of the saved object (Keras: model.export)"

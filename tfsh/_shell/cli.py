@@ -24,6 +24,15 @@ if TYPE_CHECKING:
     from tfsh._runtime.process import Process
 
 SHARED = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD)
+_SAVED_MODEL_CLI = {
+    "--dir",
+    "--tag_set",
+    "--signature_def",
+    "--inputs",
+    "--input_exprs",
+    "--input_examples",
+    "--outdir",
+}
 
 
 def main(argv: Sequence[str], process: Process | None = None) -> int:
@@ -58,10 +67,24 @@ def names_command(words: Sequence[Word]) -> bool:
     return at is not None and (words[at].text in MODULES or words[at].text in ALIASES) and not scripted
 
 
+def _saved_model_cli_command(words: Sequence[Word]) -> int | None:
+    """Where the command is, if this is a command line of saved_model_cli."""
+    at = arguments.first_positional(words, SHARED)
+    if at is None or words[at].text not in ("show", "run", "scan", "convert", "aot_compile_cpu", "freeze_model"):
+        return None
+    flags = {word.text.partition("=")[0] for word in words}
+    return at if flags & _SAVED_MODEL_CLI or (words[at].text == "scan" and words[at + 1 :]) else None
+
+
 def _run(shell: Shell, words: list[Word]) -> int:
     if any(word.text == "--version" for word in words):
         shell.console.write(f"tfsh {__version__}\n".encode())
         return 0
+    if (at := _saved_model_cli_command(words)) is not None:
+        from tfsh._shell import saved_model_cli
+
+        command, argv = words.pop(at).text, [word.text for word in words]
+        return saved_model_cli.run(shell, command, argv, lambda line: _one_command(shell, [*map(Word.of, line)]))
     if names_command(words):
         return _one_command(shell, words)
     args, positional = arguments.split(words, SHARED, shell.cwd, "tfsh")
