@@ -5,19 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tfsh._commands._attrs import split_items
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Option, Reply, said
 from tfsh._commands._feeds import Values
+from tfsh._commands._handles import stored
 from tfsh._commands._results import Results
 from tfsh._errors import InputError, counted, listed
 from tfsh._model import dtypes
 from tfsh._model.dtypes import Spec
+from tfsh._model.functions import mentioned
 from tfsh._runtime.eager import Eager, Operation
 from tfsh._runtime.handles import Parallel, state_of
 from tfsh._runtime.signature import Given
 from tfsh._runtime.tape import Tape
 from tfsh._values.cast import conform
+from tfsh._values.parse import parse_value
 from tfsh._values.tensor import Tensor
 
 PLACEMENT = (
@@ -28,16 +33,11 @@ PLACEMENT = (
 _REFERENCE = re.compile(r"\$(?:\w+|\{[^}]*\})")
 
 
-def stored(values: Values, text: str) -> Tensor | None:
-    """The very value that a bare $name stands for. The parser would refuse a handle."""
-    return values.scope.stored.get(text[1:].strip("{}")) if text[:1] == "$" else None
-
-
 class Operands:
     """Reads the arguments for one device of `count`."""
 
     def __init__(self, context: Context, values: Values, part: int = 0, count: int = 1) -> None:
-        self.values, self.part, self.count = values, part, count
+        self.context, self.values, self.part, self.count = context, values, part, count
         self.tape = context.workspace.part(Tape)
 
     def given(self, name: str | None, text: str) -> Given:
@@ -64,7 +64,7 @@ class Operands:
         return self.part
 
     def _make(self, text: str, spec: Spec, label: str) -> Tensor:
-        tensor = stored(self.values, text)
+        tensor = stored(self.context, text)
         if tensor is None:
             if spec.dtype is not None and spec.dtype.kind == "opaque" and text[:1] != "$":
                 raise InputError(f"{label} takes a {spec.dtype} handle", "make one with `op`, and keep it: let h=$_")
@@ -72,6 +72,7 @@ class Operands:
             if self.tape.recording and _REFERENCE.search(re.sub(r"""(["']).*?\1""", "", text)):
                 self._follow(text, parsed, label)
             return parsed
+        self.tape.named(tensor, text)
         if isinstance(tensor, Parallel):
             tensor = tensor.parts[self._choose(len(tensor.parts), text)]
         if state_of(tensor) == "lost":
@@ -88,14 +89,11 @@ class Operands:
     def _follow(self, text: str, parsed: Tensor, label: str) -> None:
         """A part of a stored value must stay tied to it on the tape, or its gradient would be lost in silence."""
         found = _REFERENCE.match(text)
-        whole = stored(self.values, found[0]) if found else None
+        whole = stored(self.context, found[0]) if found else None
         if found is None or whole is None:
             hint = "combine values with ops, such as Pack or Cast, or store the result first with `let`"
             raise InputError(f"the tape cannot follow {text[:40]}", hint)
-        import numpy as np
-
-        from tfsh._values.parse import parse_value
-
+        self.tape.named(whole, found[0])
         positions = Tensor(dtypes.INT64, np.arange(whole.array.size, dtype=np.int64).reshape(whole.shape))
         scope = self.values.scope._replace(stored={"p": positions})
         self.tape.derive(parsed, whole, parse_value(f"$p{text[found.end() :]}", Spec(), scope, label))
@@ -133,12 +131,8 @@ def perform(
     labels = [each.device.replace("/device:", "/") if len(operations) > 1 else "" for each in operations]
     results = Results(context, args, [name + label for name in names for label in labels])
     model = workspace.model
-    if list(first.definition.attr) or first.definition.name in model.functions:
-        from tfsh._model.functions import mentioned
-
-        calls = any(mentioned(first.node, model.functions))
-        eager.add_functions([first.node], model.whole.functions if calls else {})
-    eager.home()
+    calls = any(mentioned(first.node, model.functions))
+    eager.add_functions([first.node], model.whole.functions if calls else {})
     cancel = context.start_clock(args)
     with tape.step(first, cancel, args.async_) as recorded:
         parts = eager.run(operations, cancel, queue=args.async_)

@@ -7,8 +7,13 @@ import re
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Reply
 from tfsh._commands._feeds import Values, binding
+from tfsh._commands._handles import stored as as_stored
 from tfsh._commands._options import VALUES
 from tfsh._errors import InputError
+from tfsh._runtime.eager import Eager
+from tfsh._runtime.handles import state_of
+from tfsh._views.parts import spec_span
+from tfsh._views.screen import table
 from tfsh._views.tensor import Display, tensors_view
 
 
@@ -19,12 +24,28 @@ def _let(context: Context, args: Args) -> Reply:
         if not re.fullmatch(r"[A-Za-z]\w*|_\w+", name, re.ASCII):
             raise InputError(f"{name!r} cannot name a value", "use letters, digits and _, and start with a letter")
         if text:
-            stored[name] = values.parse(text, name=name).detached()
+            stored[name] = (as_stored(context, text) or values.parse(text, name=name)).detached()
         else:
             stored.pop(name, None)
-    shown = {} if words else dict(stored)
-    data = {"stored": {name: tensor.spec.document() for name, tensor in dict(stored).items()}}
-    return Reply(data, lambda screen: tensors_view(shown, screen, Display(brief=True)) if shown else ())
+    context.workspace.part(Eager).tidy()
+    everything = dict(stored)
+    states = {name: state for name, tensor in everything.items() if (state := state_of(tensor))}
+    specs = {name: tensor.spec.document() for name, tensor in everything.items()}
+    data = {
+        "stored": {name: {**spec, "state": states[name]} if name in states else spec for name, spec in specs.items()}
+    }
+    if words:
+        return Reply(data)
+    uneven = {name for name, spec in specs.items() if spec["shape"] is None and name not in states}
+    ready = {name: tensor for name, tensor in everything.items() if name not in states and name not in uneven}
+    others = [
+        [(name, "name"), spec_span(specs[name]), (states.get(name, "in parts"), "quiet")]
+        for name in everything
+        if name not in ready
+    ]
+    return Reply(
+        data, lambda screen: [*(tensors_view(ready, screen, Display(brief=True)) if ready else ()), *table(others)]
+    )
 
 
 COMMAND = Command(

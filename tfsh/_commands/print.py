@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Reply
+from tfsh._commands._handles import named_value, stored
 from tfsh._commands._options import TENSORS, VALUES
 from tfsh._commands._results import Results, named_values
 
 
 def _print(context: Context, args: Args) -> Reply:
-    tensors = named_values(context, args, args.value)
+    handles = {
+        word: each
+        for word in args.value
+        if word != "$_" and (each := stored(context, word)) and each.dtype.kind == "opaque"
+    }
+    tensors = named_values(context, args, [word for word in args.value if word not in handles])
+    tensors.update((word[1:], named_value(context, word)) for word in handles)
     last = context.workspace.last
     reply = Results(context, args, list(tensors)).reply(tensors)
     if last and any(word.startswith("$") for word in args.value):  # looking at a part of $_ must not replace it

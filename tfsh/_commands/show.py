@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -25,6 +27,40 @@ if TYPE_CHECKING:
 
 
 def _show(context: Context, args: Args) -> Reply:
+    name, model = args.name, context.workspace.model
+    if name[:1] == "$":
+        from tfsh._commands._handles import show_value
+
+        return show_value(context, args)
+    if args.op or not (model.source.file or model.functions or model.extra):
+        return _op(context, name)
+    try:
+        return _in_model(context, args)
+    except InputError as error:
+        if error.code != "NOT_FOUND" or not re.fullmatch(r"_?[A-Z][\w>]*", name):
+            raise
+        with suppress(TensorFlowError, InputError):
+            return _op(context, name)
+        raise
+
+
+def _op(context: Context, name: str) -> Reply:
+    from tfsh._commands._ops import op_document
+    from tfsh._views.ops import op_view
+
+    if context.runner.one_shot and os.path.exists(context.path(name)):
+        raise InputError("show needs NAME", f"usage: tfsh show {name} NAME")
+    registry = context.workspace.registry()
+    if name not in registry.ops:
+        error = unknown("op", name, registry.ops, "`ops` lists them")
+        if not context.workspace.model.source.file and not name[:1].isupper():
+            error.hint = f"{error.hint}\nno model is loaded, so there are no nodes to show"
+        raise error
+    document = op_document(registry, name)
+    return Reply(document, lambda screen: op_view(document, screen))
+
+
+def _in_model(context: Context, args: Args) -> Reply:
     model, name = context.model, args.name
     if model.checkpoint is not None and model.source.format == "checkpoint":
         from tfsh._runtime.saved import saved_values
@@ -43,6 +79,8 @@ def _show(context: Context, args: Args) -> Reply:
             return _function(model, fn.find_function(name, model.functions).signature.name, args)
         raise
     document = _node(context, names, ref, args)
+    if name == document["op"]:
+        context.note(f"this is the node named {name}; `show {name} --op` shows the op")
     reply = Reply(document, lambda screen: node_view(document, screen))
     value = _value(context, names, ref.node)
     return reply if value is None else _with_value(context, args, reply, value)
@@ -128,10 +166,17 @@ def _with_value(context: Context, args: Args, reply: Reply, value: Tensor) -> Re
 COMMAND = Command(
     "show",
     "Look",
-    "Show a node, a tensor, a constant, a variable or a function",
+    "Show a node, a tensor, a constant, a variable, a function, an op or a stored value",
     _show,
     [Argument("NAME", "name", "what to show")],
-    [Option("--shapes", "switch", "have the library infer dtypes and shapes"), SIG, *DISPLAY],
-    ["show scores", "show conv1/kernel", "show conv1/Relu --shapes"],
-    "A constant or a variable is shown with its value, and a function with its body.",
+    [
+        Option("--shapes", "switch", "have the library infer dtypes and shapes"),
+        Option("--op", "switch", "take NAME as an op, even if a node has that name"),
+        SIG,
+        *DISPLAY,
+    ],
+    ["show scores", "show conv1/kernel", "show conv1/Relu --shapes", "show MatMul", "op Neg 1; show $_"],
+    """A constant or a variable is shown with its value, a function with its body, an op with its attributes and kernels,
+    and $NAME with its device and size.""",
+    model="optional",
 )

@@ -7,6 +7,21 @@ from tfsh._commands._context import Context, Failed
 from tfsh._commands._declare import Args, Argument, Command, Reply
 from tfsh._commands._options import TIMEOUT
 from tfsh._errors import Error, Interrupted
+from tfsh._views.screen import View
+
+
+def _finish_queued(context: Context) -> bool:
+    """The work of `op --async` and `call --async`. The last one's results are shown."""
+    from tfsh._runtime.eager import Eager
+    from tfsh._views.tensor import tensors_view
+
+    done = context.workspace.part(Eager).wait(context.cancel)
+    if done:
+        outputs = done[-1].results
+        context.workspace.last = {**outputs} or context.workspace.last
+        view: View = lambda screen: tensors_view(outputs, screen) if outputs else ()  # noqa: E731
+        context.emit(Reply({"finished": len(done), "outputs": outputs}, view))
+    return bool(done)
 
 
 def _wait(context: Context, args: Args) -> Reply | None:
@@ -14,6 +29,7 @@ def _wait(context: Context, args: Args) -> Reply | None:
     chosen = [jobs.find(args.job)] if args.job else [job for job in jobs.all if job is not context.job]
     cancel = context.start_clock(args)
     replies = status = 0
+    replies += 0 if args.job else _finish_queued(context)
     for job in chosen:
         try:
             job.wait(cancel)
@@ -38,7 +54,7 @@ COMMAND = Command(
     [Argument("JOB", "job", "its number; default: all of them", "?")],
     [TIMEOUT],
     ["dequeue 0 &", "enqueue 0 7", "wait"],
-    "The exit status is the job's.",
+    "The exit status is the job's. Without JOB it also finishes what --async queued, which Ctrl-C cancels.",
     model="none",
     lasting="yes",
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tfsh._errors import InputError
 from tfsh._model import variables
 from tfsh._model.functions import called
@@ -16,6 +18,8 @@ def _bound(model: Model, function: str | None) -> list[int]:
 
 def captured(model: Model, function: str) -> list[Ref]:
     """What to pass for the last arguments of `function`."""
+    if function in model.defined:
+        return model.defined[function]
     bound = _bound(model, function)
     if not bound:
         return _passed_by_callers(model, function)
@@ -25,6 +29,28 @@ def captured(model: Model, function: str) -> list[Ref]:
         data = [ref for ref in model.graph.inputs(name) if ref.output != CONTROL]
         nodes.update(zip(reversed(_bound(model, called(node, model.functions))), reversed(data), strict=False))
     return [nodes.get(number) or _node_of(model, number, function) for number in bound]
+
+
+class Custom(NamedTuple):
+    """A saved tf.custom_gradient."""
+
+    function: str
+    captures: list[str]  # tensors of the function that uses it
+    gives: list[bool]  # for each input of its IdentityN, whether a gradient is returned
+
+
+def custom_gradients(model: Model) -> dict[str, Custom]:
+    """By the name that their IdentityN nodes refer to."""
+    objects, found = model.meta.object_graph_def, {}
+    for entry in model.graph_def.library.registered_gradients:
+        if entry.gradient_func in objects.concrete_functions and entry.gradient_func in model.functions:
+            concrete = objects.concrete_functions[entry.gradient_func]
+            captures = [objects.nodes[number].captured_tensor.name for number in concrete.bound_inputs]
+            results = concrete.output_signature.list_value.values or concrete.output_signature.tuple_value.values
+            gives = [not each.HasField("none_value") for each in results]
+            if sum(gives) == len(model.functions[entry.gradient_func].signature.output_arg):
+                found[entry.registered_op_type] = Custom(entry.gradient_func, captures, gives)
+    return found
 
 
 def _node_of(model: Model, number: int, function: str) -> Ref:

@@ -51,6 +51,7 @@ class Model:
         self.functions = {function.signature.name: function for function in self.graph_def.library.function}
         self.gradients = {entry.function_name: entry.gradient_func for entry in self.graph_def.library.gradient}
         self.added: list[protos.FunctionDefLibrary] = []  # libraries loaded beside the graph
+        self.defined: dict[str, list[Ref]] = {}  # functions made by `def`, and the nodes that they capture
         self.extra: list[protos.NodeDef] = []  # nodes that the user added, such as queues
 
     @cached_property
@@ -121,6 +122,19 @@ class Model:
         if self.source.slim and "whole" in vars(self):
             self.whole.add_library(library)
 
+    def define(self, name: str, functions: Iterable[protos.FunctionDef], captures: list[Ref]) -> None:
+        """Add or replace the function `name`. `functions` are it and any new ones that it calls."""
+        self.defined[name] = captures
+        for function in functions:
+            self.functions[function.signature.name] = function
+            if self.source.slim and "whole" in vars(self):
+                self.whole.functions[function.signature.name] = function
+
+    def undefine(self, name: str) -> None:
+        del self.defined[name], self.functions[name]
+        if self.source.slim and "whole" in vars(self):
+            del self.whole.functions[name]
+
     def add_nodes(self, nodes: Iterable[protos.NodeDef]) -> None:
         self.extra += nodes
         vars(self).pop("graph", None)
@@ -163,6 +177,8 @@ class Model:
         model.checkpoint, model.extra = self.checkpoint, self.extra
         for library in self.added:
             model.add_library(library)
+        model.defined = self.defined
+        model.functions.update((name, each) for name, each in self.functions.items() if name not in model.functions)
         return model
 
 

@@ -126,7 +126,7 @@ def drop(unused: list[tuple[int, int, bytes | None]]) -> None:
     """Release (context, number, destroy). With `destroy`, DestroyResourceOp's attribute, the resource goes too."""
     for context, number, destroy in unused:
         if destroy is not None:
-            try:  # noqa: SIM105
+            try:
                 attrs = [("ignore_lookup_error", destroy)]
                 _execute(_op(pointer(context), "DestroyResourceOp", attrs, "", [kept(number)]), 0)
             except Failure:

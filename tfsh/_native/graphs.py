@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfsh._native.api import Failure, c_text, checked, ffi, lib
+from tfsh._native.api import Failure, buffer_bytes, c_text, checked, ffi, lib, new_buffer, text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,3 +63,38 @@ def describe(graph: Any, name: str) -> list[tuple[int, list[int] | None]]:
             checked(lib.TF_GraphGetTensorShape, graph, (found, index), sizes, rank)
         described.append((lib.TF_OperationOutputType((found, index)), None if rank < 0 else list(sizes)))
     return described
+
+
+def _scratch(graph_def: bytes) -> Any:
+    graph = new()
+    import_graph(graph, graph_def)
+    return graph
+
+
+def gradients(graph_def: bytes, ys: list[Output], xs: list[Output], dys: list[Output]) -> tuple[bytes, list[Any]]:
+    """TF_AddGradients on a graph of its own, since a failure leaves nodes behind. A missing gradient is None."""
+    graph, found = _scratch(graph_def), ffi.new("TF_Output[]", len(xs))
+    arguments = (outputs(graph, ys), len(ys), outputs(graph, xs), len(xs), outputs(graph, dys))
+    checked(lambda status: lib.TF_AddGradientsWithPrefix(graph, b"d", *arguments, status, found))
+    buffer = new_buffer()
+    checked(lib.TF_GraphToGraphDef, graph, buffer)
+    return buffer_bytes(buffer), [(text(lib.TF_OperationName(dx.oper)), dx.index) if dx.oper else None for dx in found]
+
+
+def to_function(
+    graph_def: bytes, name: str, inputs: list[Output], results: list[tuple[str, Output]], effects: list[str]
+) -> bytes:
+    """The FunctionDef of a whole graph. `results` have names, and `effects` are nodes that must run."""
+    graph = _scratch(graph_def)
+    labels = [ffi.new("char[]", c_text(label)) for label, _ in results]
+    function = checked(
+        lib.TF_GraphToFunctionWithControlOutputs,
+        *(graph, c_text(name), False, -1, ffi.NULL),
+        *(len(inputs), outputs(graph, inputs)),
+        *(len(results), outputs(graph, [each for _, each in results]), labels),
+        *(len(effects), operations(graph, effects), ffi.NULL),
+        *(ffi.NULL, ffi.NULL),
+    )
+    buffer = new_buffer()
+    checked(lib.TF_FunctionToFunctionDef, ffi.gc(function, lib.TF_DeleteFunction), buffer)
+    return buffer_bytes(buffer)

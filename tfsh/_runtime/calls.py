@@ -11,7 +11,8 @@ from tfsh._model import protos
 from tfsh._model.attrs import make_attr, make_node, make_placeholder
 from tfsh._model.captures import captured
 from tfsh._model.dtypes import DType, Spec
-from tfsh._model.graph import QUEUES, Ref
+from tfsh._model.flatten import flatten
+from tfsh._model.graph import CONTROL, QUEUES, Graph, Ref
 from tfsh._model.model import Model
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.session import Session
@@ -128,14 +129,22 @@ def call(session: Session, bound: Bound, cancel: Cancel) -> dict[str, Tensor]:
         captures = [each for each in bound.arguments if isinstance(each, Ref)]
         # With the function as the op type, a faulty body is refused on import rather than in the live session.
         node = make_node(f"{scope}call", name, [*(feed.name for feed in feeds), *captures], bound.attrs)
-        session.extend([*feeds, node])
         fetches = [Ref(node.name, at) for at in range(len(bound.outputs))]
+        if name in model.defined:  # a graph cannot take a second definition of a name, so it gets only the body
+            graph = Graph({node.name: node}, model.whole.functions)
+            flat = flatten(graph, [Ref(node.name, CONTROL)], session.registry().ops.get)
+            session.extend([*feeds, *flat.nodes.values()])
+            fetches = [flat.ref(ref) for ref in fetches]
+        else:
+            session.extend([*feeds, node])
         blocks = may_block(each.op for each in fn.with_bodies([node], model.functions))
         return Step(session, [Ref(feed.name) for feed in feeds], fetches, [] if fetches else [node.name], blocks)
 
     key = (
         call,
         name,
+        bound.function.SerializeToString(deterministic=True) if name in model.defined else None,
+        *(each for each in bound.arguments if isinstance(each, Ref)),
         *(each.dtype for each in tensors),
         *((key, value.SerializeToString()) for key, value in sorted(bound.attrs.items())),
     )

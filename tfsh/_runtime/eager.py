@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tfsh._autodiff import ANONYMOUS
 from tfsh._errors import Error, InputError, Interrupted, LibraryError, TensorFlowError, counted, listed
 from tfsh._model import dtypes, protos
 from tfsh._model import functions as fn
 from tfsh._model.attrs import attr, make_attr, make_node
 from tfsh._model.dtypes import Spec
+from tfsh._model.graph import Ref
 from tfsh._runtime import failures
 from tfsh._runtime.calls import output_names
 from tfsh._runtime.cancel import Cancel
@@ -27,9 +29,6 @@ from tfsh._values.tensor import Tensor
 if TYPE_CHECKING:
     from tfsh._runtime.worker import Call
 
-# TensorFlow's name for a resource that is counted by reference.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-
 
 class Operation(NamedTuple):
     """An op or a function with every attribute settled, and one tensor for each input."""
@@ -38,6 +37,7 @@ class Operation(NamedTuple):
     attrs: Mapping[str, protos.AttrValue]
     inputs: Sequence[Tensor]
     device: str = ""
+    captures: Sequence[Ref] = ()  # the nodes of the model that the last inputs are copies of
 
     @property
     def node(self) -> protos.NodeDef:
@@ -85,6 +85,7 @@ class Eager(Part):
             if self.live:
                 self._refuse_replacing()
             home = Home(worker, worker.call("eager.open_context", config.SerializeToString()))
+            self.workspace.pools_sized(config)
             self.tidy()
             if self._home is not None:
                 self._home.replaced = True
@@ -116,6 +117,13 @@ class Eager(Part):
     def devices(self) -> list[str]:
         home = self.home()
         return [name for name, _, _ in home.worker.call("eager.devices", home.number)]
+
+    def devices_added(self) -> None:
+        try:
+            if self.live and self.config:
+                self.open(self.config)
+        except InputError as error:
+            self.workspace.notes.append(f"`op` will not see the new device until `reset --library`: {error.message}")
 
     def library_lost(self) -> list[str]:
         names = [f"${name}" for name, each in dict(self.workspace.stored).items() if self._dies(each)]
@@ -318,7 +326,7 @@ def _named(operation: Operation, serial: int) -> fn.Attrs:
     """Kernels are cached by their attributes, so without a name of its own every resource would be the same one."""
     if not _is_private(operation):
         return operation.attrs
-    name = _ANONYMOUS if operation.definition.name == "VarHandleOp" else f"{operation.definition.name}-{serial}"
+    name = ANONYMOUS if operation.definition.name == "VarHandleOp" else f"{operation.definition.name}-{serial}"
     return {**operation.attrs, "shared_name": make_attr(name)}
 
 

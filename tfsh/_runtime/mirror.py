@@ -1,121 +1,85 @@
-"""A local copy of the files of a model at a URL. Every command then works on that, and none reads the model again."""
+"""Copies, in the eager context, of what a function captured from the session's graph. The two share no state."""
 
 from __future__ import annotations
 
-import os
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 
-from tfsh._errors import Error, InputError, file_error, listed, nearest
-from tfsh._model import checkpoint
-from tfsh._model.load import SAVED_MODEL_FILES
-from tfsh._runtime.files import Files, Stat, join, split
-from tfsh._urls import copy_path, is_url, with_urls
+from tfsh._errors import InputError
+from tfsh._model import dtypes
+from tfsh._model.attrs import attr, make_node, make_placeholder
+from tfsh._model.graph import Ref
+from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.eager import Eager
+from tfsh._runtime.handles import Held
+from tfsh._runtime.session import Session
+from tfsh._runtime.step import Step
+from tfsh._runtime.tape import new_variable, read_variable
+from tfsh._runtime.variables import session_variables
+from tfsh._values.tensor import Tensor
 
-_DEEPEST = 32  # links in a filesystem may form a cycle
+_TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2")
 
 
-class _Mirror:
-    def __init__(self, files: Files) -> None:
-        self.files = files
-        self.folder = files.copies.new_folder()
-        self.copied: dict[str, tuple[Stat, str]] = {}
-
-    def local(self, url: str) -> str:
-        """Copy only what the model or checkpoint at `url` is made of: a folder may hold a hundred others."""
-        if not is_url(url):
-            return url
-        found, (folder, name) = self.files.find(url), split(url)
-        try:
-            if found is not None and found.folder:
-                self._folder(url)
-            elif found is not None and name in (*SAVED_MODEL_FILES, "checkpoint"):
-                self._folder(folder)
+class Mirror:
+    def __init__(self, session: Session, eager: Eager, refs: Sequence[Ref], cancel: Cancel) -> None:
+        self.session, self.eager, self.cancel = session, eager, cancel
+        self.copies: dict[Ref, Tensor] = {}
+        self._ops = ops = {ref: session.model.graph.nodes[ref.node].op for ref in refs}
+        values = session_variables(session).read([ref.node for ref, op in ops.items() if op == "VarHandleOp"])
+        for (ref, op), spec in zip(ops.items(), session.specs(list(ops)), strict=True):
+            if op == "VarHandleOp":
+                self.copies[ref] = new_variable(eager, values[ref.node], cancel)
+            elif op in _TABLES:
+                self.copies[ref] = self._table(ref)
+            elif spec.dtype and spec.dtype.kind == "opaque":
+                message = f"the function captures {ref.node}, a {op} that only the graph's session has"
+                raise InputError(message, "call it without --eager, and with the tape stopped", code="UNIMPLEMENTED")
             else:
-                self._file_or_prefix(url, found)
-        except OSError as error:
-            raise file_error(error, url, "copy") from None
-        return copy_path(self.folder, url)
+                self.copies[ref] = self._plain(ref)
 
-    def _file_or_prefix(self, url: str, found: Stat | None) -> None:
-        folder, name = split(url)
-        alone = found is not None and checkpoint.prefix_of(name) == name
-        names = [] if alone else self.files.names_if_any(folder)
-        if found is not None:
-            self._copy(url)
-        if not self._checkpoint(folder, names, checkpoint.prefix_of(name)) and found is None:
-            close = nearest(name, names)
-            hint = f"nearest: {listed(folder + each for each in close)}" if close else None
-            raise InputError(f"no such file or folder: {url}", hint, code="NOT_FOUND")
+    def _plain(self, ref: Ref) -> Tensor:
+        return self.session.once((Mirror, ref), lambda: Step(self.session, [], [ref])).run([], self.cancel)[0]
 
-    def _folder(self, url: str) -> None:
-        names = self.files.names(url)
-        os.makedirs(here := copy_path(self.folder, url), exist_ok=True)
-        if self._saved_model(url, names):
-            return
-        for version in sorted(filter(str.isdecimal, names), key=int, reverse=True):
-            if self._saved_model(join(url, version), self.files.names_if_any(join(url, version))):
-                return
-        stems = {checkpoint.prefix_of(name) for name in names if name.endswith(".index")}
-        named = None
-        if "checkpoint" in names:
-            self._copy(join(url, "checkpoint"))
-            named = checkpoint.named_in(os.path.join(here, "checkpoint"))
-        if named and self._checkpoint(url, names, named.replace("\\", "/").rpartition("/")[2]):
-            return
-        if stems:
-            self._checkpoint(url, names, checkpoint.latest(stems, url))
-        elif "variables" in names:
-            self._copy(join(url, "variables"))
-        else:
-            hint = f"it holds {listed(names, 6)}" if names else None
-            raise InputError(f"{url} holds no saved_model.pb and no checkpoint", hint, code="NOT_FOUND")
+    def _types(self, ref: Ref) -> list[dtypes.DType]:
+        node = self.session.model.graph.nodes[ref.node]
+        return [dtypes.from_enum(attr(node, key).type) for key in ("key_dtype", "value_dtype")]
 
-    def _saved_model(self, url: str, names: Sequence[str]) -> bool:
-        if set(names).isdisjoint(SAVED_MODEL_FILES):
-            return False
-        for name in (*SAVED_MODEL_FILES, "fingerprint.pb", "variables", "assets"):
-            if name in names:
-                self._copy(join(url, name))
-        return True
+    def _steps(self, ref: Ref) -> tuple[Step, Step]:
+        """Export and import."""
+        session, (keys, values) = self.session, self._types(ref)
 
-    def _checkpoint(self, folder: str, names: Sequence[str], stem: str) -> bool:
-        parts = [name for name in names if checkpoint.prefix_of(name) == stem and not name.endswith(".meta")]
-        for name in parts:
-            self._copy(join(folder, name))
-        return bool(parts)
+        def add() -> tuple[Step, Step]:
+            scope = session.scope()
+            feeds = [Ref(f"{scope}keys"), Ref(f"{scope}values")]
+            nodes = [
+                make_node(f"{scope}export", "LookupTableExportV2", [ref], Tkeys=keys, Tvalues=values),
+                make_placeholder(feeds[0].node, keys),
+                make_placeholder(feeds[1].node, values),
+                make_node(f"{scope}import", "LookupTableImportV2", [ref, *feeds], Tin=keys, Tout=values),
+            ]
+            session.extend(nodes)
+            exported = [Ref(f"{scope}export", at) for at in (0, 1)]
+            return Step(session, [], exported), Step(session, feeds, [], [f"{scope}import"])
 
-    def _copy(self, url: str, depth: int = 0) -> None:
-        if url in self.copied:
-            return
-        found, path = self.files.stat(url), copy_path(self.folder, url)
-        os.makedirs(path if found.folder else os.path.dirname(path), exist_ok=True)
-        if found.folder:
-            for name in self.files.names(url) if depth < _DEEPEST else ():
-                self._copy(join(url, name), depth + 1)
-            return
-        before, earlier = self.files.copies.of_model.get(url, (None, ""))
-        if before == found and found.modified:
-            with suppress(OSError):
-                os.link(earlier, path)
-        if not os.path.exists(path):
-            self.files.download(url, path)
-        self.copied[url] = found, path
+        return session.once((Mirror, ref), add)
 
+    def _table(self, ref: Ref) -> Held:
+        node, (keys, values) = self.session.model.graph.nodes[ref.node], self._types(ref)
+        attrs = {key: node.attr[key] for key in ("key_dtype", "value_dtype", "value_shape") if key in node.attr}
+        (table,) = self.eager.op(node.op, [], self.cancel, "", **attrs)
+        content = self._steps(ref)[0].run([], self.cancel)
+        self.eager.op("LookupTableImportV2", [table, *content], self.cancel, Tin=keys, Tout=values)
+        return table
 
-@contextmanager
-def mirrored(files: Files, *, keep: bool) -> Iterator[Callable[[str], str]]:
-    """Yields a function from a path or URL to a local path. With `keep`, the copies replace the last model's."""
-    mirror, copies = _Mirror(files), files.copies
-    spent: str | None = mirror.folder
-    try:
-        yield mirror.local
-        if keep:
-            spent, copies.model_folder, copies.of_model = copies.model_folder, mirror.folder, mirror.copied
-    except Error as error:
-        error.message, error.hint = with_urls(error.message), error.hint and with_urls(error.hint)
-        raise
-    finally:
-        if spent is not None:
-            shutil.rmtree(spent, ignore_errors=True)
+    def write_back(self) -> None:
+        """Give the session what the function has changed."""
+        variables, cancel = {}, Cancel()
+        for ref, copy in self.copies.items():
+            if isinstance(copy, Held) and copy.holds:
+                variables[ref.node] = read_variable(self.eager, copy, cancel)
+            elif self._ops[ref] in _TABLES[1:]:
+                keys, values = self._types(ref)
+                self._steps(ref)[1].run(
+                    self.eager.op("LookupTableExportV2", [copy], cancel, Tkeys=keys, Tvalues=values)
+                )
+        session_variables(self.session).write(variables)

@@ -37,3 +37,10 @@ class Registry:
         for kernel in protos.KernelList.FromString(self._bytes("registry.kernels")).kernel:
             found.setdefault(kernel.op, []).append(kernel)
         return found
+
+    @cached_property
+    def producer(self) -> int:
+        """The GraphDef version that the library writes, and the newest that it knows."""
+        versions = protos.GraphDef().versions
+        versions.ParseFromString(self._bytes("registry.graph_versions"))
+        return versions.producer

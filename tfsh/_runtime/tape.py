@@ -12,9 +12,10 @@ from tfsh._errors import InputError
 from tfsh._model import dtypes, protos
 from tfsh._model import functions as fn
 from tfsh._model.attrs import make_node, shape_proto
+from tfsh._model.graph import Ref
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.eager import Eager, Operation
-from tfsh._runtime.handles import Held
+from tfsh._runtime.handles import Held, state_of
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._values.tensor import Tensor
 
@@ -25,9 +26,11 @@ class Entry(NamedTuple):
     node: protos.NodeDef  # with no name and no inputs
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    names: Sequence[str] = ("output",)
     stateful: bool = False
     functions: fn.Functions = {}  # those that it may call, as they were then
     before: dict[int, Held] = {}  # noqa: RUF012  (by input: a copy of each variable, as it was then)
+    captures: dict[int, Ref] = {}  # noqa: RUF012  (by input: the node of the model that it is a copy of)
 
 
 class Tape(Part):
@@ -35,13 +38,29 @@ class Tape(Part):
         super().__init__(workspace)
         self.recording = False
         self.entries: list[Entry] = []
+        self._labels: dict[int, tuple[str, Tensor]] = {}
         self._derived: dict[int, list[Entry]] = {}  # for the command in hand
-
-    def start(self) -> None:
-        self.recording, self.entries, self._derived = True, [], {}
 
     def clear(self) -> None:
         self.recording, self.entries, self._derived = False, [], {}
+        self._labels = {}
+
+    def named(self, tensor: Tensor, reference: str) -> None:
+        """Remember the stored name that a value was used by, since `let` may give that name to another."""
+        name = reference.strip("${}")
+        if self.recording and name in self.workspace.stored:
+            self._labels.setdefault(id(tensor), (name, tensor))
+
+    def label(self, tensor: Tensor) -> str | None:
+        stored = (name for name, each in dict(self.workspace.stored).items() if each is tensor)
+        return self._labels[id(tensor)][0] if id(tensor) in self._labels else next(stored, None)
+
+    def library_lost(self) -> list[str]:
+        """Plain values outlive the library, and so does a recording of nothing else."""
+        if not any(each.dtype.kind == "opaque" or state_of(each) for entry in self.entries for each in entry.inputs):
+            return []
+        self.clear()
+        return ["the tape"]
 
     def derive(self, result: Tensor, source: Tensor, positions: Tensor | None = None) -> None:
         """Note that an argument is `source` converted, or its elements at the flat `positions`."""
@@ -69,8 +88,8 @@ class Tape(Part):
         eager, before = self.workspace.part(Eager), {}
         for at, each in enumerate(operation.inputs):
             if isinstance(each, Held) and each.holds and _reads(operation, eager):
-                if queued or eager.queued:
-                    raise InputError("the tape cannot read a variable while work is queued", "leave out --async")
+                if queued:
+                    raise InputError("the tape cannot read a variable in queued work", "leave out --async")
                 before[at] = copy_variable(eager, each, cancel)
         yield outputs
         derived, self._derived = self._derived, {}
@@ -79,8 +98,19 @@ class Tape(Part):
         names = fn.reachable([operation.node], eager.functions)
         functions = {name: eager.functions[name] for name in names}
         self.entries += [entry for each in operation.inputs for entry in derived.pop(id(each), ())]
-        stateful = operation.definition.is_stateful
-        self.entries.append(Entry(operation.node, operation.inputs, outputs, stateful, functions, before))
+        captures = dict(enumerate(operation.captures, len(operation.inputs) - len(operation.captures)))
+        self.entries.append(
+            Entry(
+                operation.node,
+                operation.inputs,
+                outputs,
+                operation.outputs,
+                operation.definition.is_stateful,
+                functions,
+                before,
+                captures,
+            )
+        )
 
 
 def _reads(operation: Operation, eager: Eager) -> bool:

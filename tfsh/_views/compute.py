@@ -1,12 +1,14 @@
-"""Ops, handles and the parts of a parallel value."""
+"""Handles, the parts of a parallel value, the tape and gradient checks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
+from tfsh._errors import counted
 from tfsh._runtime.handles import Parallel
-from tfsh._views.screen import Line, Screen, table
+from tfsh._views.parts import Document, labelled, spec_span
+from tfsh._views.screen import Line, Screen, Span, table
 from tfsh._views.tensor import Display, tensors_view
 
 _NARROWEST = 30
@@ -27,3 +29,45 @@ def parts_view(
         bars: list[Line] = [[("│", "quiet")]] * max(map(len, columns))
         spaced = [each for column in columns for each in (bars, column)][1:]
         yield from table(zip_longest(*spaced, fillvalue=""))
+
+
+def handles_view(name: str, parts: Sequence[Document], screen: Screen) -> Iterator[Line]:
+    for at, part in enumerate(parts):
+        yield [(name, "name"), f"  part {at}" if len(parts) > 1 else "", "  ", spec_span(part)]
+        size = None if part["bytes"] is None else f"{part['bytes']:,}"
+        facts = {
+            "state": part["state"],
+            "variable": part["variable"] and [spec_span(part["variable"])],
+            "device": part["device"] or (not part["state"] and "none; it is in tfsh's own memory"),
+            "backing": part["backing_device"],
+            "bytes": size,
+        }
+        yield from (screen.fit(labelled(f"  {label}", fact)) for label, fact in facts.items() if fact)
+
+
+def tape_view(tape: Document, screen: Screen) -> Iterator[Line]:
+    rows: list[list[Line | Span]] = []
+    for number, entry in enumerate(tape["entries"], 1):
+        results = [span for each in entry["outputs"] for span in (", ", f"{each['name']} ", spec_span(each))][1:]
+        inputs = " ".join(each["name"] for each in entry["inputs"])
+        rows.append([(str(number), "quiet"), (entry["op"], "op"), inputs, ["→ ", *results] if results else ""])
+    yield from map(screen.fit, table(rows, right=[0]))
+    yield [(f"{'recording' if tape['recording'] else 'stopped'}, with {counted(len(rows), 'step')}", "quiet")]
+
+
+def check_view(checks: Mapping[str, Document]) -> Iterator[Line]:
+    for name, check in checks.items():
+        worst = check["worst"]
+        if check["ok"]:
+            gap = f", to within {abs(worst['gradient'] - worst['numeric']):.2g}" if worst else ""
+            gap += f"; {check['kinks']:,} more lie on kinks" if check["kinks"] else ""
+            yield [
+                ("✓ ", "good"),
+                f"{name} agrees with finite differences at {counted(check['checked'], 'element')}{gap}",
+            ]
+        else:
+            where = f"{name}{worst['index'] or ''}"
+            yield [
+                ("✗ ", "bad"),
+                f"{where} is {worst['gradient']:.4g}, but finite differences give {worst['numeric']:.4g}",
+            ]

@@ -1,0 +1,165 @@
+"""The gradient of each op, backwards and forwards, against tf.GradientTape."""
+
+import numpy as np
+import pytest
+
+RANDOM = np.random.default_rng(0)
+
+
+def r(*shape):
+    return RANDOM.normal(size=shape).astype("float32")
+
+
+def p(*shape):
+    return RANDOM.uniform(0.2, 0.8, size=shape).astype("float32")
+
+
+def i(*values, dtype="int32"):
+    return np.array(values[0] if len(values) == 1 else values, dtype)
+
+
+UNARY = """Abs Acos Asin Asinh Atan Atanh Cos Cosh Elu Erf Erfc Erfinv Exp Expm1 Identity Inv L2Loss Lgamma Log Log1p
+LogSoftmax Ndtri Neg Reciprocal Relu Relu6 Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt Square Tan Tanh"""
+BINARY = """Add AddV2 Atan2 Div DivNoNan FloorMod Maximum Minimum Mul MulNoNan Pow RealDiv SquaredDifference Sub Xdivy
+Xlog1py Xlogy"""
+POOL = {"ksize": [1, 2, 3, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}
+POOL3 = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 1, 2, 1, 1], "padding": "VALID"}
+CONV = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+NORM = [r(2, 3, 3, 4), r(4), r(4), r(4), p(4)]
+CASES = [
+    *(
+        (op, [p(2, 3, 4) * (RANDOM.choice([-1, 1], 4).astype("float32") if "lu" in op else 1)], {})
+        for op in UNARY.split()
+    ),
+    *((op, [p(2, 1, 3), p(4, 1)], {}) for op in BINARY.split()),
+    *((op, [r(2, 3, 4), i(0, -1)], {"keep_dims": op < "Min"}) for op in ("Sum", "Mean", "Max", "Min", "Prod")),
+    *((op, [r(2, 3, 4), i([1], dtype="int64")], {}) for op in ("Sum", "Mean", "Max", "Prod", "EuclideanNorm")),
+    ("LeakyRelu", [r(5)], {"alpha": 0.05}),
+    ("MatMul", [r(3, 2), r(4, 3)], {"transpose_a": True, "transpose_b": True}),
+    ("BatchMatMulV2", [r(2, 1, 3, 4), r(5, 2, 4)], {"adj_y": True}),
+    ("Einsum", [[r(2, 3, 4), r(4, 5)]], {"equation": "...ij,jk->...ki"}),
+    ("BiasAdd", [r(2, 3, 4), r(4)], {}),
+    ("BiasAdd", [r(2, 3, 4, 5), r(3)], {"data_format": "NCHW"}),
+    ("BiasAddV1", [r(2, 4), r(4)], {}),
+    ("Conv2D", [r(1, 5, 5, 2), r(3, 2, 2, 3)], CONV),
+    (
+        "Conv2D",
+        [r(1, 5, 5, 2), r(2, 2, 2, 3)],
+        {**CONV, "padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 2, 0, 1, 0, 0]},
+    ),
+    ("Conv2DBackpropInput", [i(1, 6, 6, 2), r(3, 3, 2, 4), r(1, 3, 3, 4)], CONV),
+    ("DepthwiseConv2dNative", [r(1, 5, 5, 2), r(3, 3, 2, 2)], CONV),
+    ("Conv3D", [r(1, 3, 4, 4, 2), r(2, 2, 2, 2, 3)], {"strides": [1] * 5, "padding": "VALID"}),
+    ("MaxPool", [r(1, 4, 5, 2)], POOL),
+    ("AvgPool", [r(1, 4, 5, 2)], POOL),
+    ("MaxPoolV2", [r(1, 4, 5, 2), i(1, 2, 2, 1), i(1, 2, 2, 1)], {"padding": "VALID"}),
+    ("MaxPool3D", [r(1, 3, 4, 3, 2)], POOL3),
+    ("AvgPool3D", [r(1, 3, 4, 3, 2)], POOL3),
+    ("FusedBatchNorm", NORM, {"is_training": False, "epsilon": 0.1}),
+    ("FusedBatchNormV3", NORM, {"is_training": False}),
+    ("FusedBatchNormV3", NORM, {"is_training": True}),
+    ("LRN", [r(1, 2, 2, 6)], {"depth_radius": 2, "bias": 2.0, "alpha": 0.3, "beta": 0.75}),
+    ("ResizeBilinear", [r(1, 3, 4, 2), i(5, 7)], {"half_pixel_centers": True}),
+    ("ResizeBicubic", [r(1, 3, 4, 2), i(5, 7)], {"half_pixel_centers": True}),
+    ("ResizeNearestNeighbor", [r(1, 3, 4, 2), i(5, 7)], {"half_pixel_centers": True}),
+    ("SoftmaxCrossEntropyWithLogits", [r(2, 2), np.array([[0.25, 0.75], [1, 0]], "float32")], {}),
+    ("SparseSoftmaxCrossEntropyWithLogits", [r(2, 3), i(2, 0)], {}),
+    ("Reshape", [r(2, 3), i(3, -1)], {}),
+    ("Transpose", [r(2, 3, 4), i(2, 0, 1)], {}),
+    ("ConjugateTranspose", [r(2, 3), i(1, 0)], {}),
+    ("ExpandDims", [r(2, 3), i(-1)], {}),
+    ("Squeeze", [r(1, 3, 1)], {"squeeze_dims": [2]}),
+    ("EnsureShape", [r(2)], {"shape": [2]}),
+    ("IdentityN", [[r(2), r(3)]], {}),
+    ("AddN", [[r(2), r(2), r(2)]], {}),
+    ("Pack", [[r(2, 3), r(2, 3)]], {"axis": -1}),
+    ("Unpack", [r(2, 3)], {"num": 3, "axis": 1}),
+    ("ConcatV2", [[r(2, 3), r(2, 1)], i(-1)], {}),
+    ("ConcatV2", [[r(2, 3), r(1, 3)], i(0, dtype="int64")], {}),
+    ("Concat", [i(1), [r(2, 3), r(2, 1)]], {}),
+    ("Split", [i(-1), r(2, 4)], {"num_split": 2}),
+    ("SplitV", [r(2, 4), i(1, 3), i(1)], {"num_split": 2}),
+    ("Slice", [r(3, 4), i(1, 1), i(2, -1)], {}),
+    ("Slice", [r(3, 4), i(1, 1, dtype="int64"), i(2, 1, dtype="int64")], {}),
+    ("StridedSlice", [r(3, 4), i(1, 3), i(2, 0), i(1, -2)], {"shrink_axis_mask": 1}),
+    ("StridedSlice", [r(4), *(i([each], dtype="int64") for each in (1, 3, 1))], {}),
+    ("Pad", [r(2, 2), i([1, 0], [2, 1])], {}),
+    ("Pad", [r(2, 2), i([1, 0], [2, 1], dtype="int64")], {}),
+    ("PadV2", [r(2, 2), i([1, 0], [2, 1]), r()], {}),
+    ("MirrorPad", [r(3, 3), i([1, 0], [2, 1])], {"mode": "REFLECT"}),
+    ("Tile", [r(2, 3), i(2, 3)], {}),
+    ("Tile", [r(2, 3), i(2, 3, dtype="int64")], {}),
+    ("BroadcastTo", [r(1, 3), i(2, 4, 3)], {}),
+    ("Fill", [i(2, 3), r()], {}),
+    ("ReverseV2", [r(2, 3), i([1])], {}),
+    ("ReverseSequence", [r(2, 3), i(2, 3, dtype="int64")], {"seq_dim": 1}),
+    ("Roll", [r(2, 3), i(1), i(1)], {}),
+    ("Cumsum", [r(2, 3), i(1)], {"exclusive": True, "reverse": True}),
+    ("Cumprod", [p(2, 3), i(1)], {"exclusive": True}),
+    ("Gather", [r(4, 2), i(3, 0, 3)], {}),
+    ("GatherV2", [r(2, 4, 3), i([3, 0], [3, 1], dtype="int64"), i(-2)], {}),
+    ("GatherV2", [r(2, 4, 3), i([3, 0], [3, 1]), i(1)], {"batch_dims": 1}),
+    ("GatherV2", [r(4, 3), i(2), i(0, dtype="int64")], {}),
+    ("GatherNd", [r(3, 4), i([1, 2], [0, 0], [1, 2], dtype="int64")], {}),
+    ("ScatterNd", [i([1], [3]), r(2, 2), i(4, 2)], {}),
+    *((f"TensorScatter{how}", [r(4, 2), i([1], [3]), r(2, 2)], {}) for how in ("Add", "Sub", "Update")),
+    ("Select", [np.array([True, False]), r(2, 3), r(2, 3)], {}),
+    ("SelectV2", [np.array([True, False, True]), r(2, 1), r()], {}),
+    ("ClipByValue", [r(8), np.float32(-0.5), np.float32(0.5)], {}),
+    ("TopKV2", [r(2, 3, 5), i(2)], {}),
+    ("SegmentSum", [r(4, 2), i(0, 0, 1, 3)], {}),
+    ("SegmentMean", [r(4, 2), i(0, 0, 1, 2)], {}),
+    ("UnsortedSegmentSum", [r(4, 2), i(2, 0, -1, 2), i(3)], {}),
+    ("UnsortedSegmentMax", [r(4, 2), i(1, 0, 0, 1), i(2)], {}),
+    *((f"SparseSegment{how}", [r(4, 2), i(3, 0, 3), i(0, 0, 1)], {}) for how in ("Sum", "Mean", "SqrtN")),
+    ("DynamicStitch", [[i(0, 2), i([1])], [r(2, 2), r(1, 2)]], {}),
+    ("DynamicPartition", [r(3, 2), i(1, 0, 1)], {"num_partitions": 2}),
+    ("SpaceToBatchND", [r(1, 4, 3, 1), i(2, 2), i([0, 0], [1, 0])], {}),
+    ("DepthToSpace", [r(1, 2, 2, 4)], {"block_size": 2}),
+    ("MatrixBandPart", [r(3, 3), i(1), i(0)], {}),
+    ("MatrixInverse", [r(2, 3, 3) + 3 * np.eye(3, dtype="float32")], {"adjoint": True}),
+    ("MatrixDeterminant", [r(2, 3, 3)], {}),
+    ("Cast", [r(3)], {"DstT": "float64"}),
+    ("CheckNumerics", [r(3)], {"message": "x"}),
+]
+NOT_FORWARD = {"LRN"}
+
+
+@pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
+def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
+    from tensorflow.python.framework import op_def_registry
+
+    definition = op_def_registry.get(op)
+    flat = [np.asarray(each) for each in tf.nest.flatten(inputs)]
+    floats = [at for at, each in enumerate(flat) if each.dtype.kind == "f"]
+    floats = floats[:3] if "BatchNorm" in op else floats[:1] if op.startswith("SoftmaxCross") else floats
+    tensors = [tf.constant(each) for each in flat]
+    with tf.GradientTape() as tape:
+        tape.watch([tensors[at] for at in floats])
+        arguments = tf.nest.pack_sequence_as(inputs, tensors)
+        settings = {"axis" if key == "squeeze_dims" else key: value for key, value in attrs.items()}
+        names = {"reduction_indices": "axis"}
+        given = {names.get(arg.name, arg.name): each for arg, each in zip(definition.input_arg, arguments, strict=True)}
+        given = {"axis" if key in ("dim", "split_dim") else key: each for key, each in given.items()}
+        given = {{"t": "x", "e": "y"}.get(key, key): each for key, each in given.items()} if op == "Select" else given
+        y = tf.nest.flatten(getattr(tf.raw_ops, op)(**given, **settings))[0]
+    dy = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype.name)
+    wanted = dict(zip(floats, tape.gradient(y, [tensors[at] for at in floats], tf.constant(dy)), strict=True))
+    wanted = {at: tf.convert_to_tensor(each).numpy() for at, each in wanted.items() if each is not None}
+    directions = {at: np.random.default_rng(at).normal(size=flat[at].shape).astype("float32") for at in wanted}
+
+    arrays = {f"x{at}": each for at, each in enumerate(flat)} | {f"d{at}": each for at, each in directions.items()}
+    np.savez(tmp_path / "all.npz", dy=dy, **arrays)
+    shell("let " + " ".join(f"{name}=@all.npz[{name}]" for name in ["dy", *arrays]))
+    words = [f"$x{at}" for at in range(len(flat))] + [f"--attr {key}={value}" for key, value in attrs.items()]
+    shell(f"tape start; op {op} {' '.join(words)}; let y=$_; tape stop")
+    wrt = ",".join(f"$x{at}" for at in wanted)
+    backward = shell(f"grad $y --wrt {wrt} --dy $dy --json")
+    for at, expected in wanted.items():
+        np.testing.assert_allclose(backward.array(f"x{at}"), expected, rtol=2e-4, atol=2e-5, strict=True)
+    if op not in NOT_FORWARD:
+        # Both modes give the one number dy · J · dx.
+        forward = shell(f"grad $y --wrt {wrt} --forward {' '.join(f'--dx $d{at}' for at in wanted)} --json").array("y")
+        assert forward.shape == dy.shape
+        expected = sum((wanted[at] * directions[at]).sum() for at in wanted)
+        np.testing.assert_allclose((forward * dy).sum(), expected, rtol=1e-3, atol=1e-4)

@@ -1,0 +1,68 @@
+"""The definitions of ops."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from tfsh._views.parts import Document, attr_text, block, flowed
+from tfsh._views.screen import Line, Screen, Span, table
+
+
+def _arguments(items: Sequence[Document]) -> list[Span]:
+    return [
+        span for at, item in enumerate(items) for span in (", " * (at > 0), f"{item['name']}: ", (item["type"], "type"))
+    ]
+
+
+def op_line(op: Document) -> list[Span]:
+    results: list[Span] = [" → ", *_arguments(op["outputs"])] if op["outputs"] else []
+    return [(op["name"], "name"), "(", *_arguments(op["inputs"]), ")", *results]
+
+
+def ops_view(ops: Sequence[Document], screen: Screen) -> Iterator[Line]:
+    devices = (dict.fromkeys("XLA" if name.endswith("_JIT") else name for name in op["kernels"]) for op in ops)
+    rows = ([[(" ".join(each) or "-", "quiet")], op_line(op)] for each, op in zip(devices, ops, strict=True))
+    return map(screen.fit, table(rows))
+
+
+def _wrapped(head: str, style: str, column: int, items: Sequence[Line], cells: int, separator: str) -> Iterator[Line]:
+    for line in list(flowed(items, cells - column, 1000, separator)) or [[]]:
+        yield [(head, style), " " * (column - len(head)) if line else "", *line]
+        head = ""
+
+
+def op_view(op: Document, screen: Screen) -> Iterator[Line]:
+    cells = max(screen.width - 12, 40)
+    yield [(op["name"], "name"), "  ", ("stateful op" if op["stateful"] else "op", "op")]
+    yield from (f"  {line}" for line in textwrap.wrap(op["summary"], cells))
+    yield from block("  obsolete", textwrap.wrap(op["deprecated"] or "", cells), screen)
+    for key in ("inputs", "outputs"):
+        yield from block(f"  {key}", table([each["name"], (each["type"], "type")] for each in op[key]), screen)
+    column, lines = max((len(each["name"]) + 2 for each in op["attrs"]), default=0), []
+    for each in op["attrs"]:
+        items: list[Line] = [[(each["type"], "type")]]
+        items += [f"= {attr_text(each['default'])}"] if each["default"] is not None else []
+        items += [[("(inferred)", "quiet")]] if each["inferred"] else []
+        items += [[(f"· at least {each['minimum']}", "quiet")]] if each["minimum"] else []
+        items += [[("· one of", "quiet")], *map(attr_text, each["allowed"])] if each["allowed"] else []
+        lines += _wrapped(each["name"], "none", column, items, cells, " ")
+    yield from block("  attrs", lines, screen)
+    column, lines = max(map(len, op["kernels"]), default=0) + 2, []
+    for device, kernels in op["kernels"].items():
+        lines += _wrapped(device, "none", column, _kernel_words(kernels), cells, " ")
+    yield from block("  kernels", lines or [[("none", "warning")]], screen)
+
+
+def _kernel_words(kernels: Sequence[Document]) -> list[Line]:
+    """For each attribute, the types that some kernel takes."""
+    types: dict[str, dict[str, None]] = {}
+    for kernel in kernels:
+        for key, allowed in kernel["constraints"].items():
+            types.setdefault(key, {}).update(dict.fromkeys(map(attr_text, allowed)))
+    words: list[Line] = []
+    for key, names in types.items():
+        words += [[(f"{key}:", "quiet")], *names]
+    return (
+        [[("any type", "quiet")]] if any(not each["constraints"] and not each["label"] for each in kernels) else words
+    )
