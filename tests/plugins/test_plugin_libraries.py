@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES, is_running, wait_until
+from helpers import EXAMPLES, wait_until
 
 X = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
 SCALE = X + 'node { name: "y" op: "Scale" input: "x" attr { key: "factor" value { f: 3 } } }'
@@ -23,9 +23,9 @@ def graphs(tmp_path):
 
 
 def kill_library(shell):
-    pid = shell.workspace.worker().pid
-    os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(pid))
+    worker = shell.workspace.worker()
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_until(lambda: not worker.alive)
 
 
 def test_one_shot(tfsh, build):

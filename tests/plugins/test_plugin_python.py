@@ -84,7 +84,7 @@ def sensor(tmp_path):
     "value",
     [
         *("[[1.5, nan]]", "true", '["", "a", b"\\xff\\x00"]', "int64([-9007199254740993])", "complex64([1, 2])"),
-        *("bfloat16([0.5, 3])", "float32(zeros(0,3))", "uint8(7)", "rand(200,100)"),
+        *("bfloat16([0.5, 3])", "float32(zeros(0,3))", "uint8(7)", "range(20000)"),
     ],
 )
 def test_tensors_arrive_and_leave_unchanged(toys, value):
@@ -128,7 +128,7 @@ def test_lists_of_tensors_whose_changes_stay_in_the_kernel(toys, tmp_path):
 @pytest.mark.parametrize(
     ("how", "code", "words"),
     [
-        ("raise", "UNKNOWN", "Misbehave raised RuntimeError: bad rows [[1 2]] 42 (toys.py, line 42)"),
+        ("raise", "UNKNOWN", "Misbehave raised RuntimeError: bad rows [[1 2]] 42 (toys.py, line 43)"),
         ("exit", "UNKNOWN", "SystemExit: 4"),
         ("one", "INVALID_ARGUMENT", "2 arrays, not int"),
         ("three", "INVALID_ARGUMENT", "2 arrays, not 3"),

@@ -89,7 +89,10 @@ def register(op: Definition, kind: type, path: str) -> None:
         else:
             code = next((code for each, code in _CODES.items() if isinstance(error, each)), "UNKNOWN")
             message = f"{op.name} raised {retold(error, path)}"
-            traceback.print_exception(error)  # to the log, for -v
+            frames = error.__traceback__
+            while frames and frames.tb_frame.f_code.co_filename == __file__:
+                frames = frames.tb_next
+            traceback.print_exception(type(error), error, frames)  # to the log, for -v
         status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
         lib.TF_SetStatus(status, CODES.index(code), message.replace("\0", " ").encode(errors="replace"))
         report(context, status)

@@ -1,4 +1,4 @@
-"""The plugins of a workspace.
+"""Plugins.
 
 The library cannot unload a plugin, and dies of a bad one. So each is first loaded into a new worker, which is thrown
 away if it fails, and every later worker is given them all again before anything else can use it.
@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, listed
 from tfsh._model import dtypes
 from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.host import Host
 from tfsh._runtime.plugin_files import Found, find_plugin
 from tfsh._runtime.registry import Registry
 from tfsh._runtime.worker import Worker, require_library
-from tfsh._runtime.workspace import Workspace
 
 _T = TypeVar("_T")
 _REBUILD = "use a build of it that was made for this TensorFlow; `devices` shows the version"
@@ -42,11 +42,11 @@ class Plugin(NamedTuple):
     devices: list[tuple[str, str, int]]
 
 
-def add_plugins(workspace: Workspace, words: Sequence[str], cancel: Cancel, kind: str | None = None) -> list[Plugin]:
+def add_plugins(host: Host, words: Sequence[str], cancel: Cancel, kind: str | None = None) -> list[Plugin]:
     """Load all or none. One that is loaded already stays, unless its file has changed. `kind` is what they must be."""
-    library = require_library(workspace.library)
-    with workspace.locked(cancel):
-        loaded = {plugin.found.path: plugin for plugin in workspace.plugins}
+    library = require_library(host.library)
+    with host.locked(cancel):
+        loaded = {plugin.found.path: plugin for plugin in host.plugins}
         found = [
             loaded[word].found if word in loaded and not os.path.exists(word) else find_plugin(word, library)
             for word in words
@@ -56,41 +56,42 @@ def add_plugins(workspace: Workspace, words: Sequence[str], cancel: Cancel, kind
         for path in wanted.keys() - {each.path for each in new}:
             _require_kind(loaded[path], kind)
         if new:
-            _add(workspace, new, cancel, kind)
-        by_path = {plugin.found.path: plugin for plugin in workspace.plugins}
+            _add(host, new, cancel, kind)
+        by_path = {plugin.found.path: plugin for plugin in host.plugins}
         return [by_path[path] for path in wanted]
 
 
-def require_plugins(workspace: Workspace, words: Sequence[str], cancel: Cancel) -> None:
+def require_plugins(host: Host, words: Sequence[str], cancel: Cancel) -> None:
     """For --plugin, which lists nothing, and so leaves a note where a plugin has had no effect."""
-    before = workspace.plugins
-    for plugin in (each for each in add_plugins(workspace, words, cancel) if each not in before):
+    before = host.plugins
+    for plugin in (each for each in add_plugins(host, words, cancel) if each not in before):
         if plugin.kind == "device" and not plugin.devices:
-            workspace.notes.append(f"{plugin.found.name} is loaded, but no device appeared")
+            host.notes.append(f"{plugin.found.name} is loaded, but no device appeared")
         elif not (plugin.ops or plugin.kernels or plugin.schemes or plugin.devices):
-            workspace.notes.append(f"{plugin.found.name} is loaded, but added nothing")
+            host.notes.append(f"{plugin.found.name} is loaded, but added nothing")
 
 
-def _add(workspace: Workspace, new: Sequence[Found], cancel: Cancel, kind: str | None) -> None:
-    changed = [plugin for plugin in workspace.plugins if plugin.found.path in {each.path for each in new}]
-    trial, kept = start_with(workspace, [plugin for plugin in workspace.plugins if plugin not in changed], cancel)
+def _add(host: Host, new: Sequence[Found], cancel: Cancel, kind: str | None) -> None:
+    paths = {each.path for each in new}
+    others = [plugin for plugin in host.plugins if plugin.found.path not in paths]
+    changed = [plugin.found.name for plugin in host.plugins if plugin.found.path in paths]
+    trial, dropped = _start_with(host, others, cancel)
     added: list[Plugin] = []
     try:
         for found in new:
-            added.append(_try(trial, found, [*kept, *added], cancel))
+            added.append(_try(trial, found, [*others, *added], cancel))
             _require_kind(added[-1], kind)
     except BaseException:
         trial.log.drain()
         trial.stop()
         raise
-    has_devices = any(plugin.kind == "device" for plugin in added)  # listing them has sized the trial's thread pools
     if changed:
-        names = listed(plugin.found.name for plugin in changed)
-        workspace.restart(f"the library was restarted to load the new {names}")
-    live = workspace.live_worker
-    if live is None and not has_devices:
-        workspace.set_plugins([*kept, *added])
-        workspace.adopt(trial)
+        host.restart(f"the library was restarted to load the new {listed(changed)}")
+    live = host.live_worker
+    # Listing devices has sized the trial's thread pools, which is for the model's session to do.
+    if live is None and not dropped and all(plugin.kind != "device" for plugin in added):
+        host.set_plugins([*others, *added])
+        host.adopt(trial)
         return
     trial.stop()
     if live is not None:
@@ -98,27 +99,35 @@ def _add(workspace: Workspace, new: Sequence[Found], cancel: Cancel, kind: str |
             for plugin in added:
                 _load(live, plugin.found, Cancel())
         except BaseException:
-            workspace.restart()  # it may hold half a plugin
+            host.restart()  # it may hold half a plugin
             raise
-    workspace.set_plugins([*kept, *added])
+    host.set_plugins([*others, *added])
 
 
-def start_with(workspace: Workspace, plugins: Sequence[Plugin], cancel: Cancel) -> tuple[Worker, list[Plugin]]:
-    """A new worker with `plugins`, and which those are: one that no longer loads is left out, with a note."""
-    kept = list(plugins)
+def restore_plugins(host: Host, cancel: Cancel) -> Worker:
+    """A new worker with the host's plugins. One that no longer loads is dropped, with a note."""
+    worker, dropped = _start_with(host, host.plugins, cancel)
+    if dropped:
+        host.notes += [f"{found.name} is no longer loaded: {why}" for found, why in dropped.items()]
+        host.set_plugins([plugin for plugin in host.plugins if plugin.found not in dropped])
+    return worker
+
+
+def _start_with(host: Host, plugins: Sequence[Plugin], cancel: Cancel) -> tuple[Worker, dict[Found, str]]:
+    """A new worker with those of `plugins` that load, and why each other one does not."""
+    dropped: dict[Found, str] = {}
     while True:
-        worker = workspace.spawn()
+        worker = host.spawn()
         try:
             worker.call("registry.version", cancel=cancel)  # a library that does not load is no plugin's fault
-            for plugin in kept:
+            for found in (plugin.found for plugin in plugins if plugin.found not in dropped):
                 try:
-                    _load(worker, plugin.found, cancel)
+                    _load(worker, found, cancel)
                 except (InputError, TensorFlowError) as error:
-                    workspace.notes.append(f"{plugin.found.name} is no longer loaded: {error.message}")
-                    kept.remove(plugin)
+                    dropped[found] = error.message.removeprefix(f"cannot load {found.name}: ")
                     break
             else:
-                return worker, kept
+                return worker, dropped
         except BaseException:
             worker.stop()
             raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +13,7 @@ from tfsh._model.load import load_library, load_model
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._runtime.cancel import Cancel
+from tfsh._runtime.host import Host, threads_of
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.options import LoadOptions
 from tfsh._urls import is_url
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from tfsh._runtime.partial import PartialRun
     from tfsh._runtime.plugins import Plugin
     from tfsh._runtime.process import Process
-    from tfsh._runtime.registry import Registry
     from tfsh._runtime.session import Session
     from tfsh._runtime.worker import Worker
     from tfsh._values.tensor import Tensor
@@ -54,30 +53,20 @@ class Part:
 _P = TypeVar("_P", bound=Part)
 
 
-class Workspace:
+class Workspace(Host):
     """Thread-safe. The library and the session start when first needed, and again after they are lost."""
 
     def __init__(self, library: str | None = None, verbose: bool = False, process: Process | None = None) -> None:
-        self.library = library
-        self.verbose = verbose
+        super().__init__(library, verbose, process)
         self.model = Model()
         self.options = LoadOptions()
         self.stored: dict[str, Tensor] = {}
         self.last: dict[str, Tensor] = {}  # the last command's results
         self.partial_runs: dict[str, PartialRun] = {}
         self.jobs = Jobs()
-        self.notes: list[str] = []  # for the user, whenever there is a chance
-        self.log_listeners: list[Callable[[str], None]] = []
-        self.plugins: list[Plugin] = []  # every worker has them
-        self._process = process  # spawned early, to load while tfsh does
-        self._worker: Worker | None = None
         self._session: Session | None = None
-        self._registry: Registry | None = None
-        self._threads: tuple[int, int] | None = None
         self._names: dict[tuple[str | None, bool], Names] = {}
         self._parts: dict[type[Part], Any] = {}
-        self._closed = False
-        self._lock = threading.RLock()
 
     def part(self, kind: type[_P]) -> _P:
         """The workspace's one instance of `kind`."""
@@ -120,7 +109,7 @@ class Workspace:
         """Yields a function that gives a local path for any of `paths`, copying a model that is at a URL."""
         if not any(path and is_url(path) for path in paths):
             return nullcontext(lambda path: path)
-        from tfsh._runtime.mirror import mirrored
+        from tfsh._runtime.model_copies import mirrored
 
         return mirrored(self.files(cancel), keep=keep)
 
@@ -128,10 +117,6 @@ class Workspace:
         from tfsh._runtime.files import Files
 
         return Files(self, cancel)
-
-    def locked(self, cancel: Cancel) -> AbstractContextManager[None]:
-        """Inside the block, no other thread starts or replaces the library or the session."""
-        return cancel.holding(self._lock)
 
     def add_library(self, library: protos.FunctionDefLibrary) -> None:
         self.model.add_library(library)
@@ -155,20 +140,10 @@ class Workspace:
             known.setdefault(key, Names(model, model.signature(key[0]), lookup))
         return known[key]
 
-    def registry(self) -> Registry:
-        if self._registry is None:
-            from tfsh._runtime.registry import Registry
-            from tfsh._runtime.worker import require_library
-
-            cached = None if self.plugins else require_library(self.library)
-            self._registry = Registry(lambda request: self.worker().call(request), cached)
-        return self._registry
-
     def set_plugins(self, plugins: list[Plugin]) -> None:
-        """Call with the lock held, when the worker has just these or there is none."""
         devices = {each for plugin in self.plugins for each in plugin.devices}
-        self.plugins, self._registry, self._names = plugins, None, {}
-        self.options = self._with_plugins(self.options)
+        super().set_plugins(plugins)
+        self.options, self._names = self._with_plugins(self.options), {}
         if not devices.issuperset(each for plugin in plugins for each in plugin.devices):
             for part in list(self._parts.values()):
                 part.devices_added()
@@ -182,52 +157,6 @@ class Workspace:
     def live_session(self) -> Session | None:
         """The session, if there is one already."""
         return self._session
-
-    @property
-    def live_worker(self) -> Worker | None:
-        """The worker, if there is one already."""
-        self.settle()
-        return self._worker
-
-    def worker(self, cancel: Cancel | None = None) -> Worker:
-        worker = self._worker
-        if worker is not None and worker.alive:
-            return worker
-        with self._lock:
-            worker = self.live_worker
-            if worker is None and self.plugins:
-                from tfsh._runtime.plugins import start_with
-
-                worker, kept = start_with(self, self.plugins, cancel or Cancel())
-                if kept != self.plugins:
-                    self.set_plugins(kept)
-                self.adopt(worker)
-            elif worker is None:
-                self.adopt(worker := self.spawn())
-            return worker
-
-    def spawn(self) -> Worker:
-        """A new worker, without plugins. Stop it, or `adopt` it."""
-        from tfsh._runtime.process import Process
-        from tfsh._runtime.worker import Worker, require_library
-
-        with self._lock:
-            if self._closed:
-                raise InputError("the session is closed", code="FAILED_PRECONDITION")
-            process, self._process = self._process or Process(require_library(self.library), self.verbose), None
-        worker = Worker(process)
-        worker.log.listeners = self.log_listeners
-        return worker
-
-    def adopt(self, worker: Worker) -> None:
-        """Call with the lock held, when there is no worker."""
-        self._worker = worker
-        for part in list(self._parts.values()):
-            part.library_started(worker)
-
-    def pools_sized(self, config: protos.ConfigProto) -> None:
-        """Call on opening a session or an eager context: the first in a process sizes its thread pools."""
-        self._threads = self._threads or _threads_of(config)
 
     def session(self, cancel: Cancel) -> Session:
         session = self._session
@@ -253,7 +182,7 @@ class Workspace:
         from tfsh._runtime import startup
         from tfsh._runtime.session import Session
 
-        threads = _threads_of(self.options.config_proto())
+        threads = threads_of(self.options.config_proto())
         if self._threads not in (None, threads):  # a process's thread pools are sized by its first session
             self.restart()
         worker = self.worker(cancel)
@@ -319,33 +248,15 @@ class Workspace:
             if session is not None and session.worker.alive:
                 session.close()
 
-    def restart(self, why: str | None = None) -> None:
-        """Stop the library. It starts again when it is next needed."""
-        with self._lock:
-            if self._worker is not None:
-                self._worker.stop()
-            self.settle(quiet=self._session is None, why=why)
+    def _library_started(self, worker: Worker) -> None:
+        for part in list(self._parts.values()):
+            part.library_started(worker)
 
-    def settle(self, quiet: bool = False, why: str | None = None) -> None:
-        """If the library has died, forget what lived in it and leave a note of that."""
-        worker = self._worker
-        if worker is None or worker.alive:
-            return
-        with self._lock:
-            if self._worker is not worker:
-                return
-            session, self._session, self._worker, self._threads = self._session, None, None, None
-            lost = _session_state(session) + self._drop_partial_runs()
-            lost += [each for part in list(self._parts.values()) for each in part.library_lost()]
-            if lost or not (quiet or session is None):
-                self.notes.append(
-                    why or f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
-                )
-                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
-
-    def drain_log(self) -> None:
-        if self._worker is not None:
-            self._worker.log.drain()
+    def _library_lost(self) -> list[str] | None:
+        session, self._session = self._session, None
+        lost = _session_state(session) + self._drop_partial_runs()
+        lost += [each for part in list(self._parts.values()) for each in part.library_lost()]
+        return lost if lost or session is not None else None
 
     def close(self) -> None:
         self._closed = True
@@ -354,18 +265,9 @@ class Workspace:
         session = self._session
         if session is not None and session.target and session.worker.alive:
             session.close()  # a server would keep it for ever
-        if self._process is not None:
-            from tfsh._runtime.worker import Worker
-
-            self._worker, self._process = Worker(self._process), None
-        if self._worker is not None:
-            self._worker.stop()
+        super().close()
         for part in list(self._parts.values()):
             part.close()
-
-
-def _threads_of(config: protos.ConfigProto) -> tuple[int, int]:
-    return config.intra_op_parallelism_threads, config.inter_op_parallelism_threads
 
 
 def _session_state(session: Session | None) -> list[str]:
