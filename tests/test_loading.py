@@ -146,9 +146,8 @@ def test_several_libraries_beside_a_graph(shell, tmp_path):
     text = (EXAMPLES / "library.pbtxt").read_text()
     (tmp_path / "more.pbtxt").write_text(text.replace("Affine", "Other").replace("AddV2", "Sub"))
     (tmp_path / "clash.pbtxt").write_text(text.replace("AddV2", "Sub"))
-    shell(
-        f"load {EXAMPLES}/steps.pbtxt --functions {EXAMPLES}/library.pbtxt; run sum a=1 b=2; load --functions more.pbtxt"
-    )
+    shell(f"load {EXAMPLES}/steps.pbtxt --functions {EXAMPLES}/library.pbtxt")
+    shell("run sum a=1 b=2; load --functions more.pbtxt")
     assert shell("call Affine 2 3 1 --json").outputs == {"y": 7}
     assert shell("call Other 2 3 1 --json").outputs == {"y": 5}
     assert "already defined differently: Affine" in shell("load --functions clash.pbtxt", 2).err
@@ -193,6 +192,8 @@ def tarred():
         (b"\x80\x04\x95" + bytes(9), ["pickle"]),
         (b"a,b\n1,2\n", ["text, but not"]),
         (b'node {\n  name: "x"\n  opp: "Neg"\n}', ["line 3, column 3", "no field 'opp'", "nearest: op"]),
+        (b'node {\n  name: "x"\0 }', ["line 2, column 12"]),
+        (b'\x1b[1mnode\x1b[0m { name: "x" }', ["colour codes"]),
         (b'node {\n  name: "x" op: "Neg"\n', ["line 2", "never closed"]),
         (b"node { " + b"attr { key: 'a' value { func { " * 400, ["nested"]),
     ],

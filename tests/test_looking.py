@@ -12,8 +12,12 @@ def test_info_of_a_saved_model(shell, demo):
     info = shell(f"load {demo}/cnn; info --json").json
     assert (info["format"], info["tags"], info["parameters"]) == ("savedmodel", ["serve"], 224 + 1168 + 4100)
     assert info["signatures"]["serving_default"]["outputs"]["scores"] == {
-        "tensor": "StatefulPartitionedCall:0", "op": "StatefulPartitionedCall", "index": 0, "dtype": "float32", "shape": [None, 4],
-    }  # fmt: skip
+        "tensor": "StatefulPartitionedCall:0",
+        "op": "StatefulPartitionedCall",
+        "index": 0,
+        "dtype": "float32",
+        "shape": [None, 4],
+    }
     assert info["ops"]["Conv2D"] == 2  # only inside a function
     assert "image   float32[?,32,32,3]  → serving_default_image:0" in shell("info").out
 

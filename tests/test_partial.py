@@ -88,9 +88,8 @@ def test_on_a_signature(shell, demo):
 
 
 def test_a_kernel_error_costs_only_what_is_named(shell, stateful):
-    shell(
-        f"{stateful}; run bump; assign old second; enqueue q 1; enqueue q 2; prun setup --name other minus; prun setup inverse"
-    )
+    shell(f"{stateful}; run bump; assign old second; enqueue q 1; enqueue q 2")
+    shell("prun setup --name other minus; prun setup inverse")
     message = shell("prun step a=[[0]] inverse", 3).err
     assert "not invertible" in message
     assert (

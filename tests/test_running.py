@@ -10,8 +10,8 @@ from graphs import frozen, linear, oracle, saved_model_oracle
 from helpers import EXAMPLES, wait_until
 
 STEPS = f"load {EXAMPLES}/steps.pbtxt"
-NUMBERS = """float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 complex64 complex128 bool
-qint8 quint8 qint16 quint16 qint32 float8_e4m3fn float8_e5m2""".split()  # noqa: SIM905
+NUMBERS = """float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 complex64 complex128
+bool qint8 quint8 qint16 quint16 qint32 float8_e4m3fn float8_e5m2""".split()  # noqa: SIM905
 
 
 def test_a_cnn_gives_tensorflows_answer(shell, tf, demo, tmp_path):
@@ -121,7 +121,8 @@ def test_declared_shapes_are_checked(shell, demo):
 
 
 def test_old_placeholders_take_any_shape(shell, tmp_path):
-    node = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } attr { key: "shape" value { shape {} } } }'
+    attrs = 'attr { key: "dtype" value { type: DT_INT32 } } attr { key: "shape" value { shape {} } }'
+    node = f'node {{ name: "x" op: "Placeholder" {attrs} }}'
     (tmp_path / "old.pbtxt").write_text(node)
     (tmp_path / "new.pbtxt").write_text(node + "versions { producer: 22 }")
     assert shell("load old.pbtxt; run x x=[1,2] --json").outputs == {"x": [1, 2]}

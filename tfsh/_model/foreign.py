@@ -8,7 +8,7 @@ from itertools import islice
 
 from tfsh._errors import InputError
 from tfsh._model import wire
-from tfsh._model.recognise import text_head
+from tfsh._model.recognise import is_text, text_head
 
 _LFS = b"version https://git-lfs"
 _EXPORT = "export a SavedModel from Python: keras.models.load_model(PATH).export('model/')"
@@ -52,8 +52,7 @@ def _identify(data: wire.Buffer) -> tuple[str, str]:
             return what, advice
     if data[:4] == b"PK\x03\x04":
         return _identify_zip(data)
-    text = text_head(data)
-    if text is not None:
+    if is_text(text := text_head(data)):
         return _identify_text(text)
     with suppress(wire.Malformed):
         kinds = {number: kind for number, kind, *_ in islice(wire.fields(data, clip=True), 16)}
@@ -68,6 +67,8 @@ def _identify_text(text: str) -> tuple[str, str]:
     start = text.lstrip()[:4096].lower()
     if not re.sub("#.*", "", text).strip():
         return "empty", "download or export it again"
+    if "\x1b[" in start:
+        return "text with a terminal's colour codes in it", "save it again without colour"
     if start.startswith("<") and re.search("<!doctype html|<html|<head|<body", start):
         return "a web page (HTML), not a model", "download the raw file, not the page that shows it"
     if start.startswith("<"):

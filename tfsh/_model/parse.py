@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from tfsh._errors import InputError, file_error, nearest
 from tfsh._files import decode_text, read_bytes
-from tfsh._model import protos, recognise, slim, wire
+from tfsh._model import protos, slim, wire
+from tfsh._model.recognise import recognise
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 _SLIM_FROM = 8 << 20
@@ -39,10 +40,7 @@ def parse_file(path: str, *, whole: bool = False) -> Parsed:
 
 
 def parse_bytes(data: wire.Buffer, path: str) -> Parsed:
-    head = recognise.text_head(data)
-    in_text = head is not None and recognise.text_message(head)
-    # A very short binary message can pass for text, but real text that is no model must not pass for binary.
-    name = in_text or (recognise.binary_message(data) if head is None or len(data) < 200 else None)
+    name, in_text = recognise(data)
     if not name:
         from tfsh._model import foreign
 

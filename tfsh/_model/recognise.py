@@ -21,14 +21,26 @@ _TEXT_FIELDS = {
 _HEAD = 1 << 16
 
 
-def text_head(data: wire.Buffer) -> str | None:
-    """The start of `data` if it is text."""
+def recognise(data: wire.Buffer) -> tuple[str | None, bool]:
+    """The name of the message, if there is one, and whether it is in text form."""
+    head = text_head(data)
+    in_text = _text_message(head)
+    # A very short binary message can pass for text, but real text that is no model must not pass for binary.
+    if (not is_text(head) or (len(data) < 200 and not in_text)) and (name := _binary_message(data)):
+        return name, False
+    return in_text, True
+
+
+def text_head(data: wire.Buffer) -> str:
     head = data[:_HEAD]
-    text = head.decode(text_encoding(head), "replace")
-    return None if re.search("[\x00-\x08\x0e-\x19\x1c-\x1f]", text) else text
+    return head.decode(text_encoding(head), "replace")
 
 
-def text_message(head: str) -> str | None:
+def is_text(head: str) -> bool:
+    return not re.search("[\x00-\x08\x0e-\x19\x1c-\x1f]", head)
+
+
+def _text_message(head: str) -> str | None:
     """The message that a text starts to describe: by its first field, or by a later one if that has a typo."""
     code = re.sub("#.*", "", head.replace("\r", "\n"))
     if not re.match(r"\s*\w+\s*[:{<]", code):
@@ -40,7 +52,7 @@ def text_message(head: str) -> str | None:
     return "GraphDef" if re.search(r'\bop\s*:\s*"', code) else None
 
 
-def binary_message(data: wire.Buffer) -> str | None:
+def _binary_message(data: wire.Buffer) -> str | None:
     """The message that the bytes start to encode."""
 
     def field(span: _Span | None, wanted: int) -> _Span | None:
