@@ -101,11 +101,25 @@ def request(name: str, kind: str, arguments: list[str], seconds: float | None = 
         connection.close()
 
 
+def _from_outside(argument: str) -> str:
+    """A file that is one of our descriptors, such as @<(command), by a name that another process can open."""
+    start, at, path = argument.rpartition("@")
+    path = "/dev/fd/0" if path == "/dev/stdin" else path
+    folder, _, number = path.rpartition("/")
+    if folder in ("/dev/fd", "/proc/self/fd") and number.rstrip(")").isdecimal():
+        return f"{start}{at}/proc/{os.getpid()}/fd/{number}"
+    return argument
+
+
 def _exchange(connection: _socket.socket, kind: str, arguments: list[str]) -> bytes:
     import _signal  # type: ignore[import-not-found]
 
     environment = [f"{key}={value}" for key, value in os.environ.items()]
-    fields = [__version__, kind, os.getcwd(), str(len(environment)), *environment, *arguments]
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = os.devnull  # it was deleted, so no relative path leads anywhere
+    fields = [__version__, kind, folder, str(len(environment)), *environment, *map(_from_outside, arguments)]
     data = os.fsencode("\0".join(fields))
     data = len(data).to_bytes(4, "little") + data
     asking = kind == "ask"

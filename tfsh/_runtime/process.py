@@ -41,7 +41,7 @@ class Process:
         self.log, log_end = os.pipe()
         environment = {**os.environ, "TFSH_WORKER_LIBRARY": library, "TF_CPP_MIN_LOG_LEVEL": "0" if verbose else "3"}
         here = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        paths = [path for path in sys.path if path and path != os.getcwd()]
+        paths = [path for path in sys.path if os.path.isabs(path)]
         self.pid = os.posix_spawn(
             sys.executable,
             [sys.executable, "-S", "-c", _START, *paths, here],

@@ -56,10 +56,13 @@ def start(name: str, shell: Shell, args: Args, model: str | None) -> int:
         if outcome[0]:
             os.waitpid(pid, 0)
         return outcome[0]
+    for descriptor in map(int, os.listdir("/dev/fd")):  # such as a pipe whose reader waits for its end
+        with suppress(OSError):
+            if descriptor == reading or (descriptor > 2 and os.get_inheritable(descriptor)):
+                os.close(descriptor)
     server = Server(name, shell.workspace, args.idle)
     try:
         os.setsid()
-        os.close(reading)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: server.stop(shell))
         status = shell.guard(lambda: server.open(shell, args, model))
@@ -105,7 +108,6 @@ class Server:
         workspace.library = workspace.library or os.environ.get("TFSH_LIB")
         workspace.library = workspace.library and os.path.abspath(workspace.library)
         workspace.load(model, load_options(args, os.getcwd()))
-        os.chdir("/")
         try:
             workspace.worker()
             find_command("run")
