@@ -60,6 +60,6 @@ class Log:
 
     def last_words(self) -> str:
         self.drain()
-        fatal = [line for line in self._lines if re.match(r"F\d{4} |.*: F ", line)]
+        fatal = [line for line in self._lines if re.match(r"F\d{4} |.*: F |Status: [A-Z_]+: ", line)]
         lines = fatal or [line for line in self._lines if not is_library_log(line)]
-        return " ".join(_PREFIX.sub("", line).strip() for line in lines[-2:])[:400]
+        return " ".join(_PREFIX.sub("", line).strip() for line in lines[-2:])[:600]

@@ -8,6 +8,7 @@ ops and loops while variables and queues live on.
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +30,8 @@ _MAY_BLOCK = re.compile(
     "|(Ordered)?(Map)?(Uns|S)tage|MutexLock|_?(Host)?Recv|Collective|(Resource|Sparse)?AccumulatorTake"
 )
 _GRACE = 0.6  # seconds for a cancelled step to end
+_BRIEF = 0.0005  # after a run this short, handing the next one to the thread pool would cost more than it gains
+_ON_CALLER = protos.RunOptions(inter_op_thread_pool=-1).SerializeToString()
 
 
 def may_block(ops: Iterable[str]) -> bool:
@@ -52,6 +55,7 @@ class Step:
         self.session = session
         self.feeds, self.fetches, self.targets = feeds, fetches, targets
         self.blocks = blocks
+        self._brief = False
         self._pool = spare_pool_options(session.config) if blocks else None
         self.number = self._prepare(feeds, fetches, targets)
         self._guards: list[_Guard] = []  # one for each concurrent run
@@ -93,6 +97,9 @@ class Step:
         guard = self._guard() if self.blocks else None
         if self._pool:
             options = self._pool + (options or b"")  # joining two messages merges them
+        elif self._brief and options is None:
+            options = _ON_CALLER
+        started = time.perf_counter()
         call = session.worker.start(
             "sessions.run", session.number, guard.step if guard else self.number, options, tensors=tensors
         )
@@ -110,6 +117,7 @@ class Step:
             result = call.result()
         except TensorFlowError as error:
             raise session.explain(error) from None
+        self._brief = time.perf_counter() - started < _BRIEF and not (guard or session.target)
         if guard:  # after a failure it may hold a stale token, and is not used again
             self._guards.append(guard)
         return result
@@ -119,8 +127,7 @@ class Step:
             outwait(self.session.worker, call, cancel, reason, _GRACE if cancel.interrupts else 0)
             raise reason
         # On the caller's thread, since an endless loop may occupy all the others.
-        options = protos.RunOptions(inter_op_thread_pool=-1).SerializeToString()
-        aborting = self.session.worker.start("sessions.run", self.session.number, guard.abort, options, tensors=())
+        aborting = self.session.worker.start("sessions.run", self.session.number, guard.abort, _ON_CALLER, tensors=())
         outwait(self.session.worker, call, cancel, reason, _GRACE)
         del aborting
         try:
