@@ -1,17 +1,19 @@
 PYTHON ?= python3
+OLD_PYTHON ?= $(PYTHON)
+FUZZ_SECONDS ?= 60
 VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready
 DEMO = build/demo
 
-.PHONY: setup demo test lint bench docs clean
+.PHONY: setup demo test test-libraries fuzz lint bench docs clean
 
 setup: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" $(PINS)
 	touch $@
 
 $(DEMO)/cnn: $(wildcard examples/*.*) | $(READY)
@@ -24,6 +26,19 @@ demo: $(DEMO)/cnn
 
 test: $(READY)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+# The suite on the newest wheel, on the oldest that pyproject.toml allows, and on conda-forge's standalone library.
+# The oldest wheel needs Python 3.10 to 3.12: choose one with OLD_PYTHON.
+test-libraries: test build/conda
+	$(MAKE) test VENV=.venv-oldest PYTHON=$(OLD_PYTHON) PINS="tensorflow==2.16.1"
+	TFSH_LIB=$(CURDIR)/build/conda $(MAKE) test
+
+build/conda:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge "libtensorflow=*=cpu*"
+
+fuzz: $(DEMO)/cnn
+	$(BIN)/python -m pip install --quiet atheris
+	for target in words literal csv model scanner index request; do $(BIN)/python scripts/fuzz.py $$target $(FUZZ_SECONDS) || exit; done
 
 lint: $(READY)
 	$(BIN)/ruff check .

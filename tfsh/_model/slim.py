@@ -6,7 +6,6 @@ import mmap
 
 from tfsh._model import wire
 
-_LARGE = 1 << 12
 # For each message, the fields that lead to constants.
 _ROUTES = {
     "SavedModel": {2: "MetaGraphDef"},
@@ -23,8 +22,8 @@ _STRING = b"\x07"
 _WINDOW = 1 << 22
 
 
-def without_weights(data: mmap.mmap, message: str) -> bytes:
-    """`data`, where each large numeric constant keeps only its dtype and shape."""
+def without_weights(data: mmap.mmap, message: str, large: int = 1 << 12) -> bytes:
+    """`data`, where each numeric constant of more than `large` bytes keeps only its dtype and shape."""
     released = 0
 
     def release(position: int) -> None:
@@ -50,7 +49,7 @@ def without_weights(data: mmap.mmap, message: str) -> bytes:
             return tensor(start, end)
         routes, parts = _ROUTES[message], []
         for number, kind, at, content, stop in wire.fields(data, start, end):
-            if stop - content > _LARGE and kind == wire.SIZED and number in routes:
+            if stop - content > large and kind == wire.SIZED and number in routes:
                 parts += [data[start:at], wire.sized(number, copy(routes[number], content, stop))]
                 start = stop
                 release(stop)

@@ -1,0 +1,124 @@
+"""Each parser of our own as a function of bytes, which may only return or raise InputError.
+
+test_fuzz.py gives them seeded mutations, and scripts/fuzz.py gives them to atheris.
+"""
+
+import mmap
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tfsh._analysis.overview import first_run, overview
+from tfsh._commands._options import EVERY_COMMAND
+from tfsh._errors import InputError
+from tfsh._model import checkpoint, protos, slim, variables, wire
+from tfsh._model.dtypes import FLOAT32, INT32, STRING, Spec
+from tfsh._model.model import Source, from_message
+from tfsh._model.names import Names
+from tfsh._model.parse import parse_bytes, parse_file
+from tfsh._shell import arguments, protocol
+from tfsh._shell.words import statements_in, tokens
+from tfsh._values.parse import Scope, parse_value
+
+_SPECS = (Spec(), Spec(FLOAT32, (None, 2)), Spec(STRING, (None,)), Spec(INT32, ()))
+_SCRATCH = tempfile.TemporaryDirectory(prefix="tfsh-fuzz-")
+
+
+def _file(name, data):
+    path = Path(_SCRATCH.name, name)
+    path.write_bytes(data)
+    return str(path)
+
+
+def words(data):
+    text = data.decode(errors="surrogateescape")
+    ends = [0, *(position for token in tokens(text) for position in (token.start, token.end))]
+    assert ends == sorted(ends) and ends[-1] <= len(text)
+    for statement, _ in statements_in(text.split("\n")):
+        if not isinstance(statement, InputError) and statement.words:
+            with suppress(InputError):
+                command, rest = arguments.choose(statement.words, EVERY_COMMAND)
+                args, positional = arguments.split(rest, [*command.options, *EVERY_COMMAND], "", command.name)
+                arguments.assign(command, args, positional, "")
+
+
+def _value(text):
+    for spec in _SPECS:
+        with suppress(InputError):
+            assert spec.admits(parse_value(text, spec, Scope(cwd=_SCRATCH.name)).shape)
+
+
+def literal(data):
+    if b"@" not in data:  # it would name any file of this machine
+        _value(data.decode(errors="surrogateescape"))
+
+
+def csv(data):
+    _value(f"@{_file('value.csv', data)}")
+
+
+def model(data):
+    message = parse_bytes(data, "model").message
+    if message.DESCRIPTOR.name != "CheckpointState" and not (
+        isinstance(message, protos.SavedModel) and not message.meta_graphs
+    ):
+        loaded = from_message(message, Source("model", "model"))
+        names = Names(loaded, loaded.signature())
+        overview(names)
+        first_run(names)
+        for path in names.listing():
+            names.short(path)
+        variables.saved_keys(loaded)
+        variables.initialisers(loaded)
+        variables.assets(loaded)
+
+
+def scanner(data):
+    with suppress(wire.Malformed), mmap.mmap(-1, len(data) + 1) as mapped:
+        mapped.write(data)
+        assert len(slim.without_weights(mapped, "SavedModel", large=8)) <= len(mapped)
+
+
+def index(data):
+    for version in (1, 2):
+        with suppress(InputError):
+            checkpoint.Checkpoint(_file("saved", b""), version, [_file("saved.index", data)]).names  # noqa: B018
+
+
+def request(data):
+    with suppress(protocol.BadRequest):
+        protocol.decode(data)
+
+
+def seeds(demo):
+    """For each target, inputs that it accepts, from the folder of examples/make_demo.py."""
+    saved = (demo / "log/saved_model.pb").read_bytes()
+    texts = [(demo / name).read_bytes() for name in ("pipeline.pbtxt", "library.pbtxt")]
+    small = protos.SavedModel.FromString(saved)
+    small.meta_graphs[0].ClearField("meta_info_def")
+    return {
+        words: [
+            b'run y x=[[1, 2],\n [3]] "a b" --timeout=1 > f & # c',
+            b"prun setup --feeds a,b ^t; dequeue 0 -n3 | wc\n!ls",
+        ],
+        literal: [
+            b"[[1, -2.5e3], [nan, 0x1f]]",
+            b'example([{"a": [1], "b": b"\\xff"}])',
+            b"int64(randint(0, 9, 2))",
+            b"full(7)",
+        ],
+        csv: [b"\xef\xbb\xbfTitle\r\n\r\na;b\r\n1,5;2\r\n", b'"x, y",z\n1,"2"\n', "1\t2\n".encode("utf-16")],
+        model: [
+            small.SerializeToString(),
+            *texts,
+            parse_file(str(demo / "pipeline.pbtxt")).message.SerializeToString(),
+        ],
+        scanner: [saved],
+        index: [(demo / "log/variables/variables.index").read_bytes()],
+        request: [b"0.1.0\0argv\0/\x001\0A=b\0run\0x=1"],
+    }
+
+
+def attempt(target, data):
+    with suppress(InputError):
+        target(data)

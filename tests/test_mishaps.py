@@ -1,0 +1,94 @@
+"""Killed processes, a full disk and a read-only home leave nothing behind, and the next command works."""
+
+import os
+import random
+import resource
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from helpers import EXAMPLES, is_running, start_tfsh, wait_until
+
+from tfsh import _client
+
+STEPS = EXAMPLES / "steps.pbtxt"
+SIZE = 8_000_000
+BIG_RUN = ["sum", f"a=ones({SIZE})", "b=1", "-o", "out.npy", "--force"]
+
+
+def children(pid):
+    return [int(each) for each in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
+
+
+def assert_whole_or_absent(folder):
+    assert os.listdir(folder) in ([], ["out.npy"])
+    for name in os.listdir(folder):
+        assert np.load(folder / name).sum(dtype="float64") == 2 * SIZE
+        (folder / name).unlink()
+
+
+@pytest.mark.parametrize("victim", ["tfsh", "worker"])
+def test_a_one_shot_killed_at_any_moment(tfsh, tmp_path, victim):
+    start = time.monotonic()
+    tfsh("run", STEPS, *BIG_RUN)
+    span, chance = time.monotonic() - start, random.Random(victim)
+    for _ in range(5):
+        assert_whole_or_absent(tmp_path)
+        process = start_tfsh("run", STEPS, *BIG_RUN, cwd=tmp_path)
+        workers = wait_until(lambda: children(process.pid) or (process.poll() is not None and [0]))  # noqa: B023
+        time.sleep(span * chance.random() ** 0.5)
+        subprocess.run(
+            ["kill", "-KILL", str(process.pid if victim == "tfsh" else workers[0] or process.pid)], capture_output=True
+        )
+        errors = process.communicate(timeout=60)[1]
+        assert process.returncode in (0, -signal.SIGKILL) or (process.returncode == 3 and "was killed" in errors), (
+            errors
+        )
+        wait_until(lambda: not is_running(workers[0]))  # noqa: B023
+    assert_whole_or_absent(tmp_path)
+
+
+def test_a_session_with_anyone_killed_at_any_moment(session, tmp_path):
+    chance, pid = random.Random(0), None
+    for victim in ["client", "worker", "session"] * 3:
+        pid = pid or session("start", STEPS, "--json").json["pid"]
+        assert session("run", "sum", "a=1", "b=2", "--raw").out == "3.0\n"
+        (worker,) = children(pid)
+        client = start_tfsh("-s", session.name, "run", *BIG_RUN, cwd=tmp_path)
+        time.sleep(chance.uniform(0, 0.2))
+        os.kill({"client": client.pid, "worker": worker, "session": pid}[victim], signal.SIGKILL)
+        errors = client.communicate(timeout=60)[1]
+        assert "Traceback" not in errors and "internal error" not in errors
+        if victim != "client":
+            wait_until(lambda: not is_running(worker))  # noqa: B023
+        if victim == "session":
+            pid = None
+        assert_whole_or_absent(tmp_path)
+    session("sessions")
+    assert not [name for name in os.listdir(_client.session_folder()) if session.name in name]
+
+
+@pytest.mark.parametrize("target", ["out.npy", "out.npz", "out.json", "out.csv", "folder/"])
+def test_no_room_to_write(tfsh, tmp_path, target):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    assert "cannot write" in tfsh("save", target, "rand(300,300)", preexec_fn=limit, status=2).err
+    assert os.listdir(tmp_path) == []
+    if not target.endswith("/"):
+        (tmp_path / target).write_text("old")
+        tfsh("save", target, "rand(300,300)", "--force", preexec_fn=limit, status=2)
+        assert (os.listdir(tmp_path), (tmp_path / target).read_text()) == ([target], "old")
+
+
+def test_a_home_that_cannot_be_written(tfsh, session, tmp_path):
+    """Even root cannot make a folder under a file."""
+    (tmp_path / "home").touch()
+    (tmp_path / "g.pbtxt").write_text(STEPS.read_text() + "#" * 70_000)  # large enough to be cached
+    home = {name: str(tmp_path / "home") for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME")}
+    assert tfsh("g.pbtxt", "-c", "check; run sum a=1 b=2 --raw", env=home).out.endswith("3.0\n")
+    session("start", "g.pbtxt", env=home)
+    assert "MatMul" in session("ops", "MatMul", env=home).out
