@@ -37,8 +37,8 @@ def test_a_client_is_like_a_one_shot(session, tfsh, tmp_path):
     session("prun", "setup", "sum")
     assert tfsh("prun", "step", "a=1", "b=2", "sum", "--raw", env={"TFSH_SESSION": session.name}).out == "3.0\n"
     assert session(input="print $_ --raw; exit 4", status=4).out == "3.0\n"
-    substituted = f"{TFSH} -s {session.name} run sum a=@<(echo 5) b=@/dev/stdin --raw <<< 1"
-    assert subprocess.check_output(["bash", "-c", substituted]) == b"6.0\n"
+    substituted = f"{TFSH} -s {session.name} run sum a=@<(echo [5]) b=@/dev/stdin --raw <<< 1"
+    assert subprocess.check_output(["bash", "-c", substituted]) == b"[6.0]\n"
     assert "has its model already" in session("info", "--init", status=2).err
 
 
