@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from tfsh._commands._context import Context
 from tfsh._commands._declare import Option, Reply
+from tfsh._commands._saving import check_file, write_file
 from tfsh._errors import InputError
-from tfsh._files import decode_text, refuse_existing, write_whole
+from tfsh._files import decode_text
 from tfsh._model import protos
+from tfsh._urls import is_url
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -20,11 +23,13 @@ TRACE = Option("--trace", "path", "save a trace: JSON for Perfetto, or the RunMe
 _HOW = "save one with `run --trace FILE.pb`, or from the run_metadata buffer of TF_SessionRun"
 
 
-def check_trace_file(path: str, force: bool) -> None:
+def check_trace_file(context: Context, path: str, force: bool) -> None:
     """Refuse now what would fail after the run."""
     if not path or path == "-" or "\0" in path:
         raise InputError(f"{path!r} is not a file name", "name a .json, .pb or .pbtxt file")
-    refuse_existing(path, force)
+    check_file(context, path, force)
+    if is_url(path):
+        return
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
         raise InputError(f"cannot write {path}: there is no folder {folder}", f"mkdir -p {folder}", code="NOT_FOUND")
@@ -32,9 +37,9 @@ def check_trace_file(path: str, force: bool) -> None:
         raise InputError(f"cannot write {path}: permission denied", code="PERMISSION_DENIED")
 
 
-def write_trace(path: str, recording: Recording, force: bool) -> None:
+def write_trace(context: Context, path: str, recording: Recording, force: bool) -> None:
     extension = os.path.splitext(path)[1].lower()
-    with write_whole(path, force) as file:
+    with write_file(context, path, force) as file:
         if extension == ".pb":
             file.write(recording.metadata.SerializeToString())
         elif extension == ".pbtxt":

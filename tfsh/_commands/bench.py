@@ -34,7 +34,7 @@ def _apart(context: Context, threads: int | None) -> Iterator[Context]:
     other = copy.copy(context)
     other.workspace = scratch = Workspace(own.library, own.verbose)
     scratch.model, scratch.options, scratch.stored, scratch.last = own.model, options, own.stored, own.last
-    scratch.log_listeners = own.log_listeners
+    scratch.log_listeners, scratch.plugins = own.log_listeners, list(own.plugins)
     try:
         yield other
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from tfsh._analysis.costs import cost_graph
@@ -24,6 +25,8 @@ from tfsh._views.meta import SECTIONS, meta_view
 def _saved(context: Context, file: str, model_path: str | None) -> Recording:
     if file == "-":
         metadata = parse_trace(context.console.read_all(context.cancel.check), "standard input")
+    elif os.path.isdir(file):
+        raise InputError(f"{file} is a folder, not a RunMetadata", f"trace the model first: run {file} --trace FILE.pb")
     else:
         metadata = parse_trace(read_bytes(file, MAX_FILE_BYTES), file)
     workspace = context.workspace
@@ -62,13 +65,13 @@ def _lanes(trace: Trace) -> list[dict[str, Any]]:
 def _meta(context: Context, args: Args) -> Reply:
     model, file = (args.model, args.file_) if args.file_ else (None, args.model)
     if args.output:
-        check_trace_file(args.output, args.force)
+        check_trace_file(context, args.output, args.force)
     recording = _saved(context, file, model) if file else context.workspace.part(LastTrace).recording
     if recording is None:
         hint = "trace one with `run --trace FILE.pb` or `profile`, or name a saved RunMetadata: meta FILE"
         raise InputError("no run has been traced", hint, code="FAILED_PRECONDITION")
     if args.output:
-        write_trace(args.output, recording, args.force)
+        write_trace(context, args.output, recording, args.force)
         return with_trace(said({}), args.output)
     trace = Trace(*recording)
     profile = Profile(trace)

@@ -60,7 +60,7 @@ def _measure(context: Context, args: Args, request: Request) -> tuple[Profile, R
 def _profile(context: Context, args: Args) -> Reply:
     check_length(args)
     if args.trace is not None:
-        check_trace_file(args.trace, args.force)
+        check_trace_file(context, args.trace, args.force)
     request = prepare_measuring(context, args)
     with blaming_generated(request, args):
         profile, typical = _measure(context, args, request)
@@ -71,7 +71,7 @@ def _profile(context: Context, args: Args) -> Reply:
     reply = Reply(data, lambda screen: profile_view(data, screen, args.by, most))
     if args.trace is None:
         return reply
-    write_trace(args.trace, typical, args.force)
+    write_trace(context, args.trace, typical, args.force)
     return with_trace(reply, args.trace)
 
 

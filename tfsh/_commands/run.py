@@ -56,7 +56,7 @@ def _repeat(context: Context, args: Args, times: int | None, once: Callable[[boo
 def _run(context: Context, args: Args) -> Reply:
     times, tracing = _times(args.repeat), args.trace is not None
     if tracing:
-        check_trace_file(args.trace, args.force)
+        check_trace_file(context, args.trace, args.force)
         if args.output and os.path.realpath(args.output) == os.path.realpath(args.trace):
             raise InputError(f"--trace and --output both name {args.trace}")
     request = prepare_run(context, args)
@@ -74,7 +74,7 @@ def _run(context: Context, args: Args) -> Reply:
         return reply
     context.workspace.part(LastTrace).recording = recording
     try:
-        write_trace(args.trace, recording, args.force)
+        write_trace(context, args.trace, recording, args.force)
     except InputError as error:
         context.emit(reply)  # the run cannot be undone, so its results are still delivered
         error.hint = "the trace is kept: meta -o FILE"

@@ -16,19 +16,23 @@ _SHADES = " ░▒▓█"
 _BRIEF_NODES, _BRIEF_LANES = 8, 8
 _COLUMN = 11
 _MISSING = {
-    "timeline": "no times: the run's RunOptions need trace_level: FULL_TRACE",
-    "graphs": "not recorded: the run's RunOptions need output_partition_graphs: true",
+    "timeline": "not recorded: set trace_level in the RunOptions",
+    "graphs": "not recorded: set output_partition_graphs in the RunOptions",
     "cost": "unknown: it takes both times and partition graphs",
 }
 
 
 def meta_view(data: Document, screen: Screen, section: str | None, everything: bool) -> Iterator[Line]:
     """A summary of every section, or one `section` in full, or `everything`."""
+    return map(screen.fit, _sections(data, screen, section, everything))
+
+
+def _sections(data: Document, screen: Screen, section: str | None, everything: bool) -> Iterator[Line]:
     full = everything or section is not None
     drawers = {"timeline": _timeline, "nodes": _nodes, "graphs": _graphs, "cost": _cost}
     if data["lanes"]:
         devices = counted(len({lane["device"] for lane in data["lanes"]}), "device")
-        yield screen.fit(
+        yield (
             [
                 (micros_text(data["micros"]), "title"),
                 f"  {counted(len(data['ops']), 'node')} on {devices}  peak memory {size_text(data['peak_bytes'])}",
@@ -42,8 +46,8 @@ def meta_view(data: Document, screen: Screen, section: str | None, everything: b
         yield from drawers[name](data, screen, full)
 
 
-def _absent(section: str, screen: Screen) -> Line:
-    return screen.fit(labelled(section, _MISSING[section], _COLUMN))
+def _absent(section: str) -> Line:
+    return labelled(section, _MISSING[section], _COLUMN)
 
 
 def _strip(events: Sequence[Document], span: float, cells: int) -> Span:
@@ -64,7 +68,7 @@ def _axis(span: float, cells: int) -> str:
 def _timeline(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
     lanes, span = data["lanes"], data["micros"]
     if not lanes:
-        yield _absent("timeline", screen)
+        yield _absent("timeline")
         return
     shown = lanes if full else _main_lanes(lanes)
     labels = [f"{short_device(lane['device'])} {lane['name']}" for lane in shown]
@@ -73,7 +77,7 @@ def _timeline(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
         [label, _strip(lane["events"], span, cells), f"{lane['busy_micros'] / (span or 1):.0%}"]
         for label, lane in zip(labels, shown, strict=True)
     ]
-    yield from map(screen.fit, table(rows, ["timeline", _axis(span, cells), "busy"], right=[2]))
+    yield from (table(rows, ["timeline", _axis(span, cells), "busy"], right=[2]))
     if len(shown) < len(lanes):
         yield [(f"and {counted(len(lanes) - len(shown), 'more lane')}; --show timeline draws them", "quiet")]
     if full:
@@ -114,13 +118,13 @@ def _nodes(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
     if data["lanes"]:
         yield from node_ranking(data["ops"], screen, None if full else _BRIEF_NODES, "--show nodes")
     else:
-        yield _absent("timeline", screen)
+        yield _absent("timeline")
 
 
 def _graphs(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
     changes = data["changes"]
     if changes is None:
-        yield _absent("graphs", screen)
+        yield _absent("graphs")
         return
     cells = screen.width - _COLUMN
     own = [[node for node in each["nodes"] if not node["helper"]] for each in data["partitions"]]
@@ -142,7 +146,7 @@ def _graphs(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
             lines = [[counted(len(names), "node")]]
         yield from block(label, lines, screen, _COLUMN)
     if changes["pruned"] is None:
-        yield screen.fit(labelled("pruned", "unknown without the model: meta MODEL FILE", _COLUMN))
+        yield (labelled("pruned", "unknown without the model: meta MODEL FILE", _COLUMN))
     for nodes, device in zip(own, devices, strict=True) if full else ():
         rows: list[list[Cell]] = [[(node["op"], "op")] for node in nodes]
         yield ""
@@ -156,17 +160,17 @@ def _absorbed(names: Sequence[str]) -> Span:
 def _cost(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
     cost = data["cost_graph"]
     if cost is None:
-        yield _absent("cost", screen)
+        yield _absent("cost")
         return
     path = cost["critical_path"]
     chain = f"the longest chain takes {micros_text(cost['critical_micros'])}, in {counted(len(path), 'node')}"
-    yield screen.fit(labelled("cost", f"{micros_text(cost['micros'])} of work; {chain}", _COLUMN))
+    yield (labelled("cost", f"{micros_text(cost['micros'])} of work; {chain}", _COLUMN))
     if not full:
         return
     source = (
         "as TensorFlow recorded it" if cost["source"] == "tensorflow" else "from the times and the partition graphs"
     )
-    yield screen.fit(labelled("", [(f"{source}; * marks that chain", "quiet")], _COLUMN))
+    yield (labelled("", [(f"{source}; * marks that chain", "quiet")], _COLUMN))
     yield ""
     critical, nodes = set(path), [node for node in cost["nodes"] if not node["helper"]]
     rows: list[list[Cell]] = [

@@ -16,7 +16,11 @@ _LEAST_NAME = 26
 
 def profile_view(data: Document, screen: Screen, by: str | None, most: int | None) -> Iterator[Line]:
     """`most` rows of each ranking; all of them for None."""
-    yield screen.fit(
+    return map(screen.fit, _rankings(data, screen, by, most))
+
+
+def _rankings(data: Document, screen: Screen, by: str | None, most: int | None) -> Iterator[Line]:
+    yield (
         [
             (micros_text(data["micros"]), "title"),
             f" a traced run (median of {data['runs']:,})  {micros_text(data['op_micros'])} in ",
@@ -104,4 +108,4 @@ def named_table(
                     row[at] = ""
         names = [cut_middle(name, max(room, 12)) for name in names]
     named = ([(name, style), *row[1:]] for name, row in zip(names, cells, strict=True))
-    return map(screen.fit, table(named, titles, right=right))
+    return table(named, titles, right=right)
