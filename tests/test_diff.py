@@ -18,11 +18,14 @@ def versions(tf, tmp_path_factory):
         module.first = tf.Variable([1.0, -1.0], name=f"first{scope}/w")
         module.second = tf.Variable([second, 3.0], name=f"second{scope}/w")
         module.calls = tf.Variable(0.0, name="calls")
+        module.total = tf.Variable(0.0, name=f"first{scope}/total")
         (folder / "words.txt").write_text(f"zero\n{word}\n")
         module.words = tf.saved_model.Asset(str(folder / "words.txt"))
 
         @tf.function(autograph=False)
         def layers(x):
+            with tf.name_scope(f"tally{scope}"):
+                module.total.assign_add(tf.reduce_sum(x))
             x = tf.nn.leaky_relu(tf.multiply(x, module.first, name=f"first{scope}"), alpha, name="leaky")
             return tf.multiply(x, module.second, name=f"second{scope}")
 
@@ -60,7 +63,7 @@ def test_another_export_is_the_same(diff, shell):
 
 def test_a_weight(diff):
     found = diff("weight", "x=[[1,2]]")
-    assert (found["nodes"], found["signatures"], found["variables"]) == ([], [], 3)
+    assert (found["nodes"], found["signatures"], found["variables"]) == ([], [], 4)
     (weight,) = found["weights"]
     assert [weight[key] for key in ("name", "count", "max_abs", "max_rel", "index")] == ["second/w", 1, 0.5, 0.25, [0]]
     first = found["first_divergence"]
@@ -128,7 +131,11 @@ def test_other_library_and_checkpoint(tfsh, shell, versions):
 def test_checkpoints(shell, versions):
     a, b = (versions / name / "variables/variables" for name in ("base", "renamed"))
     changes = shell(f"load {a}; diff {b} --json", status=1).json["weights"]
-    assert {each["name"] for each in changes if each["change"] == "added"} == {"first_7/w", "second_7/w"}
+    assert {each["name"] for each in changes if each["change"] == "added"} == {
+        "first_7/w",
+        "first_7/total",
+        "second_7/w",
+    }
 
 
 def _chain(tf, path, length, weights=(1.0, 2.0), extra=False):

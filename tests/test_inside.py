@@ -180,6 +180,7 @@ def test_looking(inside, shell):
     assert [row["op"] for row in tree] == ["Sqrt", "Placeholder"]
     tree = shell("tree x --down --all --sig branching --json").json["tree"]
     assert {"Sqrt", "Abs"} < {row["op"] for row in tree} and not any("/." in row["name"] for row in tree)
+    assert shell("show root --sig branching --json").json["op"] == "Sqrt"
     assert shell("show top --sig several --json").json["op"] == "TopKV2"
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from tfsh._model.flatten import Flat
+from tfsh._model.flat import Flat
 from tfsh._model.graph import CONTROL, Ref
+from tfsh._model.signatures import natural
+
+_SCOPE_NUMBER = re.compile(r"_\d+/")
 
 
 class Side:
@@ -21,22 +25,25 @@ class Side:
             self.inputs[name] = [self.resolve(ref) for ref in flat.inputs(name) if ref.output != CONTROL]
 
     def resolve(self, ref: Ref) -> Ref:
-        flat, chain = self.flat, {}
+        flat = self.flat
+        chain: dict[str, None] = {}
         while ref.node in flat.inner and flat.nodes[ref.node].op == "Identity" and ref.node not in chain:
             chain[ref.node] = None
             ref = self._passed.get(ref.node) or next(iter(flat.inputs(ref.node)), ref)
         self._passed.update(dict.fromkeys(chain, ref))
         return ref
 
-    def by_local_name(self, taken: Iterable[str]) -> dict[str, list[str]]:
-        """By the name that each has in its own function."""
+    def by_local_name(self, taken: Iterable[str], *, numbered: bool = True) -> dict[str, list[str]]:
+        """By the name that each has in its own function, with or without the numbers that end its scopes."""
         flat, left_out, found = self.flat, set(taken), dict[str, list[str]]()
         for name in self.inputs:
             if name not in left_out:
                 call = name.rpartition("/")[0] if name in flat.inner else ""
                 while call and call not in flat.calls:
                     call = call.rpartition("/")[0]
-                found.setdefault(name[len(call) + bool(call) :], []).append(name)
+                local = name[len(call) + bool(call) :]
+                key = local if numbered else f"{flat.ops[name]} {_SCOPE_NUMBER.sub('/', local)}"
+                found.setdefault(key, []).append(name)
         return found
 
 
@@ -57,6 +64,13 @@ class Pairing:
         self.renamed: list[str] = []
         if len(self.pairs) < len(a.inputs) and len(self.taken) < len(b.inputs):
             self._follow([(a.resolve(ours), b.resolve(theirs)) for ours, theirs in outputs])
+            # What only has side effects, such as a moving average, lies above no output.
+            others = b.by_local_name(self.taken, numbered=False)
+            for key, names in a.by_local_name(self.pairs, numbered=False).items():
+                if len(names) == len(others.get(key, ())):
+                    for name, other in zip(sorted(names, key=natural), sorted(others[key], key=natural), strict=True):
+                        self._join(name, other)
+                        self.renamed.append(name)
 
     def _join(self, ours: str, theirs: str) -> bool:
         free = ours in self.a.inputs and theirs in self.b.inputs and ours not in self.pairs and theirs not in self.taken

@@ -47,6 +47,8 @@ def _counterparts(words: Sequence[str], names: Names, other: Names, role: Role) 
     """What the other model calls each of `words`, where it has such a tensor."""
     found = matched(*(list(each.inputs if role == "feed" else each.outputs) for each in (names, other)))
     for word in words:
+        if names.keyed(word) and not (other.keyed(word) or (word not in found and word in other.model.graph.nodes)):
+            continue  # a key such as 'y' is also the suffix of many a constant
         with suppress(InputError):
             other.reaching([word]).tensor(word, role)
             found[word] = word

@@ -68,6 +68,7 @@ def body_rows(function: protos.FunctionDef) -> Iterator[Document]:
 def function_document(model: Model, name: str) -> Document:
     function = model.functions[name]
     signature, concrete = function.signature, model.meta.object_graph_def.concrete_functions
+    captured = model.defined.get(name) or (concrete[name].bound_inputs if name in concrete else ())
 
     def argument(arg: protos.OpDef.ArgDef, spec: Spec) -> Document:
         return {"name": arg.name, "type": fn.arg_type_text(arg), **spec.document()}
@@ -77,7 +78,7 @@ def function_document(model: Model, name: str) -> Document:
         "inputs": [argument(arg, fn.arg_spec(function, at)) for at, arg in enumerate(signature.input_arg)],
         "outputs": [argument(arg, Spec(fn.arg_dtypes(arg, {})[0])) for arg in signature.output_arg],
         "attrs": {each.name: each.type for each in signature.attr},
-        "captures": min(len(concrete[name].bound_inputs), len(signature.input_arg)) if name in concrete else 0,
+        "captures": min(len(captured), len(signature.input_arg)),
         "nodes": len(function.node_def),
         "gradient": model.gradients.get(name),
     }

@@ -13,6 +13,7 @@ from tfsh._commands._declare import Args, Argument, Command, Option, Reply
 from tfsh._commands._options import ALL, SIG, TIMEOUT, VALUES
 from tfsh._errors import InputError, LibraryError, unknown
 from tfsh._runtime.workspace import Workspace
+from tfsh._urls import is_url
 from tfsh._views.diff import diff_view
 
 if TYPE_CHECKING:
@@ -24,14 +25,12 @@ _PARTS = ("structure", "weights", "outputs")
 
 
 def _settle_other(context: Context, args: Args) -> None:
-    """Where OTHER may be left out, the first word may be a feed."""
-    if args.other is None or os.path.exists(args.other) or not (args.other_lib or args.other_checkpoint):
-        if not (args.other or args.other_lib or args.other_checkpoint):
+    """Where OTHER may be left out, a first word that names no file belongs to the run."""
+    if not (args.other_lib or args.other_checkpoint):
+        if args.other is None:
             raise InputError("diff needs something to compare with", "name another model, or give --other-lib PATH")
-        return
-    word = args.other.removeprefix(os.path.join(context.cwd, ""))
-    if "=" in word or word.startswith("@"):
-        args.other, args.steps = None, [word, *args.steps]
+    elif args.other and not (is_url(args.other) or os.path.exists(args.other) or os.path.exists(f"{args.other}.index")):
+        args.other, args.steps = None, [args.other.removeprefix(os.path.join(context.cwd, "")), *args.steps]
 
 
 @contextmanager

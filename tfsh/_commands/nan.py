@@ -61,7 +61,7 @@ def _summary(tensor: Tensor, index: tuple[int, ...] | None) -> Document:
         own = [
             min(at, size - 1) for at, size in zip(index[len(index) - len(tensor.shape) :], tensor.shape, strict=True)
         ]
-        document["value"] = json_values(tensor.array[(*own, ...)], tensor.dtype)
+        document["value"] = json_values(np.asarray(tensor.array[tuple(own)], tensor.array.dtype), tensor.dtype)
     return document
 
 

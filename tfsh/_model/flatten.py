@@ -7,125 +7,18 @@ and freezing. The bodies of While stay functions, and so do those of If and Case
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
-from functools import cached_property
-from typing import NamedTuple
 
 from tfsh._errors import InputError
 from tfsh._model import dtypes, flow, protos
 from tfsh._model import functions as fn
 from tfsh._model.attrs import attr, make_node
 from tfsh._model.effects import Effects
+from tfsh._model.flat import HELPER, Place, rewired
+from tfsh._model.flat import Flat as Flat
 from tfsh._model.graph import CALLS, Graph, Ref, source
 
 MAX_NODES = 2_000_000  # a few small functions that each call the next twice would otherwise fill the memory
 MAX_DEPTH = 200
-_HELPER = "/."  # no name that TensorFlow makes has a scope that starts with a dot
-
-
-class Place(NamedTuple):
-    """Where an inlined node came from."""
-
-    call: str  # the top-level call
-    function: str
-
-
-class Flat(Graph):
-    """A graph with some calls inlined.
-
-    A call at `path` becomes a NoOp of that name, which stands for its side effects, and an Identity for each output.
-    `ref` leads from the call's outputs to those. Top-level nodes keep their names. An inlined If or Case counts as a
-    call, and so does each of its branches: `path/then` and `path/else`, or `path/branch0` and so on.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(dict(graph.nodes) if graph.functions else graph.nodes, graph.functions)
-        self.inner: dict[str, Place] = {}
-        self.calls: dict[str, protos.NodeDef] = {}  # what each inlined call was
-        self.outputs: dict[Ref, Ref] = {}
-
-    def ref(self, ref: Ref) -> Ref:
-        return self.outputs.get(ref, ref)
-
-    def unref(self, ref: Ref) -> Ref:
-        """The reverse of `ref`. Any other node of the flattener's stands for what it passes on, or for its call."""
-        while True:
-            call, helper, role = ref.node.rpartition(_HELPER)
-            if not helper or call not in self.calls:
-                return ref
-            if (index := role.removeprefix("out").removeprefix("merge")).isdecimal():
-                return Ref(call, min(ref.output, 0) or int(index))
-            if ref.output != 1:  # only the Switch that brings an argument into a branch has such an output
-                return Ref(call, min(ref.output, 0))
-            ref = self.inputs(ref.node)[0]
-
-    def is_helper(self, name: str) -> bool:
-        return _HELPER in name and name in self.inner
-
-    def is_plumbing(self, name: str) -> bool:
-        """Whether the flattener made this node, which then has no counterpart in the model."""
-        return name in self.calls or self.is_helper(name)
-
-    def is_wiring(self, name: str) -> bool:
-        """Whether this inner node only hands values on. The Merge that ends an If stands for the If, and is not."""
-        return name in self.inner and (self.nodes[name].op == "Identity" or (_HELPER in name and ".merge" not in name))
-
-    def cut(self, fed: Mapping[Ref, dtypes.DType | None]) -> Flat:
-        """A copy with a placeholder for each of `fed`, which `ref` leads to.
-
-        Feeding any other node is unsafe: TensorFlow's optimiser rewrites a + (-b) as a - b, even if -b is fed.
-        """
-        cut = Flat(self)
-        cut.nodes, cut.inner, cut.outputs = dict(self.nodes), dict(self.inner), dict(self.outputs)
-        cut.calls = self.calls
-        replaced = {}
-        for ref, dtype in fed.items():
-            name, scopes = f"{ref.node}{_HELPER}fed{ref.output}", ref.node.split("/")
-            calls = ["/".join(scopes[:end]) for end in range(1, len(scopes))]
-            # In a branch that is not taken, the value must not arrive.
-            gates = [f"^{gate}" for call in calls for gate in self._gates(call)]
-            for node in (
-                make_node(name, "Placeholder", dtype=dtype),
-                make_node(f"{name}_in", "Identity", [name, *gates], T=dtype),
-            ):
-                cut.nodes[node.name], cut.inner[node.name] = node, self.inner.get(ref.node, Place(ref.node, ""))
-            cut.outputs[ref], replaced[ref] = Ref(name), Ref(f"{name}_in")
-        for user in {user for ref in fed for user in self.consumers.get(ref.node, ())}:
-            cut.nodes[user] = rewired(self.nodes[user], (replaced.get(ref, ref) for ref in self.inputs(user)))
-        return cut
-
-    def _gates(self, call: str) -> list[str]:
-        controls = [source(text) for text in self.calls[call].input if text[:1] == "^"] if call in self.calls else []
-        return [name for name in [*controls, f"{call}{_HELPER}gate"] if self.is_helper(name)]
-
-    @cached_property
-    def changed(self) -> set[str]:
-        """The nodes that the original graph cannot stand in for."""
-        return self.downstream([*self.inner, *self.calls])
-
-    @cached_property
-    def _by_last_scope(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for path in self.inner:
-            if _HELPER not in path:
-                found.setdefault(path.rpartition("/")[2], []).append(path)
-        return found
-
-    def ending_with(self, suffix: str) -> list[str]:
-        """The inner nodes whose path is `suffix`, or else ends with it."""
-        if suffix in self.inner:
-            return [suffix]
-        return [path for path in self._by_last_scope.get(suffix.rpartition("/")[2], ()) if path.endswith(f"/{suffix}")]
-
-    def short(self, path: str) -> str:
-        """The name in its function, with as much of the call path as it takes to be unique."""
-        if path not in self.inner or _HELPER in path:
-            return path
-        scopes = path.split("/")
-        starts = [at for at in range(len(scopes) - 1, 0, -1) if "/".join(scopes[:at]) in self.calls]
-        for suffix in ("/".join(scopes[at:]) for at in starts):
-            if suffix not in self.nodes and self.ending_with(suffix) == [path]:
-                return suffix
-        return path
 
 
 def flatten(graph: Graph, roots: Iterable[Ref], lookup: fn.OpLookup, *, branches: bool = False) -> Flat:
@@ -147,13 +40,6 @@ def flatten(graph: Graph, roots: Iterable[Ref], lookup: fn.OpLookup, *, branches
         if any(source(text) in flat.calls for text in node.input[:]):
             flat.nodes[name] = rewired(node, map(flat.ref, flat.inputs(name)))
     return flat
-
-
-def rewired(node: protos.NodeDef, inputs: Iterable[Ref | str]) -> protos.NodeDef:
-    copy = protos.NodeDef()
-    copy.CopyFrom(node)
-    copy.input[:] = map(str, inputs)
-    return copy
 
 
 def _split_inputs(node: protos.NodeDef) -> tuple[list[str], list[str]]:
@@ -262,16 +148,16 @@ class _Inliner:
         flat.calls[path] = call
         flat.nodes[path] = make_node(path, "NoOp", dict.fromkeys(effects))
         for at, (text, dtype) in enumerate(results):
-            output = make_node(f"{path}{_HELPER}out{at}", "Identity", [text, f"^{path}"], {"T": dtype} if dtype else {})
+            output = make_node(f"{path}{HELPER}out{at}", "Identity", [text, f"^{path}"], {"T": dtype} if dtype else {})
             flat.outputs[Ref(path, at)] = Ref(self.add(output, place))
 
     def _gate(self, call: protos.NodeDef, types: Iterable[dtypes.DType | None], place: Place) -> list[str]:
         """A control input that arrives when all the call's inputs have. An edge from a Switch itself always would."""
         data, after = _split_inputs(call)
         for at, (text, dtype) in enumerate(zip(data, types, strict=False)):
-            arrival = make_node(f"{call.name}{_HELPER}in{at}", "Identity", [text], {"T": dtype} if dtype else {})
+            arrival = make_node(f"{call.name}{HELPER}in{at}", "Identity", [text], {"T": dtype} if dtype else {})
             after.append(f"^{self.add(arrival, place)}")
-        return [f"^{self.add(make_node(f'{call.name}{_HELPER}gate', 'NoOp', after), place)}"]
+        return [f"^{self.add(make_node(f'{call.name}{HELPER}gate', 'NoOp', after), place)}"]
 
     def _lower(self, node: protos.NodeDef, top: str, depth: int, gated: bool) -> None:
         path, branches = node.name, _branches(node)
@@ -284,7 +170,7 @@ class _Inliner:
         after = self._gate(node, [chooser, *ins], place) if gated else after
 
         def helper(name: str, op: str, *inputs: str, **attrs: object) -> str:
-            return self.add(make_node(f"{path}{_HELPER}{name}", op, inputs, attrs), place)
+            return self.add(make_node(f"{path}{HELPER}{name}", op, inputs, attrs), place)
 
         choice = helper("choice", "Identity", data[0], *after, T=chooser)
         calls, ends = [], []
@@ -337,7 +223,7 @@ def _tests(helper: Callable[..., str], choice: str, dtype: dtypes.DType, labels:
         return [truth, helper("untruth", "LogicalNot", truth)]
 
     def test(op: str, number: int) -> str:
-        value = protos.TensorProto(dtype="DT_INT32", int_val=[number])
+        value = protos.TensorProto(dtype=dtype.enum, int_val=[number])  # type: ignore[arg-type]
         constant = helper(f"{op}{number}_of", "Const", f"^{choice}", dtype=dtype, value=value)
         return helper(f"{op}{number}", op, choice, constant, T=dtype)
 

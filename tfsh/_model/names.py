@@ -18,7 +18,7 @@ from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
 
 if TYPE_CHECKING:
-    from tfsh._model.flatten import Flat
+    from tfsh._model.flat import Flat
 
 Role = Literal["fetch", "feed"]
 

@@ -15,7 +15,7 @@ from tfsh._model import functions as fn
 from tfsh._model.attrs import attr, make_node, make_placeholder, text_attr
 from tfsh._model.dtypes import DType
 from tfsh._model.effects import RANDOM, Effects
-from tfsh._model.flatten import Flat, rewired
+from tfsh._model.flat import Flat, rewired
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
 from tfsh._model.model import Model
 
@@ -166,7 +166,7 @@ class Replica:
 
     def _seeded(self, node: protos.NodeDef, inputs: list[str]) -> protos.NodeDef:
         self.draws += 1
-        value = protos.TensorProto(dtype="DT_INT64", int64_val=[self.draws])
+        value = protos.TensorProto(dtype=dtypes.INT64.enum, int64_val=[self.draws])  # type: ignore[arg-type]
         offset = self._add(f"{node.name}/.offset", "Const", dtype=dtypes.INT64, value=value)
         op, position = _SEEDED[node.op]
         inputs.insert(position, self._add(f"{node.name}/.seed", "AddV2", self.seed, offset, T=dtypes.INT64))

@@ -174,12 +174,13 @@ class Plan:
         self.feeds = {name: locate(ref) for name, ref in wiring.feeds.items()}
         self.fetches = {name: locate(ref) for name, ref in wiring.fetches.items()}
         self.targets = [locate(ref).node for ref in wiring.targets]
-        if wiring.globbed:  # a glob also matches nodes that give nothing
+        if wiring.globbed:  # a glob also matches nodes that give nothing, or only a handle
             outputs = dict(zip(self.fetches, session.outputs([ref.node for ref in self.fetches.values()]), strict=True))
             useful = {
                 name: ref
                 for name, ref in self.fetches.items()
-                if name not in wiring.globbed or ref.output < len(outputs[name])
+                if name not in wiring.globbed
+                or any(spec.dtype and spec.dtype.kind != "opaque" for spec in outputs[name][ref.output :][:1])
             }
             self.fetches = useful or self.fetches
         session.specs([*self.feeds.values(), *self.fetches.values()])

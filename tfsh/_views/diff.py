@@ -55,7 +55,7 @@ def _errors(item: Document) -> Row:
     share = ("within tolerance", "good") if item["same"] else f"{item['count']:,} of {item['size']:,} differ"
     if item["dtype"] in ("string", "bool"):
         return [spec_span(item), share]
-    figures = ([(f"max {kind} ", "quiet"), f"{float(item[f'max_{kind}']):.3g}"] for kind in ("abs", "rel"))
+    figures: list[Line] = [[(f"max {kind} ", "quiet"), f"{float(item[f'max_{kind}']):.3g}"] for kind in ("abs", "rel")]
     return [spec_span(item), share, *figures]
 
 
@@ -96,5 +96,5 @@ def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Lin
     elif needed:
         yield from block("tolerance", [[("none would make the outputs agree", "quiet")]], screen)
     if first := found["first_divergence"]:
-        lines = [[(first["name"], "name"), "  ", (first["op"], "op")], *table([_errors(first)])]
+        lines: list[Line] = [[(first["name"], "name"), "  ", (first["op"], "op")], *table([_errors(first)])]
         yield from block("diverges at", lines, screen)

@@ -22,7 +22,11 @@ def _what(origin: Document) -> str:
 def _named(item: Document) -> list[Span]:
     if "loop" in item:
         return [(item["loop"]["name"], "name")]
-    return [(item["name"], "name"), "  ", (item["op"], "op")]
+    return (
+        [(item["name"], "name")]
+        if item.get("kind", "op") != "op"
+        else [(item["name"], "name"), "  ", (item["op"], "op")]
+    )
 
 
 def _number(value: object) -> str:
@@ -59,7 +63,7 @@ def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
         yield from block("  at", [[at, *result]], screen)
     output, *inputs = tensors_view(tensors, screen._replace(width=screen.width - _LABEL), Display(brief=True))
     yield from block("  inputs", inputs, screen)
-    yield from block("  output", [output], screen)
+    yield from block("  output" if found["kind"] in ("op", "loop") else "  value", [output], screen)
     if body := found.get("loop", {}).get("body"):
         yield from block("  body", [[body, (f"  (`show {body}` lists it)", "quiet")]], screen)
     if found["becomes_nan"]:
