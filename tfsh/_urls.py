@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tfsh._errors import Error
 
 COPIES = "tfsh-copies-"  # how the name of a temporary folder of copies starts
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
@@ -28,3 +32,13 @@ def with_urls(text: str) -> str:
 
     start = re.escape(os.path.join(tempfile.gettempdir(), COPIES))
     return re.sub(rf"{start}\w+/\d+/([\w+.-]+)/@/?", r"\1://", text).replace(_UP, "..")
+
+
+@contextmanager
+def naming_urls() -> Iterator[None]:
+    """An error that leaves the block speaks of URLs, and not of their copies."""
+    try:
+        yield
+    except Error as error:
+        error.message, error.hint = with_urls(error.message), error.hint and with_urls(error.hint)
+        raise

@@ -146,11 +146,12 @@ def test_adding_a_plugin_keeps_the_session(own_shell, build):
 
 
 def test_a_device_runs_what_is_pinned_to_it(own_shell, build):
-    own_shell("load pinned.pbtxt; run x=1", status=3)
+    own_shell("op Neg [1.0]; load pinned.pbtxt; run x=1", status=3)
     (added,) = own_shell(f"plugin load --device {build('device')} --json").json["plugins"]
     assert [(each["name"].rpartition("/")[2], each["type"]) for each in added["devices"]] == [("device:TOY:0", "TOY")]
     assert added["kernels"] == [{"op": "Neg", "device": "TOY"}]
     assert np.array_equal(own_shell("run x=range(1000) --json").array("y"), -np.arange(1000))
+    assert own_shell("op Neg [2.0] --device /device:TOY:0 --json").outputs == {"y": [-2]}
 
 
 def test_says_when_no_device_appears(own_shell, build):

@@ -81,6 +81,31 @@ def sensor(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("def", "SyntaxError"),
+        ("import no_such_module", "No module named 'no_such_module' (bad.py, line 3)"),
+        ("ops = {'A': A}", "must define OPS"),
+        ("OPS = {'lower': A}", "CamelCase"),
+        ("OPS = {'A': A()}", "must be a class"),
+        ("OPS = {'Neg': A}", "already has Neg, with a CPU kernel"),
+        ("OPS = {'A': A}", "needs inputs and outputs"),
+        ("A.inputs = 'x: float'; OPS = {'A': A}", "list of strings"),
+        ("A.inputs = ['x: resource']; OPS = {'A': A}", "cannot use resources"),
+        ("A.inputs = ['x: float', 'y: float']; OPS = {'A': A}", "needs compute(self, x, y)"),
+        ("A.inputs = ['x: flaot']; OPS = {'A': A}", "unknown attr 'flaot' from Input(\"x: flaot\") for Op A"),
+        ("A.inputs = ['x: float']; A.attrs = ['x: int']; OPS = {'A': A}", "Duplicate name: x"),
+    ],
+)
+def test_a_mistake_costs_nothing(module_shell, tmp_path, body, words):
+    (tmp_path / "bad.py").write_text(f"class A:\n    def compute(self, x): pass\n{body}\n")
+    worker, before = module_shell.workspace.worker(), list(module_shell.workspace.plugins)
+    error = module_shell("plugin python bad.py", status=2).err
+    assert "cannot load bad.py" in error and words in error
+    assert worker.alive and module_shell.workspace.plugins == before
+
+
+@pytest.mark.parametrize(
     "value",
     [
         *("[[1.5, nan]]", "true", '["", "a", b"\\xff\\x00"]', "int64([-9007199254740993])", "complex64([1, 2])"),
@@ -155,31 +180,6 @@ def test_a_kernel_for_an_op_that_lacks_one(toys, tmp_path):
                attr { key: "Tin" value { list { type: [DT_FLOAT, DT_FLOAT] } } }
                attr { key: "Tout" value { list { type: DT_FLOAT } } } }""")
     assert toys("load callback.pbtxt; run x=1 --json").outputs == {"y": 2}
-
-
-@pytest.mark.parametrize(
-    ("body", "words"),
-    [
-        ("def", "SyntaxError"),
-        ("import no_such_module", "No module named 'no_such_module' (bad.py, line 3)"),
-        ("ops = {'A': A}", "must define OPS"),
-        ("OPS = {'lower': A}", "CamelCase"),
-        ("OPS = {'A': A()}", "must be a class"),
-        ("OPS = {'Neg': A}", "already has Neg, with a CPU kernel"),
-        ("OPS = {'A': A}", "needs inputs and outputs"),
-        ("A.inputs = 'x: float'; OPS = {'A': A}", "list of strings"),
-        ("A.inputs = ['x: resource']; OPS = {'A': A}", "cannot use resources"),
-        ("A.inputs = ['x: float', 'y: float']; OPS = {'A': A}", "needs compute(self, x, y)"),
-        ("A.inputs = ['x: flaot']; OPS = {'A': A}", "unknown attr 'flaot' from Input(\"x: flaot\") for Op A"),
-        ("A.inputs = ['x: float']; A.attrs = ['x: int']; OPS = {'A': A}", "Duplicate name: x"),
-    ],
-)
-def test_a_mistake_costs_nothing(module_shell, tmp_path, body, words):
-    (tmp_path / "bad.py").write_text(f"class A:\n    def compute(self, x): pass\n{body}\n")
-    worker, before = module_shell.workspace.worker(), list(module_shell.workspace.plugins)
-    error = module_shell("plugin python bad.py", status=2).err
-    assert "cannot load bad.py" in error and words in error
-    assert worker.alive and module_shell.workspace.plugins == before
 
 
 def test_state_belongs_to_a_node_of_a_session(own_shell, sensor):

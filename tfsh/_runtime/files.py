@@ -16,7 +16,7 @@ from tfsh._model.attrs import make_node, make_placeholder
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.worker import Worker
 from tfsh._runtime.workspace import Part, Workspace
-from tfsh._urls import COPIES, copy_path, with_urls
+from tfsh._urls import COPIES, copy_path, naming_urls, with_urls
 
 _USERS_FAULT = ("NOT_FOUND", "PERMISSION_DENIED", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "ALREADY_EXISTS")
 
@@ -164,10 +164,8 @@ class Files:
                 os.makedirs(draft if found and found.folder else os.path.dirname(draft.rstrip("/")))
             except OSError as error:
                 raise file_error(error, url, "write") from None
-            yield draft
-        except Error as error:
-            error.message, error.hint = with_urls(error.message), error.hint and with_urls(error.hint)
-            raise
+            with naming_urls():
+                yield draft
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -7,16 +7,16 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from tfsh._errors import Error, InputError, file_error, listed, nearest
+from tfsh._errors import InputError, file_error, listed, nearest
 from tfsh._model import checkpoint
 from tfsh._model.load import SAVED_MODEL_FILES
 from tfsh._runtime.files import Files, Stat, join, split
-from tfsh._urls import copy_path, is_url, with_urls
+from tfsh._urls import copy_path, is_url, naming_urls
 
 _DEEPEST = 32  # links in a filesystem may form a cycle
 
 
-class _Mirror:
+class _Copier:
     def __init__(self, files: Files) -> None:
         self.files = files
         self.folder = files.copies.new_folder()
@@ -105,17 +105,15 @@ class _Mirror:
 
 
 @contextmanager
-def mirrored(files: Files, *, keep: bool) -> Iterator[Callable[[str], str]]:
+def copied(files: Files, *, keep: bool) -> Iterator[Callable[[str], str]]:
     """Yields a function from a path or URL to a local path. With `keep`, the copies replace the last model's."""
-    mirror, copies = _Mirror(files), files.copies
-    spent: str | None = mirror.folder
+    copier, copies = _Copier(files), files.copies
+    spent: str | None = copier.folder
     try:
-        yield mirror.local
+        with naming_urls():
+            yield copier.local
         if keep:
-            spent, copies.model_folder, copies.of_model = copies.model_folder, mirror.folder, mirror.copied
-    except Error as error:
-        error.message, error.hint = with_urls(error.message), error.hint and with_urls(error.hint)
-        raise
+            spent, copies.model_folder, copies.of_model = copies.model_folder, copier.folder, copier.copied
     finally:
         if spent is not None:
             shutil.rmtree(spent, ignore_errors=True)

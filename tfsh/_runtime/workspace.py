@@ -16,7 +16,7 @@ from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.host import Host, threads_of
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.options import LoadOptions
-from tfsh._urls import is_url
+from tfsh._urls import is_url, naming_urls, with_urls
 
 if TYPE_CHECKING:
     from tfsh._runtime.files import Files
@@ -109,9 +109,9 @@ class Workspace(Host):
         """Yields a function that gives a local path for any of `paths`, copying a model that is at a URL."""
         if not any(path and is_url(path) for path in paths):
             return nullcontext(lambda path: path)
-        from tfsh._runtime.model_copies import mirrored
+        from tfsh._runtime.model_copies import copied
 
-        return mirrored(self.files(cancel), keep=keep)
+        return copied(self.files(cancel), keep=keep)
 
     def files(self, cancel: Cancel) -> Files:
         from tfsh._runtime.files import Files
@@ -191,7 +191,8 @@ class Workspace(Host):
         try:
             if self.model.extra:
                 session.extend(self.model.extra)
-            self.notes += startup.start(session, cancel, restored=session.by_c_loader)
+            with naming_urls():
+                self.notes += map(with_urls, startup.start(session, cancel, restored=session.by_c_loader))
         except BaseException:
             session.close()
             raise
