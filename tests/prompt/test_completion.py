@@ -134,6 +134,8 @@ def test_only_the_feeds_that_the_fetches_need(offers, shell):
 def test_values_queues_and_jobs(offers, shell):
     shell("load pipeline.pbtxt; let weights=ones(2,3); queue new 7 --dtype int64 --shape [2]; dequeue 7 &")
     assert offers("print $w") == {"$weights": "float32[2,3]"}
+    shell("print a/b=[1]")
+    assert offers("print $a") == offers("print ${a/") == {"${a/b}": "int32[1]"}
     assert offers("enqueue 0 [$w") == {"[$weights": "float32[2,3]"}
     assert offers("dequeue ")["7"] == "int64[2]"
     assert offers("cancel ") == {"1": "running  dequeue 7"}

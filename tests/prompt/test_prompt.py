@@ -57,6 +57,9 @@ def test_a_whole_visit(prompt, in_demo):
     prompt.send(CTRL_C).shows("^error: interrupted$").typed("› ")
     assert "running  " not in prompt.text
 
+    prompt.send(f"!echo asle''ep; sleep 600; echo wo''ke{ENTER}").shows("^asleep$").send(CTRL_C).typed("› ")
+    assert "woke" not in prompt.text
+
     enter(prompt, "queue new 3 --dtype int32; dequeue 3 &").shows("1 job running")
     enter(prompt, "enqueue 3 5").shows("1 job ended")
     enter(prompt, "prun setup --name p").shows(r"^\[1\] done  dequeue 3").shows("partial run: p")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -114,6 +115,7 @@ def named_values(context: Context, args: Args, words: Sequence[str]) -> dict[str
             continue
         label = name or (text[1:] if text[:1] in "$@" and text != "@-" else "value")
         label = name or (label.rpartition("/")[2] if text[:1] == "@" else label)
+        label = re.sub(r"^\{([^{}]+)\}", r"\1", label)
         label = label if label not in tensors else f"{label}_{len(tensors)}"
         tensors[label] = values.parse(text, name=label)
     return tensors

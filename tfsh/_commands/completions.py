@@ -32,8 +32,8 @@ _tfsh() {
             open+=("$parts[2]") open_shown+=("$line")
         fi
     done
-    compadd -U -V tfsh -S '' -d open_shown -a open
-    compadd -U -V tfsh -d whole_shown -a whole
+    compadd -U -V tfsh -l -S '' -d open_shown -a open
+    compadd -U -V tfsh -l -d whole_shown -a whole
     (( $#whole + $#open ))
 }
 if [[ $funcstack[1] == _tfsh ]]; then _tfsh "$@"; else compdef _tfsh tfsh; fi

@@ -125,6 +125,7 @@ class Shell:
         if not statement.words:
             from tfsh._shell.redirect import run_shell
 
+            self._expect_user()
             return run_shell(statement.shell or "", self.console, self.cwd, self.cancel)
         self._as_json = self.json or any(word.raw == "--json" for word in statement.words)
         command, words = arguments.choose(statement.words, EVERY_COMMAND)
@@ -144,14 +145,18 @@ class Shell:
             )
         if statement.background or args.background:
             return self._start_job(command, args, statement)
-        # Only where the workspace lasts is it worth waiting for a kernel that cannot be stopped.
-        self.cancel.say = self.console.note if self.interactive or self.session_name else None
+        self._expect_user()
         with self._output(statement, args, self.console, self.cancel) as console, self._log(args):
             context = Context(
                 self.workspace, self, console.redirected(color=args.color), self.cwd, self.cancel, self._as_json
             )
             return self._handle(command, args, context)
         return 0  # the command that the output was piped into has had enough
+
+    def _expect_user(self) -> None:
+        """Only where the workspace lasts is it worth waiting for what a first Ctrl-C does not stop."""
+        lasts = self.interactive or self.session_name
+        self.cancel.say = self.console.note if lasts and not self.gone else None
 
     def _handle(self, command: Command, args: Args, context: Context) -> int:
         handler = command.handler

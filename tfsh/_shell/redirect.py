@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -15,39 +18,54 @@ from tfsh._shell.words import Statement
 from tfsh._views.console import Closed, Console
 
 
-def _spawn(
-    command: str, console: Console, cwd: str, stdin: int | None, environment: Mapping[str, str] | None = None
-) -> subprocess.Popen[bytes]:
+@contextmanager
+def _running(
+    command: str, console: Console, cwd: str, cancel: Cancel, stdin: int | None, environment: Mapping[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Afterwards, the command has ended."""
+    apart = bool(cwd)  # the client is another process, so the terminal's Ctrl-C does not come here by itself
     try:
-        return subprocess.Popen(
+        process = subprocess.Popen(
             ["/bin/sh", "-c", command],
             stdin=subprocess.DEVNULL if stdin is None else stdin,
             stdout=console.stdout,
             stderr=console.stderr,
             cwd=cwd or None,
-            env={**console.environment, **(environment or {})},
+            env={**console.environment, **environment},
+            start_new_session=apart,
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot run {command!r}: {error}") from None
+    if apart:
+        threading.Thread(target=_watch, args=(process, cancel), daemon=True).start()
+    try:
+        yield process
+    finally:
+        with cancel:
+            process.wait()
+
+
+def _watch(process: subprocess.Popen[bytes], cancel: Cancel) -> None:
+    """Pass each Ctrl-C on to the whole of the command. When no user is left to end it, end it."""
+    passed = 0
+    while process.returncode is None:
+        time.sleep(TICK)
+        if cancel.interrupts > passed and process.returncode is None:
+            passed = cancel.interrupts
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGINT if cancel.say else signal.SIGTERM)
 
 
 def _status(process: subprocess.Popen[bytes]) -> int:
     return 128 - process.returncode if process.returncode < 0 else process.returncode
 
 
-def _finish(process: subprocess.Popen[bytes], cancel: Cancel, signalled: bool) -> int:
-    """`signalled` says that the terminal's Ctrl-C reaches the process by itself."""
-    with cancel:
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(TICK)
-                return _status(process)
-            if cancel.interrupts and not signalled:
-                process.terminate()
-
-
 def run_shell(command: str, console: Console, cwd: str, cancel: Cancel) -> int:
-    return _finish(_spawn(command, console, cwd, console.stdin), cancel, signalled=not cwd)
+    with cancel, _running(command, console, cwd, cancel, console.stdin, {}) as process:
+        pass
+    if process.returncode == -signal.SIGINT and os.isatty(console.stderr):
+        console.tell([""])  # after the ^C that the terminal has echoed
+    return _status(process)
 
 
 @contextmanager
@@ -55,20 +73,11 @@ def piped(
     command: str, console: Console, cwd: str, cancel: Cancel, environment: Mapping[str, str] | None = None
 ) -> Iterator[tuple[Console, subprocess.Popen[bytes]]]:
     """A console whose output `command` reads. Afterwards, the command has ended."""
-    reading, writing = os.pipe()
-    try:
-        process = _spawn(command, console, cwd, reading, environment)
-    except InputError:
-        os.close(writing)
-        raise
-    finally:
-        os.close(reading)
-    try:
-        with suppress(Closed):
-            yield console.redirected(writing), process
-    finally:
-        os.close(writing)
-        _finish(process, cancel, signalled=not cwd)
+    reading, writing = (open(end, mode, 0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True))  # noqa: SIM115
+    with reading, writing, _running(command, console, cwd, cancel, reading.fileno(), environment or {}) as process:
+        reading.close()
+        with writing, suppress(Closed):  # closed before the wait, which would otherwise never end
+            yield console.redirected(writing.fileno()), process
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Warmup(Part):
         if workspace.verbose or workspace.options.connect:  # the log and the server should see commands alone
             return
         workspace.worker()
-        if workspace.model.graph_def.node or workspace.model.functions:
+        if (workspace.model.graph_def.node or workspace.model.functions) and opens_quietly(workspace.model):
             workspace.session(Cancel())
         workspace.registry().ops  # noqa: B018
 
@@ -51,6 +51,20 @@ class Warmup(Part):
     def _commands(self) -> None:
         for name in MODULES:  # and with them numpy
             find_command(name)
+
+
+def opens_quietly(model: Model) -> bool:
+    """Whether the ops that a load may run write no file and use no network. If not, a command has to ask for it."""
+    from tfsh._model import functions as fn
+    from tfsh._model import op_effects, variables
+    from tfsh._model.graph import CONTROL, Ref, source
+
+    saver = variables.saver(model)
+    roots = [saver and saver.restore, variables.main_op(model), *variables.table_initialisers(model)]
+    roots += variables.initialisers(model).values()
+    needed = model.graph.needed(Ref(source(name), CONTROL) for name in roots if name)
+    nodes = fn.with_bodies((model.graph.nodes[name] for name in needed), model.functions)
+    return all(op_effects.effect(node) in (None, op_effects.READS) for node in nodes)
 
 
 def _attempt(*steps: Callable[[], None]) -> None:

@@ -173,14 +173,18 @@ class Console:
 
         from tfsh._files import text_encoding
 
-        decoder, pending = None, ""
+        decoder, pending, after_return = None, "", False
         for chunk in self.chunks(check):
             if decoder is None:
                 encoding = text_encoding(chunk)
                 decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if "8" in encoding else "replace")
-            *complete, last = decoder.decode(chunk).split("\n")
+            if not (text := decoder.decode(chunk)):
+                continue
+            # A \r ends its line at once, and a \n that follows it, even in the next chunk, is part of that end.
+            fresh, after_return = text.removeprefix("\n") if after_return else text, text.endswith("\r")
+            *complete, last = fresh.replace("\r\n", "\n").replace("\r", "\n").split("\n")
             for line in complete:
-                yield (pending + line).removesuffix("\r")
+                yield pending + line
                 pending = ""
             pending += last
             if len(pending) > _MOST_INPUT >> 4:

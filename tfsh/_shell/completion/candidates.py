@@ -189,6 +189,9 @@ class Candidates:
         return after(f"{key}=", source(rest) if source and not words else among(rest, dict.fromkeys(words, "")))
 
     def _tensor(self, typed: str) -> Iterator[Offer]:
+        if typed[:1] == "$":  # `grad` and `def` take stored values for tensors
+            yield from self._value(typed)
+            return
         index = self.index
         feeding = self.flag in ("--feeds", "--wrt", "--inputs")
         keys = {**index.inputs, **index.outputs} if feeding else {**index.outputs, **index.inputs}

@@ -83,7 +83,7 @@ class Scopes:
         known = set(self._everything.names)
         helpers = {scope for scope in self._children if scope[:-1] in known}
         for parent in {scope[: scope.rfind("/", 0, -1) + 1] for scope in helpers}:
-            self._children[parent].sort(key=lambda child: parent + child in helpers)  # noqa: B023
+            self._children[parent].sort(key=lambda child: parent + child in helpers)
         self._matchers = {scope: Matcher(each) for scope, each in self._children.items() if len(each) > _LARGE}
 
     def _matcher(self, scope: str) -> Matcher:

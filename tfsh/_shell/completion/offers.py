@@ -24,7 +24,7 @@ _GENERATORS = {
     "@": "a file",
     "$": "a stored value",
 }
-_LAST_PIECE = re.compile(r"(?:@[^@()\[\],]*|\$\w*)$")
+_LAST_PIECE = re.compile(r"(?:@[^@()\[\],]*|\$\w*|\$\{[^{}]*)$")
 
 
 class Offer(NamedTuple):
@@ -65,5 +65,9 @@ def values(typed: str, workspace: Workspace, cwd: str) -> Iterator[Offer]:
     head, rest = typed[: piece.start() + 1], piece[0][1:]
     if head.endswith("@"):
         return after(head, paths(rest, cwd))
-    stored = {name: str(tensor.spec) for name, tensor in dict(workspace.values).items() if re.fullmatch(r"\w+", name)}
-    return after(head[:-1], (offer._replace(text=f"${offer.text}") for offer in among(rest, stored)))
+    stored = {name: str(tensor.spec) for name, tensor in dict(workspace.values).items() if "{" not in name}
+    spelled = (
+        Offer(f"${name}" if re.fullmatch(r"\w+", name) and rest[:1] != "{" else f"${{{name}}}", stored[name])
+        for name in matching(rest.removeprefix("{"), stored)
+    )
+    return after(head[:-1], spelled)

@@ -14,8 +14,8 @@ from tfsh._errors import Error, counted
 from tfsh._model import functions as fn
 from tfsh._model import protos
 from tfsh._model.dtypes import DType, Spec
-from tfsh._model.graph import Ref
-from tfsh._model.names import Names
+from tfsh._model.graph import Ref, parse_ref
+from tfsh._model.names import Names, Role
 from tfsh._model.queues import queue_nodes
 from tfsh._model.variables import variables
 from tfsh._runtime.workspace import Part, Workspace
@@ -34,7 +34,7 @@ class Index:
     """The names of one model under one signature."""
 
     def __init__(self, names: Names) -> None:
-        self.names = names
+        self.names = names = names.deep
         top = names.model.graph.nodes
         self.inner = {names.short(path): path for path in names.listing() if path not in top}
         self.scopes = Scopes([*top, *self.inner])
@@ -63,21 +63,28 @@ class Index:
         """Do now whatever takes a pass over the graph."""
         _ = self.ops, self.queues, self.variables
 
+    def find(self, name: str, role: Role = "fetch") -> Ref | None:
+        """`Names.tensor` is too slow for a half-typed name, since its error looks for the nearest ones."""
+        names, ref = self.names, parse_ref(name)
+        if port := names.keyed(name, role):
+            return None if names.is_inner(port.ref) else port.ref
+        paths = [ref.node] if not names.is_inner(ref) else names.flat.ending_with(ref.node) if self.inner else []
+        return Ref(paths[0], ref.output) if len(paths) == 1 else None
+
     def missing(self, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]) -> dict[str, str]:
         """The feeds that such a run lacks. In a large graph, all the inputs that are not fed."""
         names = self.names
 
         def find() -> dict[str, str]:
-            unfed = self.inputs
-            with suppress(Error):
-                fed = {names.tensor(name, "feed") for name in feeds}
-                unfed = {name: detail for name, detail in unfed.items() if names.inputs[name].ref not in fed}
-                if (fetches or targets) and len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE:
-                    from tfsh._runtime.plan import Wiring, declared_feed
+            small = len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE
+            if small and (fetches or targets) and all(map(self.find, [*fetches, *feeds, *targets])):
+                from tfsh._runtime.plan import Wiring, declared_feed
 
+                with suppress(Error):
                     lacking = Wiring(names, fetches, feeds, targets).missing
                     return {name: spec_detail(declared_feed(names, name)) for name in lacking}
-            return unfed
+            fed = {self.find(name, "feed") for name in feeds}
+            return {name: detail for name, detail in self.inputs.items() if names.inputs[name].ref not in fed}
 
         key = (tuple(fetches), tuple(feeds), tuple(targets))
         return self._missing[key] if key in self._missing else self._missing.setdefault(key, find())
@@ -130,10 +137,7 @@ def _by_suffix(index: Index, name: str, typed: str) -> str:
         return name
     if name.endswith("/"):
         return name[at:] if name in index.inner_scopes else name
-    with suppress(Error):
-        if name in index.inner and index.names.tensor(name[at:]).node == index.inner[name]:
-            return name[at:]
-    return name
+    return name[at:] if name in index.inner and index.find(name[at:]) == Ref(index.inner[name]) else name
 
 
 def tensors(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
@@ -155,7 +159,9 @@ def tensors(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
 
 def _outputs(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
     names, name = index.names, typed.rpartition(":")[0]
-    path = names.tensor(f"{name}:0").node
+    if (ref := index.find(f"{name}:0")) is None:
+        return iter(())
+    path = ref.node
     specs = _inferred(workspace, [] if names.is_inner(Ref(path)) else [path]).get(path)
     if specs is None:
         node = original(names, path)

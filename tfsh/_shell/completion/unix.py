@@ -28,7 +28,7 @@ _NEED_NO_MODEL = ("option", "start", "command", "subcommand", "path", "value", "
 class _Looking(Workspace):
     """What only the library knows comes from the cache on disk, or not at all."""
 
-    def worker(self) -> NoReturn:
+    def spawn(self) -> NoReturn:
         raise LibraryError("completion does not start the library")
 
 
