@@ -101,6 +101,19 @@ def test_checkpoints(shelf, training, words, step):
     assert shelf(f"load {words.format(local=training)}; run y x=10 --json").outputs == {"y": step * 10}
 
 
+def test_a_folder_with_a_sharded_v1_checkpoint_and_no_state_file(tf, shelf, root):
+    v1 = tf.compat.v1
+    (root / "old" / "checkpoint").mkdir(parents=True)
+    with tf.Graph().as_default(), v1.Session() as session:
+        session.run(v1.get_variable("w", initializer=3.0).initializer)
+        saver = v1.train.Saver(sharded=True, write_version=1)
+        saver.save(session, str(root / "old" / "export"), write_meta_graph=False, write_state=False)
+    assert shelf("load shelf://old; info --json").json["checkpoint"] == {
+        "prefix": "shelf://old/export-?????-of-00001",
+        "version": 1,
+    }
+
+
 def test_files_at_the_top_of_a_scheme(shelf, root):
     for name in ("steps.pbtxt", "library.pbtxt"):
         shutil.copy(EXAMPLES / name, root)

@@ -58,8 +58,9 @@ class _Copier:
             if self._saved_model(join(url, version), self.files.names_if_any(join(url, version))):
                 return
         stems = {checkpoint.prefix_of(name) for name in names if name.endswith(".index")}
+        stems = stems or {checkpoint.prefix_of(name) for name in names if "-of-" in name}  # the shards of V1
         named = None
-        if "checkpoint" in names:
+        if "checkpoint" in names and not self.files.stat(join(url, "checkpoint")).folder:
             self._copy(join(url, "checkpoint"))
             named = checkpoint.named_in(os.path.join(here, "checkpoint"))
         if named and self._checkpoint(url, names, named.replace("\\", "/").rpartition("/")[2]):
