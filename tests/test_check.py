@@ -144,6 +144,9 @@ def models(tf, tmp_path_factory):
         tf.lookup.TextFileInitializer(str(folder / "words.txt"), tf.string, -2, tf.int64, -1), -1
     )
 
+    def only_xla(x):
+        return tf.raw_ops.SegmentSumV2(data=[x], segment_ids=[0], num_segments=1)
+
     def write(x):
         tf.io.write_file(str(folder / "written"), x)
         return x
@@ -151,13 +154,13 @@ def models(tf, tmp_path_factory):
     bodies = {
         "scale": (lambda x: x * module.w, number),
         "plain": (lambda x: -x, number),
-        "compiled": (tf.function(lambda x: tf.raw_ops.TopKUnique(input=[[x]], k=1)[0], jit_compile=True), number),
+        "compiled": (tf.function(only_xla, jit_compile=True), number),
         "callback": (lambda x: tf.py_function(abs, [x], tf.float32), number),
         "lookup": (module.table.lookup, word),
         "write": (write, word),
     }
     signatures = {
-        key: tf.function(lambda x, body=body: {"y": body(x)}).get_concrete_function(spec)
+        key: tf.function(lambda x, body=body: {"y": body(x)}, autograph=False).get_concrete_function(spec)
         for key, (body, spec) in bodies.items()
     }
     tf.saved_model.save(module, str(folder / "many"), signatures)
@@ -182,6 +185,7 @@ def test_each_signature_has_its_own_verdict(models, shell):
     result = shell("check --sig scale --json")
     assert (kinds(result), kinds(result, "warnings")) == ([], ["python-callback"])
     assert shell("run --sig scale x=2 --json").outputs == {"y": 4}
+    assert shell("run --sig compiled x=2 --json").outputs == {"y": [2]}
 
 
 def test_nothing_runs_unless_asked(models, shell):

@@ -106,7 +106,8 @@ def test_a_frozen_saved_model_keeps_its_outputs_and_its_names(tf, shell, demo, t
     reply = shell(f"load {demo}/cnn; export f.pb --freeze --json").json
     assert (reply["frozen"], reply["functions"], reply["outputs"][0]["tensor"]) == (6, 0, "scores:0")
     np.testing.assert_allclose(run_exported(tf, tmp_path / "f.pb", reply, image=IMAGE)["scores"], scores, atol=1e-6)
-    reply["outputs"][0]["tensor"] = "StatefulPartitionedCall:0"
+    assert reply["inputs"][0]["tensor"] == "image:0"
+    reply["inputs"][0]["tensor"], reply["outputs"][0]["tensor"] = "serving_default_image:0", "StatefulPartitionedCall:0"
     np.testing.assert_allclose(run_exported(tf, tmp_path / "f.pb", reply, image=IMAGE)["scores"], scores, atol=1e-6)
 
 
@@ -114,6 +115,7 @@ def test_two_halves_of_a_function_make_the_whole(tf, shell, demo, tmp_path, scor
     head = shell(f"load {demo}/cnn; export head.pb --freeze --fetches conv2/Relu --json").json
     tail = shell("export tail.pbtxt --freeze --feeds conv2/Relu --json").json
     assert (head["frozen"], tail["frozen"], tail["inputs"][0]["shape"]) == (4, 2, [None, 16, 16, 16])
+    assert head["outputs"][0]["tensor"] == tail["inputs"][0]["tensor"] == "conv2/Relu:0"
     middle = run_exported(tf, tmp_path / "head.pb", head, image=IMAGE)
     np.testing.assert_allclose(run_exported(tf, tmp_path / "tail.pbtxt", tail, **middle)["scores"], scores, atol=1e-6)
 
@@ -131,7 +133,7 @@ def test_freezing_through_control_flow(key, tf, shell, models, flow, tmp_path):
     for x in (2.0, -1.0):
         expected = flow.signatures[key](x=tf.constant(x))["y"].numpy()
         np.testing.assert_allclose(run_exported(tf, tmp_path / "f.pb", reply, x=x)["y"], expected)
-        np.testing.assert_allclose(shell(f"run y serving_x={x} --json".replace("serving", key)).array("y"), expected)
+        np.testing.assert_allclose(shell(f"run y x={x} --json").array("y"), expected)
 
 
 @pytest.mark.parametrize(
@@ -237,10 +239,12 @@ def test_function_libraries(tf, shell, demo, tmp_path):
     def names(file):
         return {each.signature.name for each in read(tf, tmp_path / file, tf.compat.v1.GraphDef().library).function}
 
-    shell(f"load {demo}/library.pbtxt; export own.pb; load {demo}/cnn; load --functions own.pb")
+    shell(f"load {demo}/log; export own.pb --library; load {demo}/cnn; load --functions own.pb")
     shell("export all.pb --library; export graph.pb; export one.pbtxt --function signature_wrapper_classify")
     assert names("all.pb") == set(shell.workspace.model.functions) > names("own.pb")
     assert {name.split("_")[3] for name in names("one.pbtxt")} == {"signature", "classify"}
+    shell(f"load {demo}/library.pbtxt; export text.pb")
+    assert names("text.pb") == set(shell.workspace.model.functions)
     graph = read(tf, tmp_path / "graph.pb")
     assert len(graph.library.function) == len(names("all.pb"))
     with tf.Graph().as_default():

@@ -57,7 +57,7 @@ def test_show(model, tfsh):
     assert [json.loads(line)["tags"] for line in shown] == [["serve", "cpu"], ["train"]]
     assert "dense:0" in tfsh("show", "--dir", model, "--tag_set", "serve,cpu", "--signature_def", "go").out
     assert "WriteFile" in tfsh("show", f"--dir={model}", "--tag_set", "train", "--list_ops").out
-    assert "records" in tfsh("show", "--all", "--dir", model).out
+    assert "records" in tfsh("--dir", model, "show", "--all").out
 
 
 def test_scan(original, model, tfsh):

@@ -52,13 +52,13 @@ class Verdict(NamedTuple):
 
 def parse_device(name: str) -> dict[str, str] | None:
     """The parts that a device name settles, or None if it is malformed."""
-    parts = {}
+    parts: dict[str, str | None] = {}
     for text in filter(None, name.split("/")):
         found = _DEVICE_PART.fullmatch(text)
         if found is None:
             return None
         parts.update({found[1]: found[2]} if found[1] else {"type": found[3] or found[4].upper(), "id": found[5]})
-    return {key: value for key, value in parts.items() if value not in (None, "*")}
+    return {key: value for key, value in parts.items() if value and value != "*"}
 
 
 def _matching(wanted: Mapping[str, str], devices: Sequence[str]) -> list[str]:

@@ -32,7 +32,7 @@ def whole_graph(model: Model) -> protos.GraphDef:
     whole, graph_def = model.whole, protos.GraphDef()
     graph_def.CopyFrom(whole.graph_def)
     graph_def.node.extend(model.extra)
-    if model.added:
+    if model.added or model.defined:
         graph_def.library.CopyFrom(whole.library(whole.functions))
     return graph_def
 
@@ -60,7 +60,7 @@ def whole_saved_model(model: Model) -> protos.SavedModel:
         raise InputError(f"{model.source.path} changed on disk since it was loaded", "`load` it again")
     message = parse_file(model.source.file, whole=True).message
     assert isinstance(message, protos.SavedModel)
-    if model.added or model.extra:
+    if model.added or model.defined or model.extra:
         message.meta_graphs[model.source.position].graph_def.CopyFrom(whole_graph(model))
     return message
 

@@ -14,7 +14,7 @@ from tfsh._model import extract, protos
 from tfsh._model import functions as fn
 from tfsh._model import variables as state
 from tfsh._model.attrs import declared_spec, make_node, text_attr
-from tfsh._model.dtypes import STRING, Spec
+from tfsh._model.dtypes import STRING, Shape, Spec
 from tfsh._model.extract import Nodes
 from tfsh._model.flatten import Flat, flatten
 from tfsh._model.freeze import Freezer
@@ -93,27 +93,37 @@ def subgraph(context: Context, args: Args) -> Subgraph:
         Freezer(functions, names.lookup).freeze(nodes, values)
         roots = [*stand_ins.values(), *fetched.values(), *cut.targets, *([Ref(init, CONTROL)] if init else [])]
         nodes, frozen = extract.prune(nodes, roots), len(values)
+    fed = {stand_ins[ref].node: name for name, ref in cut.feeds.items()}
+    for name, node in nodes.items():
+        optional = node.op == "PlaceholderWithDefault" and names.keyed(names.label(Ref(name)))
+        if name not in fed and (node.op in PLACEHOLDERS or optional):
+            fed[name] = names.label(Ref(name))
+    shapes = {name: _shape(cut, name) for name in fetched}
     if cut.flat is not None:
-        renamed = extract.restore_call_names(nodes, cut.flat, fetched.values())
-        fetched = {name: renamed.get(ref, ref) for name, ref in fetched.items()}
-    keys = {name: port for name in fetched if (port := names.keyed(name))}
-    fetched = extract.name_outputs(nodes, fetched, {name: types[name] for name in keys})
+        calls = extract.restore_call_names(nodes, cut.flat, fetched.values())
+        fetched = {name: calls.get(ref, ref) for name, ref in fetched.items()}
+        short = extract.shorten_names(nodes, cut.flat)
+        fetched = {name: Ref(short.get(ref.node, ref.node), ref.output) for name, ref in fetched.items()}
+        fed = {short.get(node, node): name for node, name in fed.items()}
+    fetched = extract.name_outputs(nodes, fetched, {name: types[name] for name in fetched if names.keyed(name)})
+    keyed = extract.name_inputs(nodes, {node: name for node, name in fed.items() if names.keyed(name, "feed")})
     extract.drop_lost_colocations(nodes)
-    graph_def = protos.GraphDef(node=nodes.values(), versions=model.graph_def.versions)
+    versions = model.graph_def.versions
+    graph_def = protos.GraphDef(node=nodes.values(), versions=versions)
     used = [name for name in fn.reachable(nodes.values(), functions) if name in functions]
     graph_def.library.CopyFrom(model.library(used))
     graph_def.library.function.extend(functions[name] for name in used if name not in model.functions)
-    labels = {stand_ins[ref].node: name for name, ref in cut.feeds.items()}
+    placeholders = {name: nodes[keyed.get(node, node)] for node, name in fed.items()}
     inputs = {
-        labels.get(name) or names.label(Ref(name)): Port(Ref(name), declared_spec(node, 0, graph_def.versions.producer))
-        for name, node in nodes.items()
-        if node.op in PLACEHOLDERS or (node.op == "PlaceholderWithDefault" and names.keyed(names.label(Ref(name))))
+        name: Port(Ref(node.name), declared_spec(node, 0, versions.producer)) for name, node in placeholders.items()
     }
-    outputs = {
-        name: Port(ref, Spec(types[name], keys[name].spec.shape if name in keys else None))
-        for name, ref in fetched.items()
-    }
+    outputs = {name: Port(ref, Spec(types[name], shapes[name])) for name, ref in fetched.items()}
     return Subgraph(graph_def, inputs, outputs, frozen, init)
+
+
+def _shape(cut: Cut, fetch: str) -> Shape | None:
+    ref, port = cut.fetches[fetch], cut.names.keyed(fetch)
+    return port.spec.shape if port else declared_spec(cut.graph.nodes[ref.node], ref.output).shape
 
 
 def _add_table_fillers(cut: Cut, nodes: Nodes, freezing: bool) -> str | None:

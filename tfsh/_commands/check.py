@@ -23,7 +23,8 @@ def _entries(context: Context, args: Args) -> list[Entry]:
     model, names = context.model, context.names(args)
     if model.source.format == "checkpoint":
         raise InputError("a checkpoint holds values but no graph", f"check GRAPH --checkpoint {model.source.path}")
-    fetches, feeds, targets = [], [], args.target
+    fetches: list[str] = []
+    feeds, targets = [], args.target
     if args.steps:
         from tfsh._commands._feeds import sort_steps
 

@@ -214,9 +214,10 @@ def _view(data: dict[str, Any], screen: Screen) -> Iterator[Line]:
     facts += [f"{counted(data['frozen'], 'variable')} frozen"] if data.get("frozen") else []
     facts += [f"{data['boxes']:,} boxes at depth {data['depth']}"] if "boxes" in data else []
     yield ["saved ", (listed(data["saved"], 2), "name"), (f"  {', '.join(facts)}, {size_text(data['bytes'])}", "quiet")]
-    for label, way in (("  in", "inputs"), ("  out", "outputs")):
-        rows = ([(port["name"], "name"), spec_span(port), f"→ {port['tensor']}"] for port in data.get(way, ()))
-        yield from block(label, at_most(table(rows), 10, "--json lists them"), screen, 7)
+    inputs, outputs = data.get("inputs", []), data.get("outputs", [])
+    rows = list(table([(port["name"], "name"), spec_span(port), f"→ {port['tensor']}"] for port in inputs + outputs))
+    for label, lines in (("  in", rows[: len(inputs)]), ("  out", rows[len(inputs) :])):
+        yield from block(label, at_most(lines, 10, "--json lists them"), screen, 7)
     if data.get("init"):
         yield labelled(
             "  init", [(data["init"], "name"), ("  fills its tables: run it first, or load with --init", "quiet")], 7

@@ -108,6 +108,36 @@ def drop_lost_colocations(nodes: Nodes) -> None:
                 del node.attr["_class"]
 
 
+def rename(nodes: Nodes, names: Mapping[str, str]) -> None:
+    old = list(nodes.values())
+    nodes.clear()
+    for node in old:
+        node.name = names.get(node.name, node.name)
+        nodes[node.name] = node
+        for at, text in enumerate(node.input[:]):
+            if (name := source(text)) in names:
+                node.input[at] = text.replace(name, names[name], 1)
+
+
+def shorten_names(nodes: Nodes, flat: Flat) -> dict[str, str]:
+    """Give nodes from inside functions the names that users know them by. Returns those that changed."""
+    shorts = ((path, flat.short(path)) for path in nodes if path in flat.inner)
+    names = {path: short for path, short in shorts if short not in nodes}
+    rename(nodes, names)
+    return names
+
+
+def name_inputs(nodes: Nodes, keys: Mapping[str, str]) -> dict[str, str]:
+    """Name placeholders after a signature's inputs, where those names are free. The old names can still be fed."""
+    named = {}
+    for name, key in keys.items():
+        node = nodes[name]
+        if node.op in PLACEHOLDERS and key not in nodes and _NODE_NAME.fullmatch(key):
+            node.name = named[name] = key
+            nodes[key], nodes[name] = node, make_node(name, "Identity", [key], T=node.attr["dtype"])
+    return named
+
+
 def restore_call_names(nodes: Nodes, flat: Flat, fetches: Iterable[Ref]) -> dict[Ref, Ref]:
     """Make 'call:0' mean in `nodes` what it meant before the call was inlined. Returns the new name of each fetch."""
     renamed: dict[Ref, Ref] = {}
@@ -120,11 +150,7 @@ def restore_call_names(nodes: Nodes, flat: Flat, fetches: Iterable[Ref]) -> dict
         if not all(each.node in nodes and nodes[each.node].op == "Identity" for each in outputs):
             continue
         if call in nodes:  # the NoOp that stands for the call's effects
-            effects = nodes[call].name = free_name(f"{call}/effects", nodes)
-            nodes[effects] = nodes.pop(call)
-            for node in nodes.values():
-                if f"^{call}" in node.input:
-                    node.input[:] = [f"^{effects}" if text == f"^{call}" else text for text in node.input]
+            rename(nodes, {call: free_name(f"{call}/effects", nodes)})
         nodes[call] = make_node(call, "IdentityN", outputs)
         nodes[call].attr["T"].list.type.extend(nodes[each.node].attr["T"].type for each in outputs)
         renamed.update((ref, flat.unref(ref)) for ref in refs)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tfsh import __version__
 from tfsh._commands import ALIASES, MODULES
 from tfsh._commands._context import Exit
-from tfsh._commands._declare import Args, Command
+from tfsh._commands._declare import Args, Command, Option
 from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
 from tfsh._errors import InputError, nearest
 from tfsh._runtime.workspace import Workspace
@@ -24,15 +24,10 @@ if TYPE_CHECKING:
     from tfsh._runtime.process import Process
 
 SHARED = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD)
-_SAVED_MODEL_CLI = {
-    "--dir",
-    "--tag_set",
-    "--signature_def",
-    "--inputs",
-    "--input_exprs",
-    "--input_examples",
-    "--outdir",
-}
+_SAVED_MODEL_CLI = [
+    Option(f"--{name}", "text", "")
+    for name in ("dir", "tag_set", "signature_def", "inputs", "input_exprs", "input_examples", "outdir", "op_denylist")
+]
 
 
 def main(argv: Sequence[str], process: Process | None = None) -> int:
@@ -69,11 +64,15 @@ def names_command(words: Sequence[Word]) -> bool:
 
 def _saved_model_cli_command(words: Sequence[Word]) -> int | None:
     """Where the command is, if this is a command line of saved_model_cli."""
-    at = arguments.first_positional(words, SHARED)
+    at = arguments.first_positional(words, [*SHARED, *_SAVED_MODEL_CLI])
     if at is None or words[at].text not in ("show", "run", "scan", "convert", "aot_compile_cpu", "freeze_model"):
         return None
     flags = {word.text.partition("=")[0] for word in words}
-    return at if flags & _SAVED_MODEL_CLI or (words[at].text == "scan" and words[at + 1 :]) else None
+    return (
+        at
+        if any(each.flag in flags for each in _SAVED_MODEL_CLI) or (words[at].text == "scan" and words[at + 1 :])
+        else None
+    )
 
 
 def _run(shell: Shell, words: list[Word]) -> int:
@@ -145,7 +144,7 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
     if command.name not in ("load", "start"):
         # A session is loaded already, so there a load option that the command also declares is the command's.
         shared = {option.flag for option in LOAD} if in_session else ()
-        own = {option.attribute: [] if option.repeat else None for option in command.options if option.flag in shared}
+        own = {each.attribute: () if each.repeat else None for each in command.options if each.flag in shared}
         _load(shell, Args(**{**vars(args), **own}), model)
     shown = [word.raw for word in words]
     if args.session in shown[1:] and shown[(at := shown.index(args.session, 1)) - 1] in ("-s", "--session"):

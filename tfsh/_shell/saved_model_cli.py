@@ -83,8 +83,10 @@ def _split(argv: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             if flags[name] is None:
                 raise InputError(f"--{name} needs a value")
         elif name:
-            flags[name] = on and value.lower() not in ("false", "f", "0")
-            if flags[name] and name in _REFUSED:
+            if equals:
+                raise InputError(f"--{name} takes no value", f"to switch it off: --no{name}")
+            flags[name] = on
+            if on and name in _REFUSED:
                 raise InputError(f"tfsh has no --{name}", _REFUSED[name], code="UNIMPLEMENTED")
         else:
             rest.append(word)
