@@ -114,9 +114,10 @@ def prepare_run(context: Context, args: Args, *, generate: bool = False) -> Requ
     inputs = list(names.inputs) if steps.files else []
     feeds = read_files(values, steps, inputs, lambda name: feed_spec(session, names, name))
     if generate and (missing := Wiring(names, steps.fetches, [*steps.feeds, *feeds], steps.targets).missing):
-        from tfsh._values.generate import generate as make_up
+        from tfsh._values.plausible import plausible
 
-        made = {name: make_up(feed_spec(session, names, name), name, getattr(args, "seed", None)) for name in missing}
+        seed = getattr(args, "seed", None)
+        made = {name: plausible(names, name, feed_spec(session, names, name), seed) for name in missing}
         context.note("generated " + ", ".join(f"{name} {tensor.spec}" for name, tensor in made.items()))
         feeds.update(made)
     checked = plan(session, names, steps.fetches, [*steps.feeds, *feeds], steps.targets)
