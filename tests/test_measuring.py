@@ -130,11 +130,11 @@ def test_what_the_optimiser_did(shell, models):
     assert (changes["folded"], changes["pruned"]) == (["known"], ["unused"])
 
 
-def test_devices_have_lanes_and_waiting_is_not_work(shell, models):
+def test_each_device_has_lanes_and_the_critical_path_crosses_them(shell, models):
     shell(f"""load {models}/split.pb --config 'device_count {{ key: "CPU" value: 2 }}'""")
     document = shell("run second x=ones --trace t.pb; meta --json").json
     assert {row["name"]: row["device"][-5:] for row in document["ops"]} == {"first": "CPU:0", "second": "CPU:1"}
-    assert ("CPU:1", "waiting 1") in [(lane["device"][-5:], lane["name"]) for lane in document["lanes"]]
+    assert {lane["device"][-5:] for lane in document["lanes"]} == {"CPU:0", "CPU:1"}
     assert document["cost_graph"]["critical_path"] == ["first", "second"]
     assert "1 node on CPU:1" in shell("meta").out
 
@@ -267,6 +267,25 @@ def test_a_call_that_is_not_inlined_is_not_counted_twice(shell, tf, tmp_path):
     document = shell(f"load call.pb --config 'graph_options {{ {off} }}'; profile y --runs 1 --json").json
     assert "PartitionedCall" in [row["op"] for row in document["ops"]]
     assert document["op_micros"] <= document["micros"]
+
+
+def test_generated_feeds_suit_the_model(shell, tf, tmp_path):
+    v1 = tf.compat.v1
+    with frozen(tf, tmp_path / "picky.pb"):
+        features = {f"f{at}": tf.io.FixedLenFeature([20], tf.float32 if at else tf.string) for at in range(8)}
+        tf.identity(tf.io.parse_example(v1.placeholder(tf.string, [None], name="records"), features)["f7"], name="a")
+        tf.identity(tf.audio.decode_wav(v1.placeholder(tf.string, [], name="sound")).audio, name="b")
+        tf.io.decode_jpeg(v1.placeholder(tf.string, [], name="photo"), name="c")
+        tf.matmul(v1.placeholder(tf.float32, name="x"), tf.ones([5, 2]), name="d")
+        tf.strings.to_number(v1.placeholder(tf.string, [], name="digits"), name="e")
+    feeds = shell("load picky.pb; bench a b c d --runs 1 --json").json["feeds"]
+    assert {name: each["shape"] for name, each in feeds.items()} == {
+        "records": [1],
+        "sound": [],
+        "photo": [],
+        "x": [1, 5],
+    }
+    assert "give your own, as in digits=" in shell("profile e", 3).err
 
 
 def test_profile_counts_the_iterations_of_a_loop(shell, models):

@@ -167,6 +167,18 @@ def test_variables(shell, tf, tmp_path, model):
     assert agree(shell, "y x=[[1,1]]")["y"] == (3.5 if "init" in model else 30.5)
 
 
+def test_a_graph_whose_functions_are_in_another_file(shell, tf, tmp_path):
+    triple = tf.function(lambda x: x * 3)
+    with tf.Graph().as_default() as graph:
+        tf.identity(triple(tf.compat.v1.placeholder(tf.float32, [], name="x")), name="y")
+    graph_def = graph.as_graph_def()
+    (tmp_path / "library.pb").write_bytes(graph_def.library.SerializeToString())
+    graph_def.ClearField("library")
+    (tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
+    shell("load graph.pb --functions library.pb")
+    assert agree(shell, "y x=2") == {"y": 6}
+
+
 def test_a_failure_is_predicted_and_reported(shell, tf, tmp_path):
     with frozen(tf, tmp_path / "bare.pb"):
         linear(tf)

@@ -77,7 +77,8 @@ def _derived(trace: Trace) -> dict[str, Row]:
     }
     for event in trace.events:
         if row := nodes.get(event.node):
-            row["micros"] = max(row["micros"], 0 if event.waits else event.duration / 1000)
+            kernel = event.stats.op_end_rel_nanos / 1000 or event.stats.op_end_rel_micros
+            row["micros"] = max(row["micros"], 0 if event.waits else kernel)
             row["output_bytes"] = max(row["output_bytes"], sum(each["bytes"] for each in event.outputs))
             row["temporary_bytes"] = max(row["temporary_bytes"], event.stats.memory_stats.temp_memory_size)
     return nodes

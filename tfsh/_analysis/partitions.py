@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tfsh._analysis.trace import Trace, is_helper
+from tfsh._analysis.trace import Trace, folded_from, is_helper
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._model.names import Names
 
@@ -41,11 +41,11 @@ def partitions(trace: Trace) -> list[dict[str, Any]]:
 
 
 def is_trace_of(trace: Trace, names: Names) -> bool:
-    """Whether a saved trace can be of this model: what it feeds and fetches is there, and much of what it ran."""
+    """Whether a saved trace can be of this model: what it feeds and fetches is there, and some of what it ran."""
     nodes = {*trace.placed, *(event.node for event in trace.events if not is_helper(event.node, event.op))}
     known = names.flat.nodes
     ports = [*_ports(trace, _FEED), *_ports(trace, _FETCH)]
-    return all(ref.node in known for ref in ports) and any(node in known for node in nodes)
+    return all(ref.node in known for ref in ports) and any(folded_from(node) in known for node in nodes)
 
 
 def changes(trace: Trace) -> dict[str, Any] | None:
@@ -54,7 +54,9 @@ def changes(trace: Trace) -> dict[str, Any] | None:
         return None
     placed, readable = trace.placed, trace.readable
     fused = {name: _parts(trace, name) for name, node in placed.items() if "Fused" in node.op and node.op[0] == "_"}
-    made_constant = [name for name, node in placed.items() if node.op == "Const" and "ConstantFolding/" in name]
+    made_constant = [
+        name for name, node in placed.items() if node.op == "Const" and re.search("ConstantFolding/|__cf__", name)
+    ]
     if trace.names is None:
         return {
             "fused": [_fusion(trace, name, parts, []) for name, parts in fused.items()],
@@ -62,6 +64,7 @@ def changes(trace: Trace) -> dict[str, Any] | None:
             **dict.fromkeys(("rewritten", "removed", "pruned")),
         }
     flat, short = trace.names.flat, trace.names.short
+    placed = {**{folded_from(name): placed[name] for name in made_constant}, **placed}
     fed = {flat.ref(ref) for ref in _ports(trace, _FEED)}
     roots = [flat.ref(ref) for ref in _ports(trace, _FETCH)]
     roots += [Ref(name, CONTROL) for name in placed if name in flat.nodes and flat.ops[name] not in PLACEHOLDERS]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfsh._errors import InputError
 from tfsh._files import read_bytes, text_encoding
+from tfsh._model import functions as fn
 from tfsh._model import protos
 from tfsh._model import variables as state
 from tfsh._model.dtypes import DType
@@ -100,7 +101,9 @@ def loading(model: Model, options: LoadOptions) -> Loading:
             chores.append(("Fill the tables; in the same run as a lookup this would be a race", chore(model, tables)))
     added = protos.GraphDef(node=[*model.extra, *(node for _, each in chores for node in each.added)])
     own = {function.signature.name for function in model.graph_def.library.function}
-    if others := [name for name in model.functions if name not in own]:
+    if others := [
+        name for name in fn.reachable(model.graph.nodes.values(), model.functions) if model.added and name not in own
+    ]:
         library = model.whole.library(others)
         added.library.function.extend(each for each in library.function if each.signature.name not in own)
         added.library.gradient.extend(each for each in library.gradient if each.function_name not in own)

@@ -18,8 +18,14 @@ from tfsh._model.names import Names
 _LABEL = re.compile(r" = ([\w>.-]+)\((.*?)\)?$")
 _CALL_SCOPES = re.compile(r"(?<![^/])(?:Stateful)?PartitionedCall(?:_\d+)?/")
 _BODY_NUMBER = re.compile(r"/(body|cond|then|else|branch\d+)/_\d+/")
+_FOLDED = re.compile(r"/_\d+__cf__\d+$")
 _PASSING_OPS = frozenset({"_Arg", "_DeviceArg", "_Retval", "_DeviceRetval", "_Send", "_Recv", "_HostSend", "_HostRecv"})
 _NESTING_OPS = CALLS | {f"{kind}{op}" for kind in ("", "Stateless", "_") for op in ("While", "If", "Case")}
+
+
+def folded_from(name: str) -> str:
+    """The node that a constant stands for, where it is named after it; otherwise `name`."""
+    return _FOLDED.sub("", name)
 
 
 def is_helper(name: str, op: str) -> bool:
@@ -112,6 +118,7 @@ class Trace:
                     op = found[1]
                 elif name in self.placed:
                     op = self.placed[name].op
+                op = op.partition("_specialized_for_")[0]  # the optimiser's copy of a function
                 duration = max(stats.all_end_rel_nanos or stats.all_end_rel_micros * 1000, 0)
                 events.append(Event(name, op or name, place, _start(stats) - self.origin, duration, stats))
         return sorted(events, key=lambda event: (event.start, -event.duration))
@@ -204,7 +211,7 @@ def readable_names(nodes: Sequence[str], names: Names | None) -> dict[str, str]:
             return names.short(node)
         return _BODY_NUMBER.sub(r"/\1/", _CALL_SCOPES.sub("", node))
 
-    shortened = {node: short(node) for node in dict.fromkeys(nodes)}
+    shortened = {node: short(folded_from(node)) for node in dict.fromkeys(nodes)}
     uses = Counter(shortened.values())
     return {node: name if uses[name] == 1 else node for node, name in shortened.items()}
 

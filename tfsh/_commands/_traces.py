@@ -72,18 +72,18 @@ def parse_trace(data: bytes, name: str) -> protos.RunMetadata:
     """A RunMetadata in binary or in text, whatever the file is called."""
     from google.protobuf.message import DecodeError
 
-    from tfsh._model import recognise
     from tfsh._model.parse import parse_text
+    from tfsh._model.recognise import is_text, recognise, text_head
 
     if not data:
         hint = "TF_SessionRun fills run_metadata only when its RunOptions set trace_level or output_partition_graphs"
         raise InputError(f"{name} is empty", hint)
-    head, metadata = recognise.text_head(data), protos.RunMetadata()
-    if head is not None and head.lstrip()[:1] in "{[" and '"' in head:
+    head, metadata = text_head(data), protos.RunMetadata()
+    if is_text(head) and head.lstrip()[:1] in "{[" and '"' in head:
         raise InputError(f"{name} is JSON, not a RunMetadata", f"open a Chrome trace in Perfetto, or\n{_HOW}")
-    if head is not None and any(field.name in head for field in metadata.DESCRIPTOR.fields):
+    if is_text(head) and any(field.name in head for field in metadata.DESCRIPTOR.fields):
         parse_text(decode_text(data, name), metadata, name)
-    elif head is None:
+    else:
         try:
             metadata.ParseFromString(data)
         except (DecodeError, UnicodeDecodeError):
@@ -91,7 +91,7 @@ def parse_trace(data: bytes, name: str) -> protos.RunMetadata:
     ran = any(device.node_stats for device in metadata.step_stats.dev_stats)
     if ran or any(graph.node for graph in metadata.partition_graphs) or _has_costs(metadata):
         return metadata
-    model = recognise.binary_message(data) if head is None else recognise.text_message(head)
+    model = recognise(data)[0]
     if model and b"/device:" not in data[:100]:  # step statistics that were cut off start like a graph
         raise InputError(f"{name} is a {model}, not a RunMetadata", _HOW)
     raise InputError(f"{name} holds no RunMetadata, or is cut off", _HOW)

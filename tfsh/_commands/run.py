@@ -62,7 +62,6 @@ def _run(context: Context, args: Args) -> Reply:
     request = prepare_run(context, args)
     plan, feeds = request.plan, request.feeds
     results = Results(context, args, list(plan.fetches))
-    context.remember_feeds(request.names, feeds)
     cancel = context.start_clock(args)
 
     def once(last: bool) -> Outcome:

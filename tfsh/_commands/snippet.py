@@ -12,6 +12,7 @@ from tfsh._commands._options import FORCE, SIG, STEPS, TARGET, VALUES
 from tfsh._commands._saving import write_file
 from tfsh._errors import InputError, listed
 from tfsh._model import functions as fn
+from tfsh._model import protos
 from tfsh._model import variables as state
 from tfsh._model.dtypes import Spec
 from tfsh._model.names import Names
@@ -116,9 +117,17 @@ def _program(context: Context, args: Args) -> Program:
     return Program(load, options.config_proto(), options.connect or "", _plugins(context), feeds, wiring.fetches, aims)
 
 
+def _polymorphic(program: Program) -> list[str]:
+    load = program.loading
+    functions = [*load.model.graph_def.library.function, *protos.GraphDef.FromString(load.added).library.function]
+    return [each.signature.name for each in functions if not all(arg.type for arg in each.signature.input_arg)]
+
+
 def _snippet(context: Context, args: Args) -> Reply:
     language = args.lang or ("python" if (args.output or "").endswith(".py") else "c")
     program, library = _program(context, args), find_library(context.workspace.library)
+    if language == "python" and (generic := _polymorphic(program)):
+        context.note(f"TensorFlow's Python API cannot import polymorphic functions ({listed(generic, 3)}); C can")
     source = "\n".join([*(c_source(program, library) if language == "c" else python_source(program)), ""])
     data = {
         "language": language,
