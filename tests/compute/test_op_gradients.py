@@ -119,10 +119,11 @@ CASES = [
     ("MatrixBandPart", [r(3, 3), i(1), i(0)], {}),
     ("MatrixInverse", [r(2, 3, 3) + 3 * np.eye(3, dtype="float32")], {"adjoint": True}),
     ("MatrixDeterminant", [r(2, 3, 3)], {}),
+    ("FakeQuantWithMinMaxVars", [r(8), np.float32(-0.5), np.float32(0.5)], {}),
     ("Cast", [r(3)], {"DstT": "float64"}),
     ("CheckNumerics", [r(3)], {"message": "x"}),
 ]
-NOT_FORWARD = {"LRN"}
+NOT_FORWARD = {"LRN", "FakeQuantWithMinMaxVars"}
 
 
 @pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
@@ -132,7 +133,7 @@ def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
     definition = op_def_registry.get(op)
     flat = [np.asarray(each) for each in tf.nest.flatten(inputs)]
     floats = [at for at, each in enumerate(flat) if each.dtype.kind == "f"]
-    floats = floats[:3] if "BatchNorm" in op else floats[:1] if op.startswith("SoftmaxCross") else floats
+    floats = floats[:3] if "BatchNorm" in op else floats
     tensors = [tf.constant(each) for each in flat]
     with tf.GradientTape() as tape:
         tape.watch([tensors[at] for at in floats])
@@ -146,6 +147,7 @@ def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
     dy = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype.name)
     wanted = dict(zip(floats, tape.gradient(y, [tensors[at] for at in floats], tf.constant(dy)), strict=True))
     wanted = {at: tf.convert_to_tensor(each).numpy() for at, each in wanted.items() if each is not None}
+    wanted = {at: each for at, each in wanted.items() if op != "IdentityN" or at == 0}
     directions = {at: np.random.default_rng(at).normal(size=flat[at].shape).astype("float32") for at in wanted}
 
     arrays = {f"x{at}": each for at, each in enumerate(flat)} | {f"d{at}": each for at, each in directions.items()}

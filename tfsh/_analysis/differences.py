@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfsh._model.dtypes import FLOAT64
+from tfsh._values.document import json_values
 from tfsh._values.tensor import Array, Tensor
 
 Moved = Callable[[Mapping[str, Tensor]], Tensor]  # y, with steps added to some xs
@@ -42,9 +44,7 @@ def _unit(size: float) -> float:
 class _Estimate(NamedTuple):
     numeric: Array  # of the steps tried, that nearest to the claim
     agrees: Array
-    kink: (
-        Array  # the slopes on the two sides differ, as for Relu at 0 or a tie in MaxPool, and the claim is between them
-    )
+    kink: Array  # the slopes on the two sides differ, as for Relu at 0 or a tie in MaxPool
 
 
 class _Probe:
@@ -59,7 +59,7 @@ class _Probe:
         epsilon, tolerance, steps = self.precision
         allowed = tolerance * (np.abs(claim) + scale / 10)
         rounding = 2 * epsilon * (np.abs(self.y) if weights is None else np.abs(self.y * weights).sum())
-        best, agrees, sides = np.full(np.shape(claim), np.nan), np.zeros(np.shape(claim), bool), []
+        best, agrees, gaps = np.full(np.shape(claim), np.nan), np.zeros(np.shape(claim), bool), []
         for step in steps:
             slopes = [(self._at(directions, size) - self.y) / size for size in (step * unit, -step * unit)]
             right, left = slopes if weights is None else [(each * weights).sum() for each in slopes]
@@ -68,12 +68,13 @@ class _Probe:
             slack = allowed + (noise if step >= steps[0] else np.minimum(noise, 3 * tolerance * scale))
             best = np.where(np.abs(best - claim) <= np.abs(numeric - claim), best, numeric)
             agrees |= np.abs(numeric - claim) <= slack
-            sides.append((np.abs(right - left), np.abs(numeric - claim) <= np.abs(right - left) / 2 + slack))
+            gaps.append(np.abs(right - left))
             if agrees.all():
                 return _Estimate(best, agrees, ~agrees)
-        (wide, inside), (narrow, still_inside) = sides[:2]
         # On a smooth curve the two slopes close in as the step shrinks.
-        return _Estimate(best, agrees, ~agrees & inside & still_inside & (narrow > wide / 2))
+        wide, narrow = gaps[:2]
+        apart = (wide > allowed + 2 * rounding / (steps[0] * unit)) & (narrow > wide / 2)
+        return _Estimate(best, agrees, ~agrees & apart & (np.abs(best - claim) <= 2 * wide))
 
     def _at(self, directions: Mapping[str, Array], step: float) -> Array:
         xs = self.xs
@@ -82,6 +83,10 @@ class _Probe:
             for name, each in directions.items()
         }
         return _wide(self.moved(moves))
+
+
+def _number(value: float) -> Any:
+    return json_values(np.array(value, np.float64), FLOAT64)
 
 
 def _verdict(claims: Array, found: _Estimate, positions: Array, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -93,7 +98,7 @@ def _verdict(claims: Array, found: _Estimate, positions: Array, shape: tuple[int
     if counted.any():
         at = np.where(counted, np.nan_to_num(np.abs(claims - found.numeric), nan=np.inf), -1).argmax()
         index = [int(each) for each in np.unravel_index(positions[at], shape)]
-        verdict["worst"] = {"index": index, "gradient": float(claims[at]), "numeric": float(found.numeric[at])}
+        verdict["worst"] = {"index": index, "gradient": _number(claims[at]), "numeric": _number(found.numeric[at])}
     return verdict
 
 

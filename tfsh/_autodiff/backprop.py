@@ -12,8 +12,8 @@ from tfsh._autodiff.builder import Builder
 from tfsh._autodiff.rules import REWRITES, RULES, Site
 from tfsh._model import functions as fn
 from tfsh._model import protos
-from tfsh._model.attrs import make_node, make_placeholder
-from tfsh._model.dtypes import DType
+from tfsh._model.attrs import make_attr, make_node, make_placeholder
+from tfsh._model.dtypes import INT32, DType, from_enum
 from tfsh._model.graph import Ref, parse_ref
 
 # Their results are constant nearly everywhere.
@@ -110,15 +110,31 @@ def through(b: Builder, site: Site, inputs: Sequence[Ref], outputs: Sequence[Ref
     return [by_position.get(at) for at in range(len(inputs))]
 
 
+def _narrowed(b: Builder, site: Site) -> tuple[dict[str, protos.AttrValue], list[Ref]]:
+    """With int32 for axes, sizes and indices. Given any other integer, the library's gradients fail or crash."""
+    attrs, definition = b.attrs(site.node), b.library.ops[site.node.op]
+    narrow = {
+        each.name
+        for each in definition.attr
+        if each.type == "type"
+        and INT32.enum in each.allowed_values.list.type
+        and from_enum(attrs[each.name].type).kind == "int"
+    }
+    keys = [arg.type_attr for arg in definition.input_arg for _ in fn.arg_dtypes(arg, attrs)]
+    attrs.update(dict.fromkeys(narrow.intersection(keys), make_attr(INT32)))
+    return attrs, [b.cast(ref, INT32) if key in narrow else ref for key, ref in zip(keys, site.x, strict=True)]
+
+
 def from_library(b: Builder, site: Site) -> list[Ref | None]:
     given = {at: dy for at, dy in enumerate(site.dys) if dy is not None}
-    actual = {f"x{at}": ref for at, ref in enumerate(site.x)} | {f"dy{at}": ref for at, ref in given.items()}
+    attrs, x = _narrowed(b, site)
+    actual = {f"x{at}": ref for at, ref in enumerate(x)} | {f"dy{at}": ref for at, ref in given.items()}
     alone = protos.GraphDef(node=[make_placeholder(name, b.dtype(ref)) for name, ref in actual.items()])
-    alone.node.append(make_node("y", site.node.op, list(actual)[: len(site.x)], b.attrs(site.node)))
+    alone.node.append(make_node("y", site.node.op, list(actual)[: len(x)], attrs))
     ys, dys = [Ref("y", at) for at in given], [Ref(f"dy{at}") for at in given]
     answer = b.library.gradients(alone, ys, [Ref(f"x{at}") for at in site.wanted], dys)
-    if answer is None:
-        raise site.refusal()
+    if isinstance(answer, str):
+        raise site.refusal(answer and f" with these types and attributes: {answer.splitlines()[0][:120]}")
     template, results = answer
     prefix = b.name(site.node.op)
 

@@ -13,7 +13,7 @@ from tfsh._model import dtypes, protos
 from tfsh._model import functions as fn
 from tfsh._model.attrs import attr, make_attr, make_node, make_placeholder, shape_proto
 from tfsh._model.captures import Custom
-from tfsh._model.dtypes import DType
+from tfsh._model.dtypes import DType, Shape
 from tfsh._model.flatten import Flat, flatten
 from tfsh._model.graph import CONTROL, Graph, Ref, parse_ref
 
@@ -33,8 +33,8 @@ class Library(Protocol):
 
     def gradients(
         self, graph: protos.GraphDef, ys: Sequence[Ref], xs: Sequence[Ref], dys: Sequence[Ref]
-    ) -> tuple[protos.GraphDef, list[Ref | None]] | None:
-        """TF_AddGradients; None if an op has no gradient."""
+    ) -> tuple[protos.GraphDef, list[Ref | None]] | str:
+        """TF_AddGradients; or why it failed, which is '' for an op that has no gradient."""
 
     def function(
         self,
@@ -90,10 +90,7 @@ class Builder:
         definition = self.definition(node.op)
         if definition is None:
             raise InputError(f"the library has no op {node.op}", "load its op library with --plugin", code="NOT_FOUND")
-        return {
-            each.name: node.attr[each.name] if each.name in node.attr else each.default_value
-            for each in definition.attr
-        }
+        return {each.name: node.attr.get(each.name, each.default_value) for each in definition.attr}
 
     def types(self, name: str) -> list[DType]:
         """Of a node's outputs."""
@@ -142,8 +139,8 @@ class Builder:
     def cast(self, ref: Ref, dtype: DType) -> Ref:
         return ref if self.dtype(ref) == dtype else self("Cast", ref, DstT=dtype)
 
-    def placeholder(self, dtype: DType, holds: DType | None = None, name: str = "") -> Ref:
-        ref = self.add(make_placeholder(name or self.name("arg"), dtype))
+    def placeholder(self, dtype: DType, holds: DType | None = None, name: str = "", shape: Shape | None = None) -> Ref:
+        ref = self.add(make_placeholder(name or self.name("arg"), dtype, shape))
         self.holds.update({ref: holds} if holds else {})
         return ref
 

@@ -202,3 +202,8 @@ def _set_item(b: Builder, site: Site) -> Grads:
 def _push(b: Builder, site: Site) -> Grads:
     item = site.x[1]
     return b.outputs(b("TensorListPopBack", site.dy, b("Shape", item), element_dtype=b.dtype(item)).node)
+
+
+@rule("Exit", "RefExit")
+def _exit(b: Builder, site: Site) -> Grads:
+    raise site.refusal(", the end of a TF1 loop")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tfsh._autodiff.backprop import from_library
 from tfsh._autodiff.builder import Builder
 from tfsh._autodiff.rules import REWRITES, Site, rewrite, rule
 from tfsh._model import dtypes
@@ -69,12 +70,50 @@ def _sparse_cross_entropy(b: Builder, site: Site) -> Grads:
     return [b("Mul", b("ExpandDims", site.dy, -1), site.y[1])]
 
 
+@rule("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(b: Builder, site: Site) -> Grads:
+    dy = b("ExpandDims", site.dy, -1)
+    return _unbroadcast(b, site, b("Mul", dy, site.y[1]), b("Neg", b("Mul", dy, b("LogSoftmax", site.x[0]))))
+
+
+@rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def _fake_quant(b: Builder, site: Site) -> Grads:
+    return b.outputs(b(f"{site.node.op}Gradient", site.dy, *site.x, like=site.node).node)
+
+
 @rewrite("ResourceGather", "ResourceGatherNd")
 def _resource_gather(b: Builder, site: Site) -> list[Ref]:
     value, attrs = b("ReadVariableOp", site.x[0], dtype=b.dtype(site.y[0])), b.attrs(site.node)
     if "batch_dims" not in attrs:
         return [b("GatherNd", value, site.x[1])]
     return [b("GatherV2", value, site.x[1], attrs["batch_dims"].i, like=site.node)]
+
+
+@rule("GatherV2")
+def _gather(b: Builder, site: Site) -> Grads:
+    axis = b("FloorMod", b.cast(site.x[2], dtypes.INT32), b("Rank", site.x[0]))  # the library's fails on a negative one
+    return from_library(b, site._replace(x=[*site.x[:2], axis]))
+
+
+@rule("SpaceToBatchND", "BatchToSpaceND")
+def _space_and_batch(b: Builder, site: Site) -> Grads:
+    # These cannot be imported without knowing the block's shape, which a scratch graph's stand-in for it would hide.
+    block, source = site.x[1], b.nodes[b.graph.origin(site.x[1]).node]
+    if source.op == "Const":
+        block = b("Const", like=source, dtype=b.dtype(block))
+    return [b("BatchToSpaceND" if site.node.op == "SpaceToBatchND" else "SpaceToBatchND", site.dy, block, site.x[2])]
+
+
+@rule("Cumprod")
+def _cumprod(b: Builder, site: Site) -> Grads:
+    reverse = not b.attrs(site.node)["reverse"].b
+    total = b("Cumsum", b("Mul", site.y[0], site.dy), site.x[1], like=site.node, reverse=reverse)
+    return [b("DivNoNan", total, site.x[0])]
+
+
+@rule("ConjugateTranspose")
+def _conjugate_transpose(b: Builder, site: Site) -> Grads:
+    return [b("ConjugateTranspose", site.dy, b("InvertPermutation", site.x[1]))]
 
 
 @rule("TopKV2")
@@ -133,6 +172,13 @@ def _x_times(b: Builder, site: Site) -> Grads:
     return _unbroadcast(b, site, b("Mul", site.dy, of_x), b("Mul", site.dy, b("Xdivy", x, below)))
 
 
+@rule("Atan2")
+def _atan2(b: Builder, site: Site) -> Grads:
+    y, x = site.x
+    scaled = b("RealDiv", site.dy, b("AddV2", b("Square", x), b("Square", y)))
+    return _unbroadcast(b, site, b("Mul", x, scaled), b("Neg", b("Mul", y, scaled)))
+
+
 @rule("MulNoNan")
 def _mul_no_nan(b: Builder, site: Site) -> Grads:
     return _unbroadcast(b, site, b("MulNoNan", site.dy, site.x[1]), b("MulNoNan", site.x[0], site.dy))
@@ -155,6 +201,5 @@ REWRITES.update(
     BiasAddV1=lambda b, site: [b("AddV2", *site.x)],
     Gather=lambda b, site: [b("GatherV2", *site.x, 0)],
     Concat=lambda b, site: [b("ConcatV2", site.x[1:], site.x[0])],
-    ConjugateTranspose=lambda b, site: [b("Transpose", b("Conj", site.x[0]), site.x[1])],
     EuclideanNorm=lambda b, site: [b("Sqrt", b("Sum", b("Square", site.x[0]), site.x[1], like=site.node))],
 )

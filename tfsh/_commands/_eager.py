@@ -118,6 +118,9 @@ def devices_of(context: Context, args: Args) -> list[str]:
 
 
 def _device(text: str) -> str:
+    remote = re.fullmatch(r"/?job:(\w+)(?:/replica:(\d+))?(?:/task:(\d+))?(/.+)?", text)
+    if remote:  # another task runs an op only under its device's full name
+        return f"/job:{remote[1]}/replica:{remote[2] or 0}/task:{remote[3] or 0}{_device(remote[4] or 'CPU')}"
     short = re.fullmatch(r"/?(?:device:)?(?!job|task|replica)([A-Za-z_]+)(?::(\d+))?", text)
     return f"/device:{short[1].upper()}:{short[2] or 0}" if short else text
 

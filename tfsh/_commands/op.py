@@ -68,8 +68,8 @@ COMMAND = Command(
         "op Mul parts(2, 3) 10 --cpus 2 --device CPU:0,CPU:1",
         "op VarHandleOp dtype=float32 shape=[2]; let v=$_; op AssignVariableOp $v [1,2]; op ReadVariableOp $v",
     ],
-    """Type and length attributes are inferred from the inputs, and KEY=VALUE sets an attribute like --attr. Results stay
-    in the library as handles, so `let` can keep a variable, a table or a dataset for later ops. With several devices,
-    parts(A, B) gives each its own input.""",
+    """Type and length attributes are inferred from the inputs, and KEY=VALUE sets an attribute like --attr. Results
+    stay in the library as handles, so `let` can keep a variable, a table or a dataset for later ops. With several
+    devices, parts(A, B) gives each its own input.""",
     model="none",
 )

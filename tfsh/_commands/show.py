@@ -70,6 +70,7 @@ def _in_model(context: Context, args: Args) -> Reply:
             raise unknown("variable", name, model.checkpoint.names, "`vars` lists them")
         return _with_value(context, args, Reply({"name": name, "key": key}), saved_values(context.workspace, [key])[0])
     names = context.names(args, running=args.shapes)
+    names = names if name in model.functions else names.reaching([name])
     if name in model.functions and name not in model.graph.nodes:
         return _function(model, name, args)
     try:
@@ -133,7 +134,7 @@ def _value(context: Context, names: Names, path: str) -> Tensor | None:
     if op == "Const":
         from tfsh._values.proto import from_proto
 
-        whole = Names(model.whole, names.signature) if model.source.slim else names
+        whole = Names(model.whole, names.signature).reaching([path]) if model.source.slim else names
         try:
             return from_proto(attr(original(whole, path), "value").tensor)
         except InputError as error:
@@ -176,7 +177,7 @@ COMMAND = Command(
         *DISPLAY,
     ],
     ["show scores", "show conv1/kernel", "show conv1/Relu --shapes", "show MatMul", "op Neg 1; show $_"],
-    """A constant or a variable is shown with its value, a function with its body, an op with its attributes and kernels,
-    and $NAME with its device and size.""",
+    """A constant or a variable is shown with its value, a function with its body, an op with its attributes and
+    kernels, and $NAME with its device and size.""",
     model="optional",
 )

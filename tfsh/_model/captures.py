@@ -89,13 +89,19 @@ def _passed_by_callers(model: Model, function: str) -> list[Ref]:
     from tfsh._model.flatten import flatten
 
     arguments = model.functions[function].signature.input_arg
-    count = next((at for at, arg in enumerate(reversed(arguments)) if arg.type != dtypes.RESOURCE.enum), len(arguments))
-    if not count:
+    handles = [arg.type == dtypes.RESOURCE.enum for arg in arguments]
+    if not any(handles):
         return []
     flat = flatten(model.graph, [Ref(name, CONTROL) for name in model.graph.nodes], model.op_defs.get)
     for call in flat.calls.values():
         if called(call, model.functions) == function:
-            refs = [flat.origin(ref) for ref in map(parse_ref, call.input) if ref.output != CONTROL][-count:]
-            if all(ref.node in model.graph.nodes for ref in refs):
-                return refs
+            refs = [flat.origin(flat.ref(ref)) for ref in map(parse_ref, call.input) if ref.output != CONTROL]
+            # Constants, such as a table's default value, are captured among the handles.
+            fixed = [
+                ref.node in model.graph.nodes and (handle or model.graph.ops[ref.node] == "Const")
+                for ref, handle in zip(refs, handles, strict=False)
+            ]
+            first = next((at for at in range(len(fixed)) if handles[at] and all(fixed[at:])), None)
+            if first is not None:
+                return refs[first:]
     return []

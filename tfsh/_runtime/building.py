@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tfsh._autodiff.builder import Builder
-from tfsh._errors import TensorFlowError
+from tfsh._errors import LibraryError, TensorFlowError
 from tfsh._model import protos
+from tfsh._model.attrs import attr
 from tfsh._model.captures import custom_gradients
 from tfsh._model.graph import Ref
 from tfsh._runtime import failures
@@ -14,7 +15,7 @@ from tfsh._runtime.session import pairs
 from tfsh._runtime.workspace import Part, Workspace
 
 _PRODUCER = 27  # late enough for scalar shapes, and early enough for most of the ops that were later withdrawn
-_Template = tuple[protos.GraphDef, list[Ref | None]] | None
+_Template = tuple[protos.GraphDef, list[Ref | None]] | str
 
 
 class Building(Part):
@@ -41,9 +42,9 @@ class Building(Part):
             try:
                 data, found = self.workspace.worker().call("graphs.gradients", data, pairs(ys), pairs(xs), pairs(dys))
             except TensorFlowError as error:
-                if "No gradient defined" in error.message:
-                    return None
-                raise
+                if isinstance(error, LibraryError):
+                    raise
+                return "" if "No gradient defined" in error.message else error.message
             self._templates[key] = protos.GraphDef.FromString(data), [each and Ref(*each) for each in found]
         return self._templates[key]
 
@@ -62,5 +63,6 @@ class Building(Part):
             function = protos.FunctionDef.FromString(self.workspace.worker().call("graphs.to_function", *request))
         except TensorFlowError as error:
             raise failures.explain(error, self.workspace.model, lambda: self.ops) from None
-        function.ClearField("arg_attr")  # only the unknown shapes of placeholders
+        if all(attr(node, "shape").shape.unknown_rank for node in graph.node if node.op == "Placeholder"):
+            function.ClearField("arg_attr")  # it says only that
         return function

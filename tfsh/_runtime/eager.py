@@ -271,6 +271,15 @@ class Eager(Part):
                 each.content = np.empty(shape, object) if each.dtype.kind == "opaque" else next(plain).array
 
     def _explain(self, error: Error) -> Error:
+        if self.pinned:
+            from tfsh._runtime.membership import Membership
+
+            if down := self.workspace.part(Membership).diagnose(error):
+                return down
+        if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", error.message):
+            types = [f"{key}={dtypes.lookup(name)}" for key, name in re.findall(r"\b(\w+)=(DT_\w+)", found[2])]
+            message = f"the library has no kernel for {found[1]}{f' with {listed(types)}' if types else ''}"
+            return TensorFlowError(message, f"`show {found[1]}` lists its kernels", code=error.code)
         if re.search("Could not satisfy device spec|unknown device|Malformed device", error.message, re.IGNORECASE):
             named = re.search(r"specification '([^']*)'", error.message)
             devices = [each.removeprefix("/job:localhost/replica:0/task:0/device:") for each in self.devices()]

@@ -120,7 +120,7 @@ class Problem(ABC):
 
 
 class GraphProblem(Problem):
-    """The gradient's nodes join the live graph only once they are complete, and have been tried in a scratch session."""
+    """The gradient's nodes join the live graph only when they are complete and have passed in a scratch session."""
 
     def __init__(
         self, building: Building, session: Session, names: Names, y: str, xs: Sequence[str], fed: Mapping[str, DType]

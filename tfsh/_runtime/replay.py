@@ -82,9 +82,8 @@ class TapeProblem(Problem):
         super().__init__(b, name, result, found, ())
 
     def _source(self, tensor: Tensor) -> Ref:
-        ref = self.b.placeholder(
-            tensor.dtype, tensor.holds.dtype if isinstance(tensor, Held) and tensor.holds else None
-        )
+        holds = tensor.holds.dtype if isinstance(tensor, Held) and tensor.holds else None
+        ref = self.b.placeholder(tensor.dtype, holds, shape=tensor.spec.shape)
         self.sources[ref] = tensor
         return ref
 

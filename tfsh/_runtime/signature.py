@@ -143,11 +143,8 @@ def _common_type(attr: protos.OpDef.AttrDef, values: Sequence[tuple[str, Given]]
 
 
 def _check_attrs(definition: protos.OpDef, attrs: fn.Attrs) -> None:
-    if unset := [each for each in definition.attr if each.name not in attrs]:
-        hint = "add " + " ".join(f"--attr {each.name}={each.type.upper()}" for each in unset)
-        raise InputError(f"{definition.name} needs a value for {listed(each.name for each in unset)}", hint)
     lists = {arg.number_attr or arg.type_list_attr: arg.name for arg in definition.input_arg if is_list(arg)}
-    for each in definition.attr:
+    for each in (each for each in definition.attr if each.name in attrs):
         value = attr_document(attrs[each.name])
         allowed = attr_document(each.allowed_values)
         items = value if isinstance(value, list) else [value]
@@ -160,3 +157,6 @@ def _check_attrs(definition: protos.OpDef, attrs: fn.Attrs) -> None:
                 f"needs at least {counted(each.minimum, 'item')}" if items is value else f"is at least {each.minimum}"
             )
             raise InputError(f"{each.name} {what}, not {size}")
+    if unset := [each for each in definition.attr if each.name not in attrs]:
+        hint = "add " + " ".join(f"--attr {each.name}={each.type.upper()}" for each in unset)
+        raise InputError(f"{definition.name} needs a value for {listed(each.name for each in unset)}", hint)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from tfsh._runtime.handles import Held, state_of
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._values.tensor import Tensor
 
+_NONE: Mapping[Any, Any] = MappingProxyType({})
+
 
 class Entry(NamedTuple):
     """One recorded op. Values are told apart by identity, as TensorFlow's tape tells tensors apart."""
@@ -28,9 +31,9 @@ class Entry(NamedTuple):
     outputs: Sequence[Tensor]
     names: Sequence[str] = ("output",)
     stateful: bool = False
-    functions: fn.Functions = {}  # those that it may call, as they were then
-    before: dict[int, Held] = {}  # noqa: RUF012  (by input: a copy of each variable, as it was then)
-    captures: dict[int, Ref] = {}  # noqa: RUF012  (by input: the node of the model that it is a copy of)
+    functions: fn.Functions = _NONE  # those that it may call, as they were then
+    before: Mapping[int, Held] = _NONE  # by input: a copy of each variable, as it was then
+    captures: Mapping[int, Ref] = _NONE  # by input: the node of the model that it is a copy of
 
 
 class Tape(Part):

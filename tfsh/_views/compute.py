@@ -57,17 +57,14 @@ def tape_view(tape: Document, screen: Screen) -> Iterator[Line]:
 
 def check_view(checks: Mapping[str, Document]) -> Iterator[Line]:
     for name, check in checks.items():
-        worst = check["worst"]
-        if check["ok"]:
-            gap = f", to within {abs(worst['gradient'] - worst['numeric']):.2g}" if worst else ""
-            gap += f"; {check['kinks']:,} more lie on kinks" if check["kinks"] else ""
-            yield [
-                ("✓ ", "good"),
-                f"{name} agrees with finite differences at {counted(check['checked'], 'element')}{gap}",
-            ]
-        else:
+        worst = check["worst"] or {"gradient": 0, "numeric": 0}
+        claim, numeric = float(worst["gradient"]), float(worst["numeric"])
+        kinks = f"; {check['kinks']:,} on kinks, which have no one slope" if check["kinks"] else ""
+        if not check["ok"]:
             where = f"{name}{worst['index'] or ''}"
-            yield [
-                ("✗ ", "bad"),
-                f"{where} is {worst['gradient']:.4g}, but finite differences give {worst['numeric']:.4g}",
-            ]
+            yield [("✗ ", "bad"), f"{where} is {claim:.4g}, but finite differences give {numeric:.4g}"]
+        elif check["checked"]:
+            how = f"{counted(check['checked'], 'element')} within {abs(claim - numeric):.2g}{kinks}"
+            yield [("✓ ", "good"), f"{name} agrees with finite differences", (f"  {how}", "quiet")]
+        else:
+            yield [("? ", "warning"), f"{name} has no element to check{kinks}"]
