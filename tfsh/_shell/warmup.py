@@ -39,8 +39,10 @@ class Warmup(Part):
         if workspace.verbose or workspace.options.connect:  # the log and the server should see commands alone
             return
         workspace.worker()
-        if (workspace.model.graph_def.node or workspace.model.functions) and opens_quietly(workspace.model):
-            workspace.session(Cancel())
+        with workspace.locked(cancel := Cancel()):  # so that `load` cannot slip another model in after the check
+            model = workspace.model
+            if (model.graph_def.node or model.functions) and opens_quietly(model):
+                workspace.session(cancel)
         workspace.registry().ops  # noqa: B018
 
     def _index(self) -> None:
