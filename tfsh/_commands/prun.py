@@ -11,7 +11,7 @@ from tfsh._commands._options import SIG, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands._results import Results
 from tfsh._errors import InputError, listed
 from tfsh._model.dtypes import Spec
-from tfsh._runtime.partial import PartialRun
+from tfsh._runtime.partial import PartialRun, Ruined
 from tfsh._views.partial import partial_runs_view
 
 _DEFAULT = "default"
@@ -20,6 +20,8 @@ _NAME = Option("--name", "text", "which partial run, when several are open", "NA
 
 def _find(context: Context, args: Args) -> tuple[str, PartialRun]:
     context.workspace.settle()
+    if (session := context.workspace.live_session) and session.cut_off:
+        context.session()  # which drops the partial runs that the server has lost
     runs = dict(context.workspace.partial_runs)
     name = args.name or (next(iter(runs)) if len(runs) == 1 else _DEFAULT)
     if name in runs:
@@ -84,7 +86,12 @@ def _step(context: Context, args: Args) -> Reply:
         if not fetches and run.pending_feeds:
             raise InputError("nothing can be fetched yet", f"still to feed: {listed(run.pending_feeds)}")
     results = Results(context, args, fetches)
-    outputs = run.step(feeds, fetches, context.start_clock(args))
+    try:
+        outputs = run.step(feeds, fetches, context.start_clock(args))
+    except Ruined:
+        if run.session.link:  # on a server only this run is over
+            context.workspace.partial_runs.pop(name, None)
+        raise
     if run.finished and context.workspace.partial_runs.pop(name, None) is not None:
         run.close()
     return results.reply(outputs, {"outputs": outputs, "finished": run.finished})

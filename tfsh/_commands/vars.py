@@ -10,6 +10,7 @@ from tfsh._commands._declare import Args, Argument, Command, Option, Reply
 from tfsh._model.dtypes import Spec
 from tfsh._model.names import name_matches
 from tfsh._model.variables import checkpoint_keys, variables
+from tfsh._urls import with_urls
 from tfsh._views.variables import variables_view
 
 
@@ -35,7 +36,7 @@ def _vars(context: Context, args: Args) -> Reply:
             each["value"] = value
         for each in rows:
             each.update({"value": live[each["name"]]} if each["in_graph"] and each["name"] in live else {})
-    data = {"variables": rows, "checkpoint": checkpoint and checkpoint.prefix}
+    data = {"variables": rows, "checkpoint": checkpoint and with_urls(checkpoint.prefix)}
     return Reply(data, lambda screen: variables_view({**data, "values": args.values}, screen))
 
 

@@ -169,7 +169,10 @@ class PartialRun:
             if type(error) is not TensorFlowError:
                 raise
             if error.code == "INVALID_ARGUMENT" and any(words in error.message for words in _HARMLESS):
-                raise InputError(error.message) from None
+                hint = None
+                if self.session.link and "can't be computed" in error.message:
+                    hint = "nothing was fed; a server may want more feeds than a fetch needs, so give those first"
+                raise InputError(error.message, hint) from None
             explained = self.session.explain(error)
             if "RecvAsync is cancelled" in error.message:
                 explained.message = "an op of the partial run failed, and TensorFlow does not say which"

@@ -6,8 +6,6 @@ its queues in a table, which lasts exactly as long as they do.
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 from google.protobuf.message import DecodeError
 
@@ -28,16 +26,16 @@ class Directory:
         assert session.link is not None
         self._session, self._tasks = session, session.link.tasks
         self._scopes = {task: session.scope() for task in self._tasks}
-        nodes, text = [], dtypes.STRING
+        nodes, whole, text = [], dtypes.INT64, dtypes.STRING
         for task, scope in self._scopes.items():
             table, key, value = f"{scope}table", f"{scope}key", f"{scope}value"
             for node in (
-                make_node(table, "MutableHashTableV2", key_dtype=text, value_dtype=text, shared_name="tfsh_queues"),
-                make_placeholder(key, text),
+                make_node(table, "MutableHashTableV2", key_dtype=whole, value_dtype=text, shared_name="tfsh_queues"),
+                make_placeholder(key, whole),
                 make_placeholder(value, text),
-                make_node(f"{scope}all", "LookupTableExportV2", [table], Tkeys=text, Tvalues=text),
-                make_node(f"{scope}add", "LookupTableInsertV2", [table, key, value], Tin=text, Tout=text),
-                make_node(f"{scope}remove", "LookupTableRemoveV2", [table, key], Tin=text),
+                make_node(f"{scope}all", "LookupTableExportV2", [table], Tkeys=whole, Tvalues=text),
+                make_node(f"{scope}add", "LookupTableInsertV2", [table, key, value], Tin=whole, Tout=text),
+                make_node(f"{scope}remove", "LookupTableRemoveV2", [table, key], Tin=whole),
             ):
                 node.device = task.path
                 nodes.append(node)
@@ -53,7 +51,7 @@ class Directory:
                     node = protos.NodeDef.FromString(value)
                 except DecodeError:
                     continue
-                if node.op in _OPS and re.fullmatch(rb"-?\d{1,10}", key):
+                if node.op in _OPS:
                     node.device = task.path
                     found.setdefault(int(key), node)
         return dict(sorted(found.items()))
@@ -71,15 +69,24 @@ class Directory:
         return self._session.once((Directory, number, describe_queue(definition)[:4], *_place(definition)), add)
 
     def add(self, number: int, definition: protos.NodeDef) -> None:
-        self._change(definition, "add", key=b"%d" % number, value=definition.SerializeToString())
+        self._change(
+            definition,
+            "add",
+            key=_key(number),
+            value=Tensor(dtypes.STRING, np.array([definition.SerializeToString()], object)),
+        )
 
     def remove(self, number: int, definition: protos.NodeDef) -> None:
-        self._change(definition, "remove", key=b"%d" % number)
+        self._change(definition, "remove", key=_key(number))
 
-    def _change(self, definition: protos.NodeDef, verb: str, **values: bytes) -> None:
+    def _change(self, definition: protos.NodeDef, verb: str, **values: Tensor) -> None:
         scope = self._scopes[task_of(definition.device) or self._tasks[0]]
         step = Step(self._session, [Ref(scope + name) for name in values], [], [scope + verb])
-        step.run([Tensor(dtypes.STRING, np.array([value], object)) for value in values.values()])
+        step.run(list(values.values()))
+
+
+def _key(number: int) -> Tensor:
+    return Tensor(dtypes.INT64, np.array([number], np.int64))
 
 
 def _place(definition: protos.NodeDef) -> tuple[Task | None, str]:
