@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfsh._runtime.options import LoadOptions
+from tfsh._runtime.tape import Tape
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.dispatch import Shell
 from tfsh._views.console import Console
@@ -94,6 +95,7 @@ class InProcess:
         self.workspace.stored.clear()
         self.workspace.last = {}
         self.workspace.notes.clear()
+        self.workspace.part(Tape).clear()
         self.workspace.jobs = type(self.workspace.jobs)()
 
     def __call__(self, text, status=0, input=b"", keep_going=False, env=None):

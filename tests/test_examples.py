@@ -29,7 +29,7 @@ def bash(line, cwd):
 def test_help_examples(name, in_demo, own_shell):
     """Those that start with `tfsh` are for a Unix shell. One marked '# needs ...' is left to its feature's tests."""
     command = find_command(name)
-    examples = [*command.examples, *(example for each in command.subcommands for example in each.examples)]
+    examples = command.all_examples
     assert examples
     own_shell(f"load {MODELS.get(command.group, 'cnn --functions library.pbtxt')}")
     for example in (each for each in examples if "# needs" not in each):

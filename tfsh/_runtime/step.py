@@ -55,6 +55,7 @@ class Step:
         self.session = session
         self.feeds, self.fetches, self.targets = feeds, fetches, targets
         self.blocks = blocks
+        self.grace = _GRACE  # how long it may take to end once it is cancelled
         self._brief = False
         self._pool = spare_pool_options(session.config) if blocks else None
         self.number = self._prepare(feeds, fetches, targets)
@@ -128,7 +129,7 @@ class Step:
             raise reason
         # On the caller's thread, since an endless loop may occupy all the others.
         aborting = self.session.worker.start("sessions.run", self.session.number, guard.abort, _ON_CALLER, tensors=())
-        outwait(self.session.worker, call, cancel, reason, _GRACE)
+        outwait(self.session.worker, call, cancel, reason, self.grace)
         del aborting
         try:
             return call.result()  # it finished first, and may have taken elements from a queue
