@@ -1,13 +1,13 @@
 """run --trace, meta, profile, bench and run --repeat."""
 
 import json
-import threading
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from graphs import endless_loop, frozen
 from helpers import EXAMPLES, wait_until
+from servers import Servers, stay_on_loopback
 
 from tfsh._views.bench import bench_view
 from tfsh._views.meta import meta_view
@@ -33,6 +33,7 @@ step_stats { dev_stats {
 } dev_stats {
   device: "/job:worker/replica:0/task:1/device:CPU:0" thread_names { key: 7 value: "pool" }
   node_stats { node_name: "_SOURCE" thread_id: 7 all_start_micros: 1000 all_end_rel_micros: 5 }
+  node_stats { node_name: "RecvTensor" all_start_micros: 1000 all_end_rel_micros: 1000 }
 } }
 """
 
@@ -70,8 +71,8 @@ def lines(view, **screen):
     return [Screen(**screen).render(line) for line in view(Screen(**screen))]
 
 
-def interrupt_once_running(shell, line):
-    """Ctrl-C, as soon as the counter has moved."""
+def cancel_once_running(shell, line):
+    """Make a job of `line`, and cancel it as soon as the counter has moved."""
     before = shell("run count --json").outputs["count"]
     shell(f"{line} &")
     wait_until(lambda: shell("run count --json").outputs["count"] > before + 20)
@@ -139,6 +140,24 @@ def test_each_device_has_lanes_and_the_critical_path_crosses_them(shell, models)
     assert "1 node on CPU:1" in shell("meta").out
 
 
+def test_each_task_of_a_cluster_has_lanes(shell, tf, tmp_path, monkeypatch):
+    stay_on_loopback(monkeypatch)
+    with frozen(tf, tmp_path / "tasks.pb"):
+        with tf.device("/job:worker/task:0"):
+            first = tf.sin(tf.compat.v1.placeholder(tf.float32, [9], name="x"), name="first")
+        with tf.device("/job:worker/task:1"):
+            tf.cos(first, name="second")
+    with Servers(2) as servers:
+        document = shell(f"load tasks.pb {servers.connect}; profile second --runs 3 --trace t.json --json").json
+        assert shell("bench second --runs 3 --json").json["runs"] == 3
+        shell("reset")
+    assert sorted(row["name"] for row in document["ops"]) == ["first", "second"]
+    shown = shell("meta").out
+    assert "worker:0 CPU:0 lane 1" in shown and "worker:1 CPU:0 lane 1" in shown
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert len({event["pid"] for event in events if event["name"] in ("first", "second")}) == 2
+
+
 def test_the_derived_cost_graph_matches_tensorflows(shell, demo, tf, tmp_path):
     shell(f"load {demo}/cnn --config 'graph_options {{ build_cost_model: 1 }}'")
     theirs = shell("run image=ones --trace t.pb; meta --json").json["cost_graph"]
@@ -148,9 +167,10 @@ def test_the_derived_cost_graph_matches_tensorflows(shell, demo, tf, tmp_path):
     ours = shell("meta bare.pb --json").json["cost_graph"]
     assert (theirs["source"], ours["source"]) == ("tensorflow", "trace")
     a, b = ({node["name"]: node for node in each["nodes"] if not node["helper"]} for each in (theirs, ours))
-    assert a.keys() == b.keys()
+    assert a.keys() == b.keys() and a["conv1/Relu"]["output_bytes"] == 32 * 32 * 8 * 4
     for name in a:
-        assert (a[name]["output_bytes"], set(a[name]["inputs"])) == (b[name]["output_bytes"], set(b[name]["inputs"]))
+        assert set(a[name]["inputs"]) == set(b[name]["inputs"])
+        assert a[name]["output_bytes"] in (0, b[name]["output_bytes"])  # TensorFlow leaves some sizes out
         assert a[name]["micros"] == pytest.approx(b[name]["micros"], abs=2)
 
 
@@ -207,10 +227,11 @@ def test_the_meta_view(shell, tmp_path):
     assert lines(lambda screen: meta_view(document, screen, None, False), width=72, terminal=True) == [
         "1 ms  3 nodes on 2 devices  peak memory 5 KiB",
         "",
-        "timeline             0                                        1 ms  busy",
-        "CPU:0 lane 1         ███████████████████████████    ▒█████████████   90%",
-        "CPU:0 lane 2             ▒████                                       10%",
-        "worker:1 CPU:0 pool  ░                                                0%",
+        "timeline                    0                                 1 ms  busy",
+        "CPU:0 lane 1                ██████████████████████▓   ▒███████████   90%",
+        "CPU:0 lane 2                   ░███▓                                 10%",
+        "worker:1 CPU:0 pool         ░                                         0%",
+        "worker:1 CPU:0 receiving 1  ██████████████████████████████████████  100%",
         "",
         "node    op        time  share        memory  output",
         "a/big   MatMul  600 µs   60% ██████   4 KiB  float32[32,32]",
@@ -220,6 +241,16 @@ def test_the_meta_view(shell, tmp_path):
         "graphs     not recorded: set output_partition_graphs in the RunOptions",
         "cost       unknown: it takes both times and partition graphs",
     ]
+
+
+def test_a_scope_that_every_node_has_gives_way_to_what_tells_them_apart(shell, tmp_path):
+    scope = "a_keras_model_with_a_very_long_name/"
+    (tmp_path / "t").write_text(
+        BY_HAND.replace("PartitionedCall/", scope).replace('"b/', f'"{scope}b/').replace('"sum', f'"{scope}sum')
+    )
+    document = shell("meta t --json").json
+    shown = lines(lambda screen: meta_view(document, screen, "nodes", False), width=80, terminal=True)
+    assert shown[2].startswith("in a_ker") and [line.split()[0] for line in shown[3:]] == ["a/big", "sum", "b/side"]
 
 
 def test_views_fit_narrow_and_ascii_terminals(shell, demo):
@@ -276,7 +307,7 @@ def test_generated_feeds_suit_the_model(shell, tf, tmp_path):
         tf.identity(tf.io.parse_example(v1.placeholder(tf.string, [None], name="records"), features)["f7"], name="a")
         tf.identity(tf.audio.decode_wav(v1.placeholder(tf.string, [], name="sound")).audio, name="b")
         tf.io.decode_jpeg(v1.placeholder(tf.string, [], name="photo"), name="c")
-        tf.matmul(v1.placeholder(tf.float32, name="x"), tf.ones([5, 2]), name="d")
+        tf.raw_ops.MatMul(a=v1.placeholder(tf.float32, name="x"), b=tf.ones([5, 2]), name="d")
         tf.strings.to_number(v1.placeholder(tf.string, [], name="digits"), name="e")
     feeds = shell("load picky.pb; bench a b c d --runs 1 --json").json["feeds"]
     assert {name: each["shape"] for name, each in feeds.items()} == {
@@ -339,7 +370,7 @@ def test_time_outs_keep_the_session(shell, models, command):
 )
 def test_a_cancelled_job_stops_running(shell, models, command):
     shell(f"load {models}/state.pb --init")
-    assert interrupt_once_running(shell, f"{command} ^add").json["state"] == "cancelled"
+    assert cancel_once_running(shell, f"{command} ^add").json["state"] == "cancelled"
     assert len({shell("run count --json").outputs["count"] for _ in range(20)}) == 1
 
 
@@ -351,10 +382,9 @@ def test_a_failure_among_many_runs(shell, models):
 
 def test_bench_of_a_queue_that_runs_dry_can_be_interrupted(shell):
     shell(f"load {EXAMPLES}/pipeline.pbtxt; enqueue 0 1; enqueue 0 2")
-    timer = threading.Timer(0.5, lambda: shell.current.interrupt())
-    timer.start()
-    shell("bench twice --warmup 0", 130)
-    timer.join()
+    shell("bench twice --warmup 0 &")
+    wait_until(lambda: shell("queue list --json").json["queues"][0]["size"] == 0)
+    assert shell("cancel 1 --json").json["state"] == "cancelled"
     assert shell("enqueue 0 4; run twice --json").outputs["twice"] == 8
 
 

@@ -29,7 +29,7 @@ def cost_graph(trace: Trace) -> dict[str, Any] | None:
             "op": ops.get(name),
             "helper": is_helper(name, ops.get(name, "")),
             **row,
-            "inputs": [readable[each] for each in row["inputs"] if each in nodes],
+            "inputs": [readable[each] for each in dict.fromkeys(row["inputs"]) if each in nodes],
         }
         for name, row in nodes.items()
     ]
@@ -44,7 +44,7 @@ def cost_graph(trace: Trace) -> dict[str, Any] | None:
 
 def _recorded(trace: Trace) -> dict[str, Row]:
     nodes = trace.metadata.cost_graph.node
-    names = {node.id: node.name for node in nodes}
+    names = {node.id: node.name for node in nodes if node.name != "_SOURCE"}
     waiting = {event.node for event in trace.events if event.waits}
     return {
         node.name: {

@@ -19,7 +19,8 @@ _LABEL = re.compile(r" = ([\w>.-]+)\((.*?)\)?$")
 _CALL_SCOPES = re.compile(r"(?<![^/])(?:Stateful)?PartitionedCall(?:_\d+)?/")
 _BODY_NUMBER = re.compile(r"/(body|cond|then|else|branch\d+)/_\d+/")
 _FOLDED = re.compile(r"/_\d+__cf__\d+$")
-_PASSING_OPS = frozenset({"_Arg", "_DeviceArg", "_Retval", "_DeviceRetval", "_Send", "_Recv", "_HostSend", "_HostRecv"})
+_RECEIVING_OPS = frozenset({"_Recv", "_HostRecv", "RecvTensor", "RecvBuf"})  # the last two are a server's transfers
+_PASSING_OPS = _RECEIVING_OPS | {"_Arg", "_DeviceArg", "_Retval", "_DeviceRetval", "_Send", "_HostSend"}
 _NESTING_OPS = CALLS | {f"{kind}{op}" for kind in ("", "Stateless", "_") for op in ("While", "If", "Case")}
 
 
@@ -50,7 +51,7 @@ class Event(NamedTuple):
     @property
     def waits(self) -> bool:
         """Its time is spent waiting for another device, and occupies no thread."""
-        return self.op in ("_Recv", "_HostRecv")
+        return self.op in _RECEIVING_OPS
 
     @property
     def inputs(self) -> list[str]:
@@ -74,7 +75,7 @@ class Event(NamedTuple):
                 "bytes": tensor.allocation_description.requested_bytes,
             }
             for output in self.stats.output
-            for tensor in [output.tensor_description]
+            if (tensor := output.tensor_description).dtype
         ]
 
 
@@ -158,7 +159,7 @@ class Trace:
             known = "" if waits else threads[device].get(thread) or (f"thread {thread}" if thread else "")
             for number, events in enumerate(stack, 1):
                 name = f"{known} ({number})" if number > 1 else known
-                lanes.append(Lane(device, name if known else f"{'waiting' if waits else 'lane'} {number}", events))
+                lanes.append(Lane(device, name if known else f"{'receiving' if waits else 'lane'} {number}", events))
         return lanes
 
     def memory(self, device: str | None = None) -> list[tuple[int, int]]:

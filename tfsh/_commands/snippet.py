@@ -18,6 +18,7 @@ from tfsh._model.dtypes import Spec
 from tfsh._model.names import Names
 from tfsh._runtime.plan import Wiring, declared_feed
 from tfsh._runtime.process import find_library
+from tfsh._urls import is_url
 from tfsh._views.snippet_c import build_command, c_source
 from tfsh._views.snippet_python import python_source
 from tfsh._views.snippet_text import pattern
@@ -96,6 +97,9 @@ def _program(context: Context, args: Args) -> Program:
     model = names.model
     if model.source.format == "function-library":
         raise InputError("a function library has no graph to run", "load a graph that calls it, with --functions")
+    if remote := next(filter(is_url, (model.source.path, options.checkpoint or "")), None):
+        hint = "copy it to a local folder, and make the snippet of that"
+        raise InputError(f"a program is made only for local files, and so not for {remote}", hint, code="UNIMPLEMENTED")
     fetches, given, targets = _read_steps(context, args, names)
     wiring = Wiring(names, fetches, list(given), targets)
     if wiring.flattened:

@@ -35,7 +35,7 @@ def traced_run(
     plan: Plan, feeds: Mapping[str, Tensor], cancel: Cancel, *, graphs: bool = True
 ) -> tuple[Recording, dict[str, Tensor]]:
     """The partition `graphs` hold a copy of every constant, so they are worth leaving out of repeated runs."""
-    options = protos.RunOptions(trace_level="FULL_TRACE", output_partition_graphs=graphs)
+    options = protos.RunOptions(trace_level=protos.RunOptions.FULL_TRACE, output_partition_graphs=graphs)
     data, outputs = plan.run_with(options.SerializeToString(), feeds, cancel)
     metadata, names = protos.RunMetadata.FromString(data), plan.wiring.names
     if b"tfsh_" in data:

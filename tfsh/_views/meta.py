@@ -88,7 +88,7 @@ def _timeline(data: Document, screen: Screen, full: bool) -> Iterator[Line]:
 def _main_lanes(lanes: Sequence[Document]) -> list[Document]:
     """The first of every device, and then those that did the most work."""
     first = {lane["device"]: at for at, lane in reversed(list(enumerate(lanes)))}.values()
-    working = (at for at, lane in enumerate(lanes) if at not in first and not lane["name"].startswith("waiting"))
+    working = (at for at, lane in enumerate(lanes) if at not in first and lane["busy_micros"])
     others = sorted(working, key=lambda at: -lanes[at]["busy_micros"])[: max(_BRIEF_LANES - len(first), 0)]
     return [lanes[at] for at in sorted([*first, *others])]
 

@@ -88,4 +88,4 @@ def share_bar(share: float, cells: int) -> Line:
     """A percentage, and a bar that is `cells` wide at 100%."""
     percent = f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}"
     filled = min(max(round(share * cells), 0), cells)
-    return [f"{percent:>4}", *([" ", ("█" * filled, "bar")] if filled else [])]
+    return [f"{percent:>4} ", ("█" * filled, "bar")] if filled else f"{percent:>4}"

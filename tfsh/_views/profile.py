@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tfsh._analysis.trace import short_device
@@ -85,6 +86,12 @@ def _rest(rows: Sequence[Document], noun: str, advice: str) -> Iterator[Line]:
         ]
 
 
+def _shared_scope(names: Sequence[str]) -> str:
+    """The outer scope that most of `names` have, as a Keras model gives its own name to every node."""
+    scope, count = Counter(name[: name.find("/") + 1] for name in names).most_common(1)[0]
+    return scope if count > max(len(names) / 2, 1) else ""
+
+
 def named_table(
     names: Sequence[str],
     rows: Sequence[Sequence[Cell]],
@@ -100,6 +107,11 @@ def named_table(
     if screen.terminal and rows:
         widths = [max(len(title), *(width(row[at]) for row in cells[:500])) for at, title in enumerate(titles)]
         room = screen.width - sum(each + 2 for each in widths[1:] if each)
+        if max(map(len, names)) > room and (shared := _shared_scope(names)):
+            everywhere = all(name.startswith(shared) for name in names)
+            titles[0] = cut_middle(f"in {shared}", _LEAST_NAME) if everywhere else titles[0]
+            mark = "" if everywhere else "…/"
+            names = [mark + name[len(shared) :] if name.startswith(shared) else name for name in names]
         for at in spare:
             if room < min(max(map(len, names)), _LEAST_NAME):
                 room += widths[at] + 2
