@@ -159,6 +159,13 @@ def test_frozen_graphs(tf, shell, tmp_path):
     assert (found["first_divergence"]["tensor"], found["outputs"]["n1"]["max_abs"]) == ("scaled:0", 6)
 
 
+def test_variables_against_their_frozen_values(shell, demo):
+    shell(f"load {demo / 'cnn-v2'}; export frozen.pb --freeze; diff frozen.pb --only weights,outputs")
+    for first, second in ((demo / "cnn", "frozen.pb"), ("frozen.pb", demo / "cnn")):
+        found = shell(f"load {first}; diff {second} --only weights --json", status=1).json
+        assert ([each["name"] for each in found["weights"]], found["variables"]) == (["dense/kernel"], 6)
+
+
 def test_a_long_chain_needs_no_recursion(tf, shell, tmp_path):
     _chain(tf, tmp_path / "a.pb", 3000)
     shutil.copy(tmp_path / "a.pb", tmp_path / "b.pb")

@@ -13,7 +13,7 @@ from tfsh._analysis.pairing import Pairing, Side
 from tfsh._model import functions as fn
 from tfsh._model import protos
 from tfsh._model import variables as state
-from tfsh._model.attrs import attr_document, declared_spec, make_node
+from tfsh._model.attrs import attr, attr_document, declared_spec, make_node
 from tfsh._model.flatten import flatten
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._model.model import Model
@@ -36,8 +36,8 @@ class Subject(NamedTuple):
 class Constants(NamedTuple):
     name: str
     other: str
-    a: protos.TensorProto
-    b: protos.TensorProto
+    a: protos.TensorProto | None  # None for a variable, which the other model has frozen
+    b: protos.TensorProto | None
 
 
 def matched(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
@@ -173,6 +173,10 @@ class Structure:
 
         if op != theirs.op:
             note("op", a=op, b=theirs.op)
+            if op == "Const" and (variable := _variable(b, other)):
+                self.constants[name] = Constants(name, variable, attr(ours, "value").tensor, None)
+            elif theirs.op == "Const" and (variable := _variable(a, name)):
+                self.constants[variable] = Constants(variable, other, None, attr(theirs, "value").tensor)
             return
         if [pairing.counterpart(ref) for ref in a.inputs[name]] != b.inputs[other]:
             note("inputs", a=_texts(a, a.inputs[name]), b=_texts(b, b.inputs[other]))
@@ -228,6 +232,13 @@ def _types(signature: protos.OpDef) -> str:
     return " → ".join(
         f"({', '.join(map(fn.arg_type_text, args))})" for args in (signature.input_arg, signature.output_arg)
     )
+
+
+def _variable(side: Side, name: str) -> str | None:
+    """The variable that a node is, or reads."""
+    if side.flat.nodes[name].op == "ReadVariableOp" and side.inputs[name]:
+        name = side.inputs[name][0].node
+    return name if side.flat.ops.get(name) in VARIABLES and name not in side.flat.inner else None
 
 
 def _controls(side: Side, name: str) -> list[Ref]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tfsh._analysis.overview import element_count
 from tfsh._analysis.structure import Structure
-from tfsh._model import dtypes
+from tfsh._model import dtypes, protos
 from tfsh._model import variables as state
 from tfsh._model.dtypes import Spec
 from tfsh._model.model import Model
@@ -90,11 +90,20 @@ def compare_weights(
     # What no signature reaches, such as an optimiser's slots, is no part of the model unless it is all there is.
     everything = "checkpoint" in (a.source.format, b.source.format)
     listed = {(each["change"], each["name"]) for each in structure.nodes}
-    for change, specs, paired in (("removed", ours, set(pairs)), ("added", theirs, set(pairs.values()))):
+    constants = structure.constants.values()
+    for change, specs, paired in (
+        ("removed", ours, {*pairs, *(each.name for each in constants)}),
+        ("added", theirs, {*pairs.values(), *(each.other for each in constants)}),
+    ):
         lone = [name for name in specs if name not in paired and (everything or (change, name) in listed)]
         changes += [{"change": change, "name": name, **specs[name].document()} for name in lone]
-    for name, other, x, y in structure.constants.values():
-        changes += _changed(name, other, from_proto(x, name), from_proto(y, other))
+    for group in batches((each, (each.a or each.b or protos.TensorProto()).ByteSize()) for each in constants):
+        first = read_a(names) if (names := [each.name for each in group if each.a is None]) else {}
+        second = read_b(names) if (names := [each.other for each in group if each.b is None]) else {}
+        compared += len(first) + len(second)
+        for name, other, x, y in group:
+            own = first.get(name) if x is None else from_proto(x, name)
+            changes += _changed(name, other, own, second.get(other) if y is None else from_proto(y, other))
     return changes, compared
 
 

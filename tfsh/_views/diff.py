@@ -45,7 +45,7 @@ def _node(item: Document, cells: int) -> Row:
     return [_mark(item), cut_middle(item["name"], cells), (item["op"], "op"), detail]
 
 
-def _errors(item: Document) -> Row:
+def _errors(item: Document, narrow: bool = False) -> Row:
     if "other_spec" in item:
         return [(f"{spec_text(item)} → {spec_text(item['other_spec'])}", "type")]
     if "count" not in item:
@@ -56,7 +56,7 @@ def _errors(item: Document) -> Row:
     if item["dtype"] in ("string", "bool"):
         return [spec_span(item), share]
     figures: list[Line] = [[(f"max {kind} ", "quiet"), f"{float(item[f'max_{kind}']):.3g}"] for kind in ("abs", "rel")]
-    return [spec_span(item), share, *figures]
+    return ["" if narrow else spec_span(item), share, *figures]
 
 
 def _rounded_up(tolerance: float) -> str:
@@ -67,6 +67,7 @@ def _rounded_up(tolerance: float) -> str:
 
 def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Line]:
     cells = screen.width // 3 if screen.terminal else 1 << 30
+    narrow = screen.terminal and screen.width < 110
 
     def section(label: str, rows: Iterable[Row]) -> Iterator[Line]:
         lines = table(rows)
@@ -82,13 +83,14 @@ def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Lin
     renamed = f"{counted(found['renamed'], 'node')} renamed" if found["renamed"] else ""
     yield from verdict("structure", bool(found["signatures"] or found["nodes"]), renamed)
     yield from section(
-        "weights", ([_mark(each), cut_middle(each["name"], cells), *_errors(each)] for each in found["weights"])
+        "weights", ([_mark(each), cut_middle(each["name"], cells), *_errors(each, narrow)] for each in found["weights"])
     )
     total = f"{counted(found['variables'], 'variable')} compared" if found["variables"] else ""
     yield from verdict("weights", bool(found["weights"]), total)
     yield from section("assets", ([_mark(item), item["name"]] for item in found["assets"]))
     yield from section(
-        "outputs", ([(cut_middle(name, cells), "name"), *_errors(each)] for name, each in found["outputs"].items())
+        "outputs",
+        ([(cut_middle(name, cells), "name"), *_errors(each, narrow)] for name, each in found["outputs"].items()),
     )
     if isinstance(needed := found["tolerance"], float) and needed:
         text = _rounded_up(needed)

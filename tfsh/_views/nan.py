@@ -12,6 +12,7 @@ from tfsh._views.screen import Line, Screen, Span
 from tfsh._views.tensor import Display, tensors_view
 
 _LABEL = 12
+_FIGURES = 60  # cells for a shape, a range and a count
 _VERBS = {"op": "first appears in", "loop": "first appears in the loop", "constant": "comes from the constant"}
 
 
@@ -40,6 +41,14 @@ def _origins(label: str, origins: list[Document], screen: Screen) -> Iterator[Li
     return block(f"  {label}", flowed(items, screen.width - _LABEL, 2), screen)
 
 
+def _summaries(tensors: Mapping[str, Tensor], screen: Screen) -> list[list[Line]]:
+    """A line for each, or two where the names would crowd out the figures."""
+    brief = Display(brief=True)
+    if not screen.terminal or max(map(len, tensors)) + _FIGURES <= screen.width:
+        return [[line] for line in tensors_view(tensors, screen, brief)]
+    return [[[(name, "name")], *tensors_view({"": tensor}, screen, brief)] for name, tensor in tensors.items()]
+
+
 def nan_view(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
     if found["found"]:
         yield from _culprit(found, tensors, screen)
@@ -61,9 +70,9 @@ def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
             result.insert(0, f"{found['op']}({', '.join(_number(each['value']) for each in found['inputs'])}) = ")
         at = f"{index_text(tuple(found['index']))}  " if found["index"] else ""
         yield from block("  at", [[at, *result]], screen)
-    output, *inputs = tensors_view(tensors, screen._replace(width=screen.width - _LABEL), Display(brief=True))
-    yield from block("  inputs", inputs, screen)
-    yield from block("  output" if found["kind"] in ("op", "loop") else "  value", [output], screen)
+    output, *inputs = _summaries(tensors, screen._replace(width=screen.width - _LABEL))
+    yield from block("  inputs", [line for lines in inputs for line in lines], screen)
+    yield from block("  output" if found["kind"] in ("op", "loop") else "  value", output, screen)
     if body := found.get("loop", {}).get("body"):
         yield from block("  body", [[body, (f"  (`show {body}` lists it)", "quiet")]], screen)
     if found["becomes_nan"]:
