@@ -260,3 +260,14 @@ def test_functions_of_a_library_are_checked_one_by_one(load, shell):
 
 def test_as_a_one_shot(tfsh, in_demo):
     assert json.loads(tfsh("check", "cnn", "--deny", "--json").out)["signatures"] == {"serving_default": {"ok": True}}
+
+
+def test_a_plugin_supplies_the_op(own_shell, tmp_path):
+    (tmp_path / "m.pbtxt").write_text(f'{START} node {{ name: "y" op: "Twice" input: "x" }}')
+    (tmp_path / "twice.py").write_text(
+        'class Twice:\n    inputs, outputs, attrs = ["x: float"], ["y: float"], []\n'
+        "    def compute(self, x):\n        return x * 2\n"
+        'OPS = {"Twice": Twice}\n'
+    )
+    assert kinds(own_shell("load m.pbtxt; check --json", status=1)) == ["unknown-op"]
+    own_shell("plugin python twice.py; check --run")

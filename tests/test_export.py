@@ -54,6 +54,10 @@ def models(tf, tmp_path_factory):
     m.mutable = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0)
     inner = tf.function(lambda y: y * m.w + m.b)
 
+    @tf.function(jit_compile=True)
+    def only_xla(x):
+        return tf.raw_ops.SegmentSumV2(data=x * m.w, segment_ids=[0, 0, 1], num_segments=2)
+
     def loop(x, body):
         return tf.while_loop(lambda i, y: tf.cast(i, tf.float32) < m.w[2], body, [0, x * tf.ones(3)])[1]
 
@@ -67,6 +71,7 @@ def models(tf, tmp_path_factory):
             + tf.gather_nd(m.grid, [2, 1]) * x * tf.cast(tf.shape(m.w), "float")
         ),
         "lookup": lambda x: tf.gather(m.w, m.table.lookup(tf.where(x > 0, "b", "c"))),
+        "compiled": only_xla,
         "train": lambda x: m.b.assign_add(x),
         "trains_in_branch": lambda x: tf.cond(x > 0, lambda: m.b.assign_add(x), lambda: x),
         "mutable": lambda x: m.mutable.lookup(tf.constant("a")) + x,
@@ -125,7 +130,7 @@ def flow(tf, models):
     return tf.saved_model.load(str(models / "flow"))
 
 
-@pytest.mark.parametrize("key", ["branch", "case", "loop", "nested", "gather", "lookup"])
+@pytest.mark.parametrize("key", ["branch", "case", "loop", "nested", "gather", "lookup", "compiled"])
 def test_freezing_through_control_flow(key, tf, shell, models, flow, tmp_path):
     reply = shell(f"load {models}/flow; export f.pb --freeze --sig {key} --json").json
     assert not {op for op in ops_of(read(tf, tmp_path / "f.pb")) if "Var" in op or "Resource" in op}
@@ -251,6 +256,21 @@ def test_function_libraries(tf, shell, demo, tmp_path):
         tf.import_graph_def(graph)
 
 
+def test_a_function_defined_at_the_prompt(tf, shell, tmp_path):
+    shell("let x=1.0; tape start; op Square $x; op AddV2 $_ 1; def f; export f.pb --function f")
+    graph = tf.compat.v1.GraphDef(library=read(tf, tmp_path / "f.pb", tf.compat.v1.GraphDef().library))
+    graph.node.add(name="x", op="Placeholder").attr["dtype"].type = 1
+    graph.node.add(name="y", op="f", input=["x"])
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph, name="")
+        assert session.run("y:0", {"x:0": 3}) == 10
+
+
+def test_a_part_that_keeps_its_variables_and_tables(shell, models):
+    shell(f"load {models}/flow; export part.pb --sig lookup; load part.pb --init --checkpoint {models}/flow")
+    assert shell("run x=1 --json").outputs == {"y": 2}
+
+
 def test_a_drawing_is_folded_by_scope(shell, demo, tmp_path):
     shell(f"load {demo}/cnn; export a.dot; export b.dot --depth 2")
     edges = [line.strip() for line in (tmp_path / "a.dot").read_text().splitlines() if "->" in line]
@@ -280,6 +300,13 @@ def test_files_are_replaced_only_with_force(name, shell, demo, tmp_path):
     shell(f"export {name} --force")
     assert contents() != before
     assert contents().keys() == before.keys()
+
+
+def test_to_a_url(tf, shell, demo, tmp_path):
+    line = f"export file://{tmp_path}/copy/"
+    assert shell(f"load {demo}/log; {line} --json").json["saved"][0] == f"file://{tmp_path}/copy/saved_model.pb"
+    assert tf.saved_model.load(str(tmp_path / "copy")).weights.numpy().tolist() == [1, -1]
+    assert "--force" in shell(line, status=2).err
 
 
 def test_a_failed_group_of_files_leaves_nothing(shell, demo, tmp_path):

@@ -13,8 +13,9 @@ from tfsh._errors import InputError, TensorFlowError, counted, listed
 from tfsh._model import extract, protos
 from tfsh._model import functions as fn
 from tfsh._model import variables as state
-from tfsh._model.attrs import declared_spec, make_node, text_attr
+from tfsh._model.attrs import attr, declared_spec, make_node, text_attr
 from tfsh._model.dtypes import STRING, Shape, Spec
+from tfsh._model.effects import Effects
 from tfsh._model.extract import Nodes
 from tfsh._model.flatten import Flat, flatten
 from tfsh._model.freeze import Freezer
@@ -57,9 +58,23 @@ class Cut:
             named = [*self.fetches.values(), *self.feeds.values(), *self.targets]
             roots = [Ref(names.flat.inner[ref.node].call, CONTROL) if names.is_inner(ref) else ref for ref in named]
             roots += [Ref(name, CONTROL) for name in self.starters]
-            self.graph = self.flat = flat = flatten(model.graph, roots, names.lookup, branches=names is not plain)
+            graph = model.graph if wiring.flattened else self._without_xla_only()
+            self.graph = self.flat = flat = flatten(graph, roots, names.lookup, branches=names is not plain)
             self.fetches = {name: flat.ref(ref) for name, ref in self.fetches.items()}
             self.feeds = {name: flat.ref(ref) for name, ref in self.feeds.items()}
+
+    def _without_xla_only(self) -> Graph:
+        """The graph, blind to the compiled functions that would not run if they were inlined."""
+        functions, effects = self.model.functions, Effects(self.model.functions, self.names.lookup)
+
+        def needs_xla(function: protos.FunctionDef) -> bool:
+            if not attr(function, "_XlaMustCompile").b or effects.writes(function.node_def):
+                return False
+            kernels = self.context.workspace.registry().kernels
+            ops = effects.ops(function.node_def).difference(functions)
+            return not all(any(each.device_type == "CPU" for each in kernels.get(op, ())) for op in ops)
+
+        return Graph(self.model.graph.nodes, {name: each for name, each in functions.items() if not needs_xla(each)})
 
     @property
     def starters(self) -> list[str]:
@@ -144,11 +159,12 @@ def _add_table_fillers(cut: Cut, nodes: Nodes, freezing: bool) -> str | None:
         return None
     roots = [Ref(name, CONTROL) for name in cut.starters]
     graph = cut.flat or flatten(cut.model.graph, roots, cut.names.lookup)
+    handles = {name for name in graph.nodes if "HashTable" in graph.ops[name] and identity(graph.nodes[name]) in tables}
     fillers = [
         name
         for name in graph.needed(roots)
         if state.TABLE_FILLERS.match(graph.ops[name])
-        and identity(graph.nodes[graph.origin(graph.inputs(name)[0]).node]) in tables
+        and any(graph.origin(ref).node in handles for ref in graph.inputs(name)[:1])
     ]
     if not fillers:
         return None

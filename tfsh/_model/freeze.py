@@ -127,7 +127,7 @@ class Freezer:
             )
         elif node.op == "ResourceGatherNd":
             new = make_node(name, "GatherNd", inputs, Tparams=dtype, Tindices=node.attr["Tindices"])
-        elif node.op == "ResourceGather":
+        elif node.op == "ResourceGather" and len(inputs) > 1:
             batch, axis = attr(node, "batch_dims").i, free_name(f"{name}/axis", nodes)
             # It waits for the indices, so as to be in the same TF1 loop or branch.
             waits = [] if depth else [f"^{source(inputs[1])}"]
@@ -218,6 +218,8 @@ class Freezer:
 def _retype(node: protos.NodeDef, name: str, changed: Mapping[int, _Held]) -> None:
     node.ClearField("experimental_type")
     for at, held in changed.items():
+        if not 0 <= at < len(node.attr[name].list.type):
+            raise _refusal(node, held, f"has more tensors than its attribute {name} lists")
         node.attr[name].list.type[at] = held.dtype
 
 
