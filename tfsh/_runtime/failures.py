@@ -68,7 +68,7 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
             f"the library has no kernel for {op}{given}{_where(text, ' (', ')')}",
             f"`show {op}` lists its kernels; --plugin LIB can add one",
         )
-    if "Retval[" in text and "does not have value" in text:
+    if re.search(r"Retval\[\d+\] does not have value|tensor returned for \S+ was not valid", text):
         return (
             "a fetch lies on a branch that this run did not take",
             "fetch the Merge node after it, or change the condition",
