@@ -171,7 +171,7 @@ def test_def_from_a_slice_of_the_graph(shell, demo):
     shell("assign dense/bias [0, 0, 0, 1000]")
     assert value(shell, "call head $inner") == [[0, 0, 0, 1]]
     assert "also need image" in shell("def bad --inputs dense/bias --outputs scores", status=2).err
-    shell("export fixed.pb; load fixed.pb")
+    shell("export fixed.pb --function fixed; load fixed.pb")
     np.testing.assert_allclose(shell("call fixed $image --json").array("scores"), expected, rtol=1e-4)
 
 

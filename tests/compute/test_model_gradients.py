@@ -144,7 +144,7 @@ def test_recorded_ops_in_both_modes(shell, tf):
         op AssignVariableOp $w {DY.T.tolist()}; tape start
         op ReadVariableOp $w; op MatMul $x $_; op Tanh $_; let hidden=$_
         op AssignVariableOp $w {(DY.T * 2).tolist()}; op ResourceGather $w [0,0]; let rows=$_
-        op Mul $hidden $x[:, 1:]; op Mul $_ $rows; op Mul $_ $x[0][0] T=float64; let y=$_
+        op Mul $hidden $x[:, 1:]; op Mul $_ $rows; let corner=$x[0]; op Mul $_ $corner[0] T=float64; let y=$_
         op AssignVariableOp $w zeros(3,2); tape stop""")
     found = shell("grad $y --wrt $x,$w,$hidden --check --json")
     for name, expected in tape.gradient(y, {"x": x, "w": w, "hidden": hidden}).items():
@@ -183,6 +183,13 @@ def test_check_exposes_a_wrong_gradient(shell, zoo):
         (result,) = check["results"].values()
         assert not check["ok"] and result["kinks"] == 0
     assert "finite differences give" in shell(f"grad y --wrt x x={X.tolist()} --check", status=1).out
+
+
+def test_a_model_that_changes_itself(shell, zoo):
+    shell(f"load {zoo[1]} --sig counting")
+    found = shell("grad y --wrt x x=[[1,2,3]] --json")
+    assert found.outputs == {"x": [[1, 1, 1]]} and "changes the model's state" in found.err
+    assert "differs from one run to the next" in shell("grad y --wrt x x=[[1,2,3]] --check", status=2).err
 
 
 def test_check_knows_kinks_and_nan(shell):

@@ -120,6 +120,7 @@ CASES = [
     ("MatrixInverse", [r(2, 3, 3) + 3 * np.eye(3, dtype="float32")], {"adjoint": True}),
     ("MatrixDeterminant", [r(2, 3, 3)], {}),
     ("FakeQuantWithMinMaxVars", [r(8), np.float32(-0.5), np.float32(0.5)], {}),
+    ("SparseToDense", [i([0, 1], [2, 0], dtype="int64"), i(3, 2, dtype="int64"), r(2), r()], {}),
     ("Cast", [r(3)], {"DstT": "float64"}),
     ("CheckNumerics", [r(3)], {"message": "x"}),
 ]

@@ -103,8 +103,8 @@ class _Loop:
         b, name = self.b, f"tfsh_loop_{uuid.uuid4().hex}"
         b.function(f"{name}_cond", state, {"go_on": go_on})
         b.function(f"{name}_body", state, {f"next{at}": ref for at, ref in enumerate(after)})
-        functions = {key: protos.NameAttrList(name=f"{name}_{key}") for key in ("cond", "body")}
-        return b.outputs(b("While", start, **functions).node)
+        cond, body = (protos.NameAttrList(name=f"{name}_{key}") for key in ("cond", "body"))
+        return b.outputs(b("While", start, cond=cond, body=body).node)
 
     def _history(self) -> tuple[Ref, list[Ref]]:
         """The number of iterations, and for each changing value, a list of what each iteration began with."""

@@ -116,6 +116,27 @@ def _conjugate_transpose(b: Builder, site: Site) -> Grads:
     return [b("ConjugateTranspose", site.dy, b("InvertPermutation", site.x[1]))]
 
 
+@rule("SparseToDense")
+def _sparse_to_dense(b: Builder, site: Site) -> Grads:
+    indices = b("Reshape", site.x[0], b("Pack", [b.constant(-1), b("Rank", site.dy)]))
+    taken = b("GatherNd", site.dy, indices)
+    axes = b("BroadcastGradientArgs", b("Shape", site.x[2]), b("Shape", taken))  # one value may fill every place
+    rest = b("Sub", b("Sum", b("Reshape", site.dy, [-1]), 0), b("Sum", taken, 0))
+    return [None, None, b("Reshape", b("Sum", taken, axes), b("Shape", site.x[2])), rest]
+
+
+@rewrite("_FusedMatMul", "_FusedConv2D")
+def _fused(b: Builder, site: Site) -> list[Ref]:
+    fused = [each.decode() for each in b.attrs(site.node)["fused_ops"].list.s]
+    if fused[:1] != ["BiasAdd"] or not {"Relu", "Relu6", "Elu", "Tanh", "Sigmoid"}.issuperset(fused[1:]):
+        raise site.refusal(f" with {' and '.join(fused)}")
+    y = b(site.node.op.removeprefix("_Fused"), *site.x[:2], like=site.node)
+    y = b("BiasAdd", y, site.x[2], like=site.node)
+    for op in fused[1:]:
+        y = b(op, y)
+    return [y]
+
+
 @rule("TopKV2")
 def _top_k(b: Builder, site: Site) -> Grads:
     x, chosen = site.x[0], b.cast(site.y[1], dtypes.INT32)

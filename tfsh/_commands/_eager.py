@@ -91,7 +91,7 @@ class Operands:
         found = _REFERENCE.match(text)
         whole = stored(self.context, found[0]) if found else None
         if found is None or whole is None:
-            hint = "combine values with ops, such as Pack or Cast, or store the result first with `let`"
+            hint = "combine values with ops such as Pack or Cast, or make a constant while the tape is stopped"
             raise InputError(f"the tape cannot follow {text[:40]}", hint)
         self.tape.named(whole, found[0])
         positions = Tensor(dtypes.INT64, np.arange(whole.array.size, dtype=np.int64).reshape(whole.shape))

@@ -20,6 +20,7 @@ from tfsh._model.graph import Ref
 from tfsh._model.names import is_glob
 from tfsh._runtime.building import Building
 from tfsh._runtime.gradients import Feeds, GraphProblem, Problem
+from tfsh._values.compare import compare
 from tfsh._values.parse import parse_value
 from tfsh._values.tensor import Tensor
 from tfsh._views.compute import check_view
@@ -96,6 +97,11 @@ def _solve(context: Context, args: Args, problem: Problem, feeds: Feeds, named: 
     known = dict(zip(wanted, problem.values(wanted, feeds, cancel) if wanted else [], strict=True))
     points = {name: known[problem.xs[name][0]] for name in xs if problem.xs[name][0] in known}
     checks = {}
+    if args.check and not compare(problem.values([problem.y], feeds, cancel)[0], known[problem.y], 1e-5, 0).same:
+        message = f"{problem.name} differs from one run to the next, so finite differences say nothing"
+        raise InputError(
+            message, "feed its random or changing tensors, or leave out --check", code="FAILED_PRECONDITION"
+        )
     if args.forward:
         from tfsh._analysis.differences import check_forward
 

@@ -6,12 +6,15 @@ import re
 
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args, Argument, Command, Reply
+from tfsh._commands._eager import Operands
 from tfsh._commands._feeds import Values, binding
 from tfsh._commands._handles import stored as as_stored
 from tfsh._commands._options import VALUES
 from tfsh._errors import InputError
+from tfsh._model.dtypes import Spec
 from tfsh._runtime.eager import Eager
 from tfsh._runtime.handles import state_of
+from tfsh._runtime.tape import Tape
 from tfsh._views.parts import spec_span
 from tfsh._views.screen import table
 from tfsh._views.tensor import Display, tensors_view
@@ -19,11 +22,15 @@ from tfsh._views.tensor import Display, tensors_view
 
 def _let(context: Context, args: Args) -> Reply:
     stored, values = context.workspace.stored, Values(context, args)
+    tape = context.workspace.part(Tape)
     words = ["".join(args.bindings)] if args.bindings[1:2] == ["="] and len(args.bindings) == 3 else args.bindings
     for name, text in (binding(word.removeprefix("$")) for word in words):
         if not re.fullmatch(r"[A-Za-z]\w*|_\w+", name, re.ASCII):
             raise InputError(f"{name!r} cannot name a value", "use letters, digits and _, and start with a letter")
-        if text:
+        if text and tape.recording and not as_stored(context, text):
+            stored[name] = Operands(context, values).given(name, text).make(Spec(), name)
+            tape.keep(stored[name])
+        elif text:
             stored[name] = (as_stored(context, text) or values.parse(text, name=name)).detached()
         else:
             stored.pop(name, None)

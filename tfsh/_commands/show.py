@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,8 +47,6 @@ def _op(context: Context, name: str) -> Reply:
     from tfsh._commands._ops import op_document
     from tfsh._views.ops import op_view
 
-    if context.runner.one_shot and os.path.exists(context.path(name)):
-        raise InputError("show needs NAME", f"usage: tfsh show {name} NAME")
     registry = context.workspace.registry()
     if name not in registry.ops:
         error = unknown("op", name, registry.ops, "`ops` lists them")

@@ -93,6 +93,8 @@ def from_tape(
 ) -> Definition:
     """By default the arguments are the stored values that the recording starts from. Other values become constants."""
     draft, tape = _Draft(workspace), workspace.part(Tape)
+    if tape.captured_from not in (None, draft.model):
+        raise InputError("the tape calls a function of a model that is no longer loaded", "record it again")
     b, given = draft.b, {id(each) for each in (inputs or {}).values()}
     wanted, entries = {id(each) for each in outputs.values()} - given, []
     for entry in reversed(tape.entries):

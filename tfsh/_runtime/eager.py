@@ -143,8 +143,8 @@ class Eager(Part):
         home, unused = self.live, []
         with suppress(IndexError):
             while home is not None:
-                number, owns = home.unused.popleft()
-                unused.append((home.number, number, make_attr(True).SerializeToString() if owns else None))
+                context, number, owns = home.unused.popleft()
+                unused.append((context, number, make_attr(True).SerializeToString() if owns else None))
         if home is not None and unused:
             home.worker.start("eager.drop", unused).done(1)
 
@@ -214,7 +214,7 @@ class Eager(Part):
             raise self._explain(error) from None
         finally:
             if not queue:
-                home.unused.append((canceller, False))
+                home.unused.append((home.number, canceller, False))
         return results
 
     def _inputs(self, operation: Operation, home: Home, queue: bool) -> tuple[list[int | None], list[Tensor]]:
@@ -312,7 +312,7 @@ class Eager(Part):
                 failure = failure or self._explain(error)  # type: ignore[assignment]
             del self.queued[: len(queued)]
             for each in queued:
-                home.unused.append((each.canceller, False))
+                home.unused.append((home.number, each.canceller, False))
                 try:
                     self._read(list(each.results.values()), Cancel())
                 except LibraryError:

@@ -17,6 +17,7 @@ from tfsh._model import dtypes
 from tfsh._model import functions as fn
 from tfsh._model.attrs import make_node
 from tfsh._model.dtypes import DType
+from tfsh._model.effects import Effects
 from tfsh._model.graph import VARIABLES, Ref, parse_ref
 from tfsh._model.names import Names, Role
 from tfsh._runtime.building import Building
@@ -145,10 +146,12 @@ class GraphProblem(Problem):
         self._locate = session.expose(flat) if flat.calls else lambda ref: ref
         refs = {name: find(name, "feed") for name in xs}
         result = find(y, "fetch")
-        session.specs([self._locate(ref) for ref in [result, *refs.values()]])
         b = building.builder(session.scope(), flat.nodes)
         b.keep_calls(flat, [result, *refs.values(), *self.fed.values()])
-        super().__init__(b, y, result, {name: [ref] for name, ref in refs.items()}, set(self.fed.values()))
+        found = {name: [ref] if ref in b.outputs(ref.node) else [] for name, ref in refs.items()}
+        super().__init__(b, y, result, found, set(self.fed.values()))
+        if Effects(b.functions, b.definition).writes(flat.nodes[name] for name in flat.needed([result], self.cut)):
+            b.notes[f"computing {y} changes the model's state, and does so here as it does in `run`"] = None
         self._added: set[str] = set()
 
     def where(self, node: str) -> str:
@@ -156,7 +159,7 @@ class GraphProblem(Problem):
 
     def unconnected(self, names: Sequence[str]) -> InputError:
         error, graph = super().unconnected(names), self.b.graph
-        if any(graph.nodes[self.xs[name][0].node].op in VARIABLES for name in names):
+        if any(graph.nodes[ref.node].op in VARIABLES for name in names for ref in self.xs.get(name, ())):
             used = [name for name in graph.needed([self.y], self.cut) if graph.nodes[name].op in VARIABLES]
             error.hint = f"it reads these variables: {listed(used)}" if used else error.hint
         return error

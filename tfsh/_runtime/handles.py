@@ -24,7 +24,7 @@ class Home:
         self.number = number
         self.replaced = False
         # A finaliser may run in the middle of a request, so it only leaves word here.
-        self.unused: deque[tuple[int, bool]] = deque()
+        self.unused: deque[tuple[int, int, bool]] = deque()
 
     @property
     def alive(self) -> bool:
@@ -47,7 +47,7 @@ class Held(Tensor):
         self.needs: list[Tensor] = []  # resources that this one refers to
 
     def __del__(self) -> None:
-        self.home.unused.append((self.number, self.owns))
+        self.home.unused.append((self.home.number, self.number, self.owns))
 
     @property
     def array(self) -> Array:  # type: ignore[override]

@@ -14,6 +14,7 @@ from tfsh._model import dtypes, protos
 from tfsh._model import functions as fn
 from tfsh._model.attrs import make_node, shape_proto
 from tfsh._model.graph import Ref
+from tfsh._model.model import Model
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.eager import Eager, Operation
 from tfsh._runtime.handles import Held, state_of
@@ -41,12 +42,13 @@ class Tape(Part):
         super().__init__(workspace)
         self.recording = False
         self.entries: list[Entry] = []
+        self.captured_from: Model | None = None
         self._labels: dict[int, tuple[str, Tensor]] = {}
         self._derived: dict[int, list[Entry]] = {}  # for the command in hand
 
     def clear(self) -> None:
         self.recording, self.entries, self._derived = False, [], {}
-        self._labels = {}
+        self._labels, self.captured_from = {}, None
 
     def named(self, tensor: Tensor, reference: str) -> None:
         """Remember the stored name that a value was used by, since `let` may give that name to another."""
@@ -81,6 +83,10 @@ class Tape(Part):
             entries.append(Entry(make_node("", "Cast", SrcT=source.dtype, DstT=result.dtype), [value], [result]))
         self._derived[id(result)] = entries
 
+    def keep(self, result: Tensor) -> None:
+        """Record how `result` was derived, if it was."""
+        self.entries += self._derived.pop(id(result), ())
+
     @contextmanager
     def step(self, operation: Operation, cancel: Cancel, queued: bool) -> Iterator[list[Tensor]]:
         """Around running `operation`. Put its results in the list; a failure records nothing."""
@@ -95,12 +101,14 @@ class Tape(Part):
                     raise InputError("the tape cannot read a variable in queued work", "leave out --async")
                 before[at] = copy_variable(eager, each, cancel)
         yield outputs
-        derived, self._derived = self._derived, {}
         if not operation.inputs and any(each.dtype == dtypes.RESOURCE for each in outputs):
             return  # a new variable or table is an input of the recording, not a part of it
         names = fn.reachable([operation.node], eager.functions)
         functions = {name: eager.functions[name] for name in names}
-        self.entries += [entry for each in operation.inputs for entry in derived.pop(id(each), ())]
+        for each in operation.inputs:
+            self.keep(each)
+        self._derived = {}
+        self.captured_from = self.workspace.model if operation.captures else self.captured_from
         captures = dict(enumerate(operation.captures, len(operation.inputs) - len(operation.captures)))
         self.entries.append(
             Entry(

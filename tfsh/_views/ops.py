@@ -22,7 +22,9 @@ def op_line(op: Document) -> list[Span]:
 
 def ops_view(ops: Sequence[Document], screen: Screen) -> Iterator[Line]:
     devices = (dict.fromkeys("XLA" if name.endswith("_JIT") else name for name in op["kernels"]) for op in ops)
-    rows = ([[(" ".join(each) or "-", "quiet")], op_line(op)] for each, op in zip(devices, ops, strict=True))
+    rows: Iterator[list[Line]] = (
+        [[(" ".join(each) or "-", "quiet")], op_line(op)] for each, op in zip(devices, ops, strict=True)
+    )
     return map(screen.fit, table(rows))
 
 
@@ -39,7 +41,8 @@ def op_view(op: Document, screen: Screen) -> Iterator[Line]:
     yield from block("  obsolete", textwrap.wrap(op["deprecated"] or "", cells), screen)
     for key in ("inputs", "outputs"):
         yield from block(f"  {key}", table([each["name"], (each["type"], "type")] for each in op[key]), screen)
-    column, lines = max((len(each["name"]) + 2 for each in op["attrs"]), default=0), []
+    column = max((len(each["name"]) + 2 for each in op["attrs"]), default=0)
+    lines: list[Line] = []
     for each in op["attrs"]:
         items: list[Line] = [[(each["type"], "type")]]
         items += [f"= {attr_text(each['default'])}"] if each["default"] is not None else []
