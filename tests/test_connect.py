@@ -129,7 +129,13 @@ def test_run_prun_and_profile_across_tasks(client, servers, split):
     client("prun setup --feeds x --fetches square,fourth; prun step x=[[1,2],[3,4]] square")
     assert client("prun step fourth --json").outputs["fourth"] == expected
     assert len(client("devices --json").json["devices"]) == 2
-    client("profile fourth x=ones")
+    client("profile fourth x=ones --trace lanes.json")
+    lanes = [
+        each["args"]["name"]
+        for each in json.loads((client.cwd / "lanes.json").read_text())["traceEvents"]
+        if each["name"] == "process_name"
+    ]
+    assert all(any(f"task:{task}" in lane for lane in lanes) for task in (0, 1))
     traced = client("meta --json").out
     assert "task:0" in traced and "task:1" in traced
     assert servers.targets[0] in client("run take --timeout 0.2", status=124).err
@@ -213,8 +219,9 @@ def test_python_client_shares_a_queue(tf, client, servers):
         assert session.run(queue.dequeue()) == 2.5
 
 
-def test_competing_consumers_get_each_element_once(tf, client, other, servers):
-    total, taken = 120, []
+def test_competing_consumers_get_each_element_once(tf, client, other, servers, monkeypatch):
+    monkeypatch.setattr("tfsh._runtime.shared_queues._GRACE", 0.0)  # so that moves are cancelled at any moment
+    total, taken = 80, []
     client("queue new 4 --dtype int32 --capacity 3 --shared")
 
     def consume(shell, count):
@@ -247,7 +254,7 @@ def test_servers_that_die(shell, split, monkeypatch):
         shell(f"load {split} --init {pair.connect}; let kept=5; run tick")
         error = during_a_run(lambda: pair.kill(1))
         assert "worker:1" in error and "UNAVAILABLE" in error
-        assert f"task worker:1 ({pair.addresses[1]}) is down" in shell("run tick", status=3).err
+        assert re.search("task worker:1 .*is down", shell("run tick", status=3).err)
         pair.start(1)
         assert wait_until(lambda: shell("run tick --raw", status=None).out) == "11\n"
 

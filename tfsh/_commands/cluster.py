@@ -234,7 +234,6 @@ COMMAND = Command(
             [Argument("REASON", "text", "what their errors will say", "?")],
         ),
         _subcommand("kv", "Use the coordination service's key-value store", None, "")._replace(
-            examples=["cluster kv put job/epoch 7; cluster kv get job/epoch  # needs a cluster"],
             subcommands=[
                 _subcommand(
                     "kv put",

@@ -120,6 +120,6 @@ def barrier(joined: Joined, name: str, cancel: Cancel) -> None:
     except TensorFlowError as error:
         if error.code != "DEADLINE_EXCEEDED":
             raise
-        late = re.findall(r"/job:\S+/task:\d+", error.message.partition("timed out task names")[2])
+        late = re.findall(r"/job:\S+/task:\d+", error.message.partition("out task names")[2])
         who = listed(filter(None, map(task_of, late))) or "another task"
         raise TimedOut(f"barrier {name} timed out, waiting for {who}", "it has failed for every task") from None

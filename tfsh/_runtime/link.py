@@ -142,7 +142,14 @@ class _Watched(Call):
         self._call, self._link, self._since = call, link, time.monotonic()
 
     def done(self, seconds: float = 0) -> bool:
-        return self._call.done(seconds) or (time.monotonic() - self._since > _SUSPICIOUS and bool(self._link.fault()))
+        deadline = time.monotonic() + seconds
+        while not self._call.done(min(seconds, TICK)):
+            now = time.monotonic()
+            if now - self._since > _SUSPICIOUS and self._link.fault():
+                break
+            if now >= deadline:
+                return False
+        return True
 
     def wait(self, cancel: Cancel) -> None:
         try:

@@ -179,7 +179,7 @@ class PartialRun:
                 explained.hint = "`run` with the same feeds shows the real error"
             raise Ruined(explained.message, explained.hint, code=error.code) from None
 
-    def close(self) -> None:
+    def close(self, ended: bool = False) -> None:
         """TensorFlow cannot cancel a partial run, so its queues count as in use unless it ran to the end."""
-        if self.finished:
+        if ended or self.finished:
             traffic(self.session).leave(self.plan.queue_uses)

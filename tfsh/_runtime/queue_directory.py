@@ -44,7 +44,8 @@ class Directory:
 
     def definitions(self) -> dict[int, protos.NodeDef]:
         """Each queue's node, pinned to its task."""
-        columns, found = self._all.run(), {}
+        columns = self._all.run()
+        found: dict[int, protos.NodeDef] = {}
         for task, keys, values in zip(self._tasks, columns[::2], columns[1::2], strict=True):
             for key, value in zip(keys.array.flat, values.array.flat, strict=True):
                 try:

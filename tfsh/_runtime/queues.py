@@ -8,12 +8,11 @@ records in private variables that it went through, for the case that it is cance
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -28,6 +27,9 @@ from tfsh._runtime.session import Session
 from tfsh._runtime.step import Step
 from tfsh._runtime.traffic import traffic
 from tfsh._values.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfsh._runtime.remote_moves import Move
 
 Element = list[Tensor]
 _V = TypeVar("_V")
@@ -201,12 +203,23 @@ class Queue:
     def _taken(self) -> list[Ref]:
         return [Ref(self._take, at) for at in range(len(self._types))]
 
+    def _remote_move(self, way: str) -> Move:
+        from tfsh._runtime.remote_moves import Move
+
+        if way == "dequeue":
+            return Move(self.session, self.node, self._add)
+        values = self.session.model.graph.inputs(self._put)[1:] if "enqueue" in self.node.ids else self._feeds
+        return Move(self.session, self.node, self._add, self._feeds, values[: len(self._types)])
+
     def _contest(self, way: str, element: Element, cancel: Cancel) -> Element:
+        if self.session.link:
+            return self.session.once((self._scope, "move", way), lambda: self._remote_move(way)).run(element, cancel)
         scope = f"{self._scope}{way}/"
         feeds, fetches = ([], self._taken) if way == "dequeue" else (self._feeds, [])
-        self.session.once(scope, lambda: self._add_receipts(scope, way))
+        self.session.once(scope, lambda: self.session.extend(self._receipt_nodes(scope, way)))
         ticket = Tensor(dtypes.INT64, np.array(next(self._tickets), np.int64))
         step = self._step(way, [Ref(f"{scope}ticket"), *feeds], fetches, [f"{scope}receipt/set"], blocks=True)
+        step.grace = 3600  # it has no kernel that could refuse to stop, and the receipt is true only once it has ended
         try:
             return step.run([ticket, *element], cancel)
         except (TimedOut, Interrupted) as reason:
@@ -215,33 +228,27 @@ class Queue:
                 receipt, *taken = self._step(f"{way} receipt", [], reads, []).run()
             except LibraryError:
                 raise
-            except TensorFlowError as error:
-                if error.code in ("UNAVAILABLE", "ABORTED"):  # a server is down
-                    raise
-                raise reason from None  # no step has ever gone through
+            except TensorFlowError:  # no step has ever gone through
+                raise reason from None
             if receipt.array != ticket.array:
                 raise
             return taken
 
-    def _add_receipts(self, scope: str, way: str) -> None:
+    def _receipt_nodes(self, scope: str, way: str) -> list[protos.NodeDef]:
         nodes = [make_placeholder(f"{scope}ticket", dtypes.INT64)]
 
         def record(name: str, value: Ref, dtype: dtypes.DType, after: list[str]) -> str:
-            shared = f"{name}_{os.urandom(12).hex()}"  # a server has one name space for all its clients
+            shared = f"{name}_{self.session.worker.pid}_{self.session.number}"
             nodes.append(make_node(name, "VarHandleOp", dtype=dtype, shape=shape_proto(None), shared_name=shared))
             nodes.append(make_node(f"{name}/set", "AssignVariableOp", [name, value, *after], dtype=dtype))
             nodes.append(make_node(f"{name}/get", "ReadVariableOp", [name], dtype=dtype))
-            nodes.append(make_node(f"{name}/free", "DestroyResourceOp", [name], ignore_lookup_error=True))
             return f"^{name}/set"
 
         after = [f"^{self._put}"]
         if way == "dequeue":
             after = [record(f"{scope}copy{at}", ref, self._types[at], []) for at, ref in enumerate(self._taken)]
         record(f"{scope}receipt", Ref(f"{scope}ticket"), dtypes.INT64, after)
-        self._add(nodes)
-        if self.session.link:
-            frees = [node.name for node in nodes if node.op == "DestroyResourceOp"]
-            self.session.before_closing.append(lambda: Step(self.session, [], [], frees).run((), Cancel(2)))
+        return nodes
 
 
 def is_shared(session: Session, node: QueueNode) -> bool:

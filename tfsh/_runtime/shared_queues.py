@@ -1,7 +1,7 @@
 """Queues that live on a server under a shared name, where other clients compete for both ends.
 
 Waiting is done here, by asking for the size, so a client that waits and is killed has nothing parked on the server.
-Only then does a guarded step with a receipt move an element. Nothing may stay in `held`, which dies with the client,
+Only then is an element moved (see remote_moves.py). Nothing may stay in `held`, which dies with the client,
 and TensorFlow cannot put an element back at the front, or into a full or closed queue. So each queue has a companion on
 the server for returned elements, which tfsh empties first.
 """
@@ -39,15 +39,13 @@ class _Lenient(Cancel):
         return self._outer.reason() if time.monotonic() > self._from else None
 
 
-class _Brief(_Lenient):
-    """Then stops it in any case, and has the step wait for its end: only then is its receipt final."""
-
-    def __init__(self) -> None:
-        super().__init__(Cancel())
-        self.interrupts, self.say = 1, lambda text: None  # a user who would rather wait than lose the library
+class _Brief(Cancel):
+    """Stops a move that has blocked, and only that: it is over too soon for Ctrl-C to matter."""
 
     def reason(self) -> Error | None:
-        return _Outpaced("outpaced") if time.monotonic() > self._from else None
+        if self.deadline is None:  # its time starts when it is first waited for
+            self.limit(_GRACE)
+        return super().reason() and _Outpaced("outpaced")
 
 
 class _Remote(Queue):
