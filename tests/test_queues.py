@@ -94,6 +94,21 @@ def test_a_result_that_cannot_be_written_stays(shell):
     assert shell("dequeue 0 --raw").out == "0.5\n"
 
 
+def test_a_stream_into_a_file_survives_a_time_out(shell, tmp_path):
+    shell(
+        "queue new 0 --dtype int32; enqueue 0 1; enqueue 0 2; dequeue 0 --follow --raw --timeout 0.05 > taken.txt", 124
+    )
+    assert (tmp_path / "taken.txt").read_text() == "1\n2\n"
+
+
+def test_a_job_with_its_output_redirected(shell, tmp_path):
+    shell("queue new 0 --dtype int32; dequeue 0 --follow --raw --background | sort -r > sorted.txt")
+    shell("enqueue 0 1; enqueue 0 2 --close; wait")
+    assert (tmp_path / "sorted.txt").read_text() == "2\n1\n"
+    assert "already exists" in shell("dequeue 0 > sorted.txt &", 2).err
+    shell("print 1 --expect value=2 > differs.txt & wait", 1)
+
+
 def test_closing(shell):
     shell("queue new 0 --dtype int32 --capacity 1; queue new 1 --dtype int32; enqueue 0 1; enqueue 0 2 & dequeue 1 &")
     wait_until(lambda: listed(shell, "0")["waiters"]["enqueue"] and listed(shell, "1")["waiters"]["dequeue"])

@@ -12,19 +12,19 @@ _HANDING_OVER = threading.Lock()
 
 
 def collect(context: Context, job: Job) -> tuple[int, int]:
-    """Show an ended job's replies and forget it. Returns how many there were, and the first failure's status.
+    """Show an ended job's replies and forget it. Returns how many there were, and its status.
 
     A reply is dropped only once it is written, since it may hold the only copy of a queue's element.
     """
-    count = status = 0
+    count = 0
     with context.cancel.holding(_HANDING_OVER), context.cancel:
         while job.results:
             result = job.results[0]
             if isinstance(result, Reply):
                 context.emit(result)
-                count, status = count + 1, status or result.status
+                count += 1
             else:
                 context.note(str(result))
             job.results.popleft()
         context.workspace.jobs.forget(job)
-    return count, status
+    return count, job.status

@@ -13,9 +13,10 @@ from tfsh._runtime.cancel import TICK, Cancel
 
 
 class Job:
-    def __init__(self, number: int, line: str, work: Callable[[Job], None]) -> None:
+    def __init__(self, number: int, line: str, work: Callable[[Job], None], cancel: Cancel) -> None:
         self.number, self.line = number, line
-        self.cancel = Cancel()
+        self.cancel = cancel
+        self.status = 0  # of a command that ended without an error
         self.results: deque[object] = deque()
         self.error: Error | None = None
         self.runs = 0  # completed so far, for a repeated run
@@ -67,8 +68,8 @@ class Jobs:
     def running(self) -> list[Job]:
         return [job for job in self.all if job.running]
 
-    def start(self, line: str, work: Callable[[Job], None]) -> Job:
-        job = Job(next(self._numbers), line, work)
+    def start(self, line: str, work: Callable[[Job], None], cancel: Cancel) -> Job:
+        job = Job(next(self._numbers), line, work, cancel)
         self._jobs[job.number] = job
         return job
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from tfsh._commands._context import Context, Exit, Failed
 from tfsh._commands._declare import Args, Command, Reply, said
@@ -146,7 +147,7 @@ class Shell:
         if statement.background or args.background:
             return self._start_job(command, args, statement)
         self._expect_user()
-        with self._output(statement, args, self.console, self.cancel) as console, self._log(args):
+        with self._output(command, args, statement, self.cancel) as console, self._log(args):
             context = Context(
                 self.workspace, self, console.redirected(color=args.color), self.cwd, self.cancel, self._as_json
             )
@@ -168,13 +169,14 @@ class Shell:
         return reply.status
 
     def _output(
-        self, statement: Statement, args: Args, console: Console, cancel: Cancel
+        self, command: Command, args: Args, statement: Statement, cancel: Cancel
     ) -> AbstractContextManager[Console]:
         if statement.file is None and statement.shell is None:
-            return nullcontext(console)
+            return nullcontext(self.console)
         from tfsh._shell.redirect import redirected
 
-        return redirected(statement, console, self.cwd, cancel, getattr(args, "force", False))
+        stream = command.group in ("Queues", "Jobs")
+        return redirected(statement, self.console, self.cwd, cancel, getattr(args, "force", False), stream)
 
     @contextmanager
     def _log(self, args: Args) -> Iterator[None]:
@@ -197,24 +199,27 @@ class Shell:
     def _start_job(self, command: Command, args: Args, statement: Statement) -> int:
         if command.model == "none" and command.group in ("Session", "Jobs"):
             raise InputError(f"{command.name} cannot run in the background")
-        console = self.console.redirected(keep_stdin=False)
-        as_json = self._as_json
+        as_json, cancel, resources = self._as_json, Cancel(), ExitStack()
+        # The job may outlive this client, whose descriptors then come to mean something else.
+        output = resources.enter_context(self._output(command, args, statement, cancel))
+        nowhere = resources.enter_context(open(os.devnull, "wb")).fileno()  # noqa: SIM115
+        kept = output is self.console
+        console = Console((None, nowhere if kept else output.stdout, nowhere), output.environment, output.color)
 
         def work(job: Job) -> None:
             try:
-                with self._output(statement, args, console, job.cancel) as output:
-                    context = Context(self.workspace, self, output, self.cwd, job.cancel, as_json)
-                    context.job, context.kept = job, output is console
-                    self._handle(command, args, context)
-            except (Failed, Closed):
-                pass  # its reply has the status
+                with resources:
+                    context = Context(self.workspace, self, console, self.cwd, cancel, as_json)
+                    context.job, context.kept = job, kept
+                    job.status = self._handle(command, args, context)
+            except Failed as failure:
+                job.status = failure.status
+            except Closed:
+                pass
             except Exception as exception:
                 raise as_error(exception) from None
 
-        # Opening a session runs some of the model's ops, which `check` and `export` must not bring about.
-        if (command.model == "required" and command.name not in ("check", "export")) or command.group == "Queues":
-            self.workspace.session(self.cancel)  # so that a model that cannot load fails here and now
-        job = self.workspace.jobs.start(statement.text.removesuffix(" --background"), work)
+        job = self.workspace.jobs.start(statement.text.removesuffix(" --background"), work, cancel)
         context = Context(self.workspace, self, self.console, self.cwd, self.cancel, as_json)
         context.emit(said({"job": job.number}, f"[{job.number}] {job.line}" if self.interactive else str(job.number)))
         return 0

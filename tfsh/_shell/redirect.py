@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from tfsh._commands._context import Failed
 from tfsh._errors import InputError, file_error
-from tfsh._files import write_whole
+from tfsh._files import refuse_existing, write_whole
 from tfsh._runtime.cancel import TICK, Cancel
 from tfsh._shell.words import Statement
 from tfsh._views.console import Closed, Console
@@ -81,7 +81,10 @@ def piped(
 
 
 @contextmanager
-def redirected(statement: Statement, console: Console, cwd: str, cancel: Cancel, force: bool) -> Iterator[Console]:
+def redirected(
+    statement: Statement, console: Console, cwd: str, cancel: Cancel, force: bool, stream: bool
+) -> Iterator[Console]:
+    """A `stream` goes to its file as it comes, and stays there whatever happens next: it may be the only copy."""
     if statement.shell is not None:
         with piped(statement.shell, console, cwd, cancel) as (output, process):
             yield output
@@ -90,7 +93,12 @@ def redirected(statement: Statement, console: Console, cwd: str, cancel: Cancel,
         return
     path = os.path.join(cwd, os.path.expanduser(statement.file or ""))
     try:
-        with open(path, "ab") if statement.append else write_whole(path, force) as file:
+        refuse_existing(path, force or statement.append)
+        with (
+            open(path, "ab" if statement.append else "wb")
+            if stream or statement.append
+            else write_whole(path, force) as file
+        ):
             yield console.redirected(file.fileno())
     except (OSError, ValueError) as error:
         raise file_error(error if isinstance(error, OSError) else OSError(str(error)), path, "write") from None
