@@ -219,3 +219,7 @@ def test_a_cached_registry_needs_no_worker_or_numpy(tfsh):
         assert workspace._worker is None and "numpy" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_what_an_op_prints_is_shown(shell):
+    assert shell("op PrintV2 hello").err == "hello\n"

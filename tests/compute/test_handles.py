@@ -168,6 +168,7 @@ def test_def_from_a_slice_of_the_graph(shell, demo):
     shell("def head --inputs conv1/Relu --outputs scores; def fixed --outputs scores --freeze")
     for line in ("head $inner", "head $inner --eager", "fixed $image", "fixed $image --eager"):
         np.testing.assert_allclose(shell(f"call {line} --json").array("scores"), expected, rtol=1e-4)
+    assert "[?,32,32,3]" in shell("call fixed [1, 2]", status=2).err
     shell("assign dense/bias [0, 0, 0, 1000]")
     assert value(shell, "call head $inner") == [[0, 0, 0, 1]]
     assert "also need image" in shell("def bad --inputs dense/bias --outputs scores", status=2).err

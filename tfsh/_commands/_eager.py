@@ -17,6 +17,7 @@ from tfsh._errors import InputError, counted, listed
 from tfsh._model import dtypes
 from tfsh._model.dtypes import Spec
 from tfsh._model.functions import mentioned
+from tfsh._model.model import PRINTS
 from tfsh._runtime.eager import Eager, Operation
 from tfsh._runtime.handles import Parallel, state_of
 from tfsh._runtime.signature import Given
@@ -136,6 +137,7 @@ def perform(
     model = workspace.model
     calls = any(mentioned(first.node, model.functions))
     eager.add_functions([first.node], model.whole.functions if calls else {})
+    model.prints = model.prints or first.definition.name in PRINTS
     cancel = context.start_clock(args)
     with tape.step(first, cancel, args.async_) as recorded:
         parts = eager.run(operations, cancel, queue=args.async_)

@@ -87,7 +87,7 @@ COMMAND = Command(
     ],
     [
         "let x=1.0; tape start; op Square $x; op AddV2 $_ 1; def f; call f [2,3]",
-        "def features --inputs image --outputs conv2/Relu; call features ones(1,32,32,3)",
+        "def features --inputs image --outputs conv2/Relu; call features ones",
     ],
     """$NAMEs mean the tape, and other names the graph; with neither it is the tape, unless that is empty. Defining from
     the tape stops the recording. `call` runs the function, with or without --eager, and `export` saves it.""",

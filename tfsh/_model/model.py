@@ -19,6 +19,7 @@ from tfsh._model.signatures import Signature, read_signatures
 if TYPE_CHECKING:
     from tfsh._model.checkpoint import Checkpoint
 
+PRINTS = ("Print", "PrintV2")
 Format = Literal["graphdef", "metagraph", "savedmodel", "function-library", "checkpoint"]
 
 
@@ -71,7 +72,7 @@ class Model:
     def prints(self) -> bool:
         """Whether it has ops that write to standard error."""
         nodes = chain(self.graph_def.node, *(function.node_def for function in self.functions.values()))
-        return any(node.op in ("Print", "PrintV2") for node in nodes)
+        return any(node.op in PRINTS for node in nodes)
 
     @property
     def name(self) -> str:

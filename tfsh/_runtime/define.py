@@ -10,11 +10,12 @@ from tfsh._autodiff.builder import Builder, argument_name
 from tfsh._errors import InputError, counted, listed
 from tfsh._model import dtypes, protos
 from tfsh._model import functions as fn
-from tfsh._model.attrs import make_node
+from tfsh._model.attrs import make_attr, make_node, shape_proto
 from tfsh._model.dtypes import DType
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref, parse_ref
 from tfsh._model.names import Names
 from tfsh._runtime.building import Building
+from tfsh._runtime.plan import declared_feed
 from tfsh._runtime.replay import add_entry
 from tfsh._runtime.tape import Tape
 from tfsh._runtime.workspace import Workspace
@@ -176,7 +177,10 @@ def from_graph(
         refs = [ref for ref in map(parse_ref, node.input[:]) if ref.output != CONTROL or ref.node in body]
         attrs = {key: value for key, value in node.attr.items() if key not in ("_class", "_output_shapes")}
         draft.b.add(make_node(each, node.op, [stand_ins.get(ref, ref) for ref in refs], attrs))
-    return draft.finish(name, {word: stand_ins.get(ref, ref) for word, ref in results.items()}, (), read)
+    made = draft.finish(name, {word: stand_ins.get(ref, ref) for word, ref in results.items()}, (), read)
+    shapes = [*(declared_feed(names, word).shape for word in given.values()), *[None] * len(made.captures)]
+    made.functions[0].attr["_input_shapes"].CopyFrom(make_attr([shape_proto(shape) for shape in shapes]))
+    return made
 
 
 def _is_state(b: Builder, name: str) -> bool:

@@ -53,19 +53,21 @@ def op_view(op: Document, screen: Screen) -> Iterator[Line]:
     yield from block("  attrs", lines, screen)
     column, lines = max(map(len, op["kernels"]), default=0) + 2, []
     for device, kernels in op["kernels"].items():
-        lines += _wrapped(device, "none", column, _kernel_words(kernels), cells, " ")
+        for at, words in enumerate(_kernel_types(kernels)):
+            lines += _wrapped("" if at else device, "none", column, words, cells, " ")
     yield from block("  kernels", lines or [[("none", "warning")]], screen)
 
 
-def _kernel_words(kernels: Sequence[Document]) -> list[Line]:
+def _kernel_types(kernels: Sequence[Document]) -> list[list[Line]]:
     """For each attribute, the types that some kernel takes."""
-    types: dict[str, dict[str, None]] = {}
+    types: dict[str, set[str]] = {}
     for kernel in kernels:
         for key, allowed in kernel["constraints"].items():
-            types.setdefault(key, {}).update(dict.fromkeys(map(attr_text, allowed)))
-    words: list[Line] = []
-    for key, names in types.items():
-        words += [[(f"{key}:", "quiet")], *names]
-    return (
-        [[("any type", "quiet")]] if any(not each["constraints"] and not each["label"] for each in kernels) else words
-    )
+            types.setdefault(key, set()).update(map(attr_text, allowed))
+    if not types or any(not each["constraints"] and not each["label"] for each in kernels):
+        return [[[("any type", "quiet")]]]
+    return [[[(f"{key}:", "quiet")], *sorted(types[key], key=_by_kind_and_size)] for key in sorted(types)]
+
+
+def _by_kind_and_size(name: str) -> tuple[str, int, str]:
+    return name.rstrip("0123456789"), len(name), name
