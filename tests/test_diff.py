@@ -159,6 +159,15 @@ def test_frozen_graphs(tf, shell, tmp_path):
     assert (found["first_divergence"]["tensor"], found["outputs"]["n1"]["max_abs"]) == ("scaled:0", 6)
 
 
+def test_control_edges_and_devices(shell, tmp_path):
+    nodes = 'node { name: "a" op: "NoOp" } node { name: "b" op: "NoOp" } node { name: "c" op: "NoOp" %s }'
+    (tmp_path / "a.pbtxt").write_text(nodes % 'input: ["^a", "^b"]')
+    (tmp_path / "b.pbtxt").write_text(nodes % 'input: ["^b", "^a"]')
+    (tmp_path / "c.pbtxt").write_text(nodes % 'input: "^b" device: "/cpu:0"')
+    found = shell("load a.pbtxt; diff b.pbtxt; diff c.pbtxt --only structure --json", status=1).json
+    assert [(each["a"], each["b"]) for each in found["nodes"]] == [(["^a", "^b"], ["^b"]), ("", "/cpu:0")]
+
+
 def test_variables_against_their_frozen_values(shell, demo):
     shell(f"load {demo / 'cnn-v2'}; export frozen.pb --freeze; diff frozen.pb --only weights,outputs")
     for first, second in ((demo / "cnn", "frozen.pb"), ("frozen.pb", demo / "cnn")):

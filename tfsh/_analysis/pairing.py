@@ -18,7 +18,7 @@ class Side:
     def __init__(self, flat: Flat, needed: Iterable[str]) -> None:
         self.flat = flat
         self._passed: dict[str, Ref] = {}
-        self.inputs: dict[str, list[Ref]] = {}  # each node's data inputs, in dependency order
+        self.inputs: dict[str, list[Ref]] = {}  # each node's data inputs
         for name in needed:
             if name in flat.calls or (name in flat.inner and flat.nodes[name].op in ("Identity", "NoOp")):
                 continue
@@ -92,5 +92,5 @@ class Pairing:
                 stack += zip(a.inputs[ours], b.inputs[theirs], strict=False)
 
     def counterpart(self, ref: Ref) -> Ref:
-        """A tensor with no counterpart keeps its name only if it names no node, as in a broken graph."""
+        """A tensor of a node that is not being compared keeps its name. One with no counterpart has none."""
         return Ref(self.pairs.get(ref.node, "" if ref.node in self.a.inputs else ref.node), ref.output)

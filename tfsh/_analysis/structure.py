@@ -14,6 +14,7 @@ from tfsh._model import functions as fn
 from tfsh._model import protos
 from tfsh._model import variables as state
 from tfsh._model.attrs import attr, attr_document, declared_spec, make_node
+from tfsh._model.flat import Flat
 from tfsh._model.flatten import flatten
 from tfsh._model.graph import CONTROL, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._model.model import Model
@@ -62,7 +63,7 @@ class Structure:
         elif a.model.signatures or b.model.signatures:
             self._by_defaults(only)
         elif a.model.graph.nodes or b.model.graph.nodes:
-            self._graphs("", (a.model.graph, _all_but_saver(a.model)), (b.model.graph, _all_but_saver(b.model)), {}, {})
+            self._whole_graphs()
         else:
             self._libraries()
         seen = set()
@@ -98,6 +99,17 @@ class Structure:
         for change, model in (("removed", a.model), ("added", b.model)):
             self.signatures += [{"change": change, "signature": key} for key in model.signatures]
         self._reached(a, b)
+
+    def _whole_graphs(self) -> None:
+        a, b = self._a.model, self._b.model
+        if a.functions or b.functions:
+            ours, theirs = ([Ref(name, CONTROL) for name in _all_but_saver(model)] for model in (a, b))
+            self._graphs("", (a.graph, ours), (b.graph, theirs), {}, {})
+            return
+        # Most nodes of a large graph are usually the very same, and need no pairing.
+        same = {name for name, node in a.graph.nodes.items() if node == b.graph.nodes.get(name)}
+        first, second = (Side(Flat(each.graph), (n for n in _all_but_saver(each) if n not in same)) for each in (a, b))
+        self._sides("", first, second, {}, {})
 
     def _ports(self, signature: str, role: str, ours: Mapping[str, Port], theirs: Mapping[str, Port]) -> None:
         for key in {**ours, **theirs}:
@@ -144,7 +156,9 @@ class Structure:
     def _graphs(
         self, prefix: str, ours: tuple[Graph, list[Ref]], theirs: tuple[Graph, list[Ref]], inputs: Ports, outputs: Ports
     ) -> None:
-        a, b = _side(*ours, self._a.lookup), _side(*theirs, self._b.lookup)
+        self._sides(prefix, _side(*ours, self._a.lookup), _side(*theirs, self._b.lookup), inputs, outputs)
+
+    def _sides(self, prefix: str, a: Side, b: Side, inputs: Ports, outputs: Ports) -> None:
         ends = {key: (a.resolve(a.flat.ref(x)), b.resolve(b.flat.ref(y))) for key, (x, y) in outputs.items()}
         pairing = Pairing(a, b, inputs.values(), ends.values())
         for name in pairing.renamed:
@@ -209,10 +223,10 @@ def _side(graph: Graph, roots: list[Ref], lookup: fn.OpLookup) -> Side:
     return Side(flat, flat.needed(map(flat.ref, roots)))
 
 
-def _all_but_saver(model: Model) -> list[Ref]:
+def _all_but_saver(model: Model) -> list[str]:
     saver = state.saver(model)
     scope = f"{saver.restore.rpartition('/')[0]}/" if saver else "/"
-    return [Ref(name, CONTROL) for name in model.graph.nodes if not name.startswith(scope)]
+    return [name for name in model.graph.nodes if not name.startswith(scope)]
 
 
 def _as_graph(function: protos.NameAttrList, functions: fn.Functions) -> tuple[Graph, list[Ref], list[Ref]]:
@@ -242,7 +256,7 @@ def _variable(side: Side, name: str) -> str | None:
 
 
 def _controls(side: Side, name: str) -> list[Ref]:
-    return [ref for ref in side.flat.inputs(name) if ref.output == CONTROL and ref.node in side.inputs]
+    return [ref for ref in side.flat.inputs(name) if ref.output == CONTROL and ref.node not in side.flat.calls]
 
 
 def _texts(side: Side, refs: Sequence[Ref]) -> list[str]:

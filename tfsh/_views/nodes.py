@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 
 from tfsh._views.parts import Document, at_most, attr_text, block, flowed, spec_span, spec_text
-from tfsh._views.screen import Line, Screen, Span, cut_middle, table
+from tfsh._views.screen import Line, Screen, Span, cut_middle, spans, table
 
 _MOST_INDENT = 24
 
@@ -15,10 +16,12 @@ def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
 
     def columns(row: Document) -> Sequence[Line | Span]:
         specs = ", ".join(map(spec_text, row["outputs"])) if "outputs" in row else spec_text(row)
-        inputs = f"← {', '.join(row['inputs'])}" if row["inputs"] else ""
-        return [cut_middle(row["name"], cells), (row["op"], "op"), (specs, "type"), (inputs, "quiet")]
+        return [cut_middle(row["name"], cells), (row["op"], "op"), (specs, "type"), "<" if row["inputs"] else ""]
 
-    return map(screen.fit, table(map(columns, rows)))
+    # The inputs are put in afterwards: nothing follows them, and measuring text that is not ASCII is slow.
+    rows, again = tee(rows)
+    for row, line in zip(again, table(map(columns, rows)), strict=True):
+        yield screen.fit([*spans(line)[:-1], (f"← {', '.join(row['inputs'])}", "quiet")] if row["inputs"] else line)
 
 
 def tree_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
