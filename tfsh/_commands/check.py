@@ -154,7 +154,7 @@ def _check(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "check",
     "Debug",
-    "Say whether a model will run from C on this library, and how to mend it",
+    "Say whether a model will run from C, and how to mend it",
     _check,
     [STEPS],
     [

@@ -249,7 +249,7 @@ def _export(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "export",
     "Debug",
-    "Write the model or a part of it: as binary or text, frozen, as a checkpoint or as a picture",
+    "Convert, cut, freeze or draw the model, or save its variables",
     _export,
     [
         Argument(

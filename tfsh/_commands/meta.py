@@ -91,7 +91,7 @@ def _meta(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "meta",
     "Measure",
-    "Show a traced run: its timeline, nodes, optimised graphs and costs",
+    "Show a traced run: timeline, nodes, optimised graphs and costs",
     _meta,
     [
         Argument("MODEL", "path", "the model that FILE is a trace of; default: the loaded one, if it fits", "?"),

@@ -111,7 +111,7 @@ def _nan(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "nan",
     "Debug",
-    "Find the op, feed or weight where the first NaN or infinity comes from",
+    "Find the op, feed or weight behind the first NaN or infinity",
     _nan,
     [STEPS],
     [SIG, TARGET, TIMEOUT, *VALUES],

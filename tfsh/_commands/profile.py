@@ -78,7 +78,7 @@ def _profile(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "profile",
     "Measure",
-    "Rank nodes, op types and name scopes by their time over many traced runs",
+    "Rank nodes, op types and name scopes by time, over many runs",
     _profile,
     [STEPS],
     [

@@ -164,7 +164,7 @@ def _with_value(context: Context, args: Args, reply: Reply, value: Tensor) -> Re
 COMMAND = Command(
     "show",
     "Look",
-    "Show a node, a tensor, a constant, a variable, a function, an op or a stored value",
+    "Show a node, constant, variable, function, op or stored value",
     _show,
     [Argument("NAME", "name", "what to show")],
     [

@@ -153,7 +153,7 @@ def _snippet(context: Context, args: Args) -> Reply:
 COMMAND = Command(
     "snippet",
     "Debug",
-    "Print a complete C or Python program that loads the model and runs it",
+    "Print a complete C or Python program that runs the model",
     _snippet,
     [STEPS],
     [

@@ -104,7 +104,3 @@ class Graph:
             seen.add(ref.node)
             ref = parse_ref(node.input[0])
         return ref
-
-    def dangling(self) -> list[tuple[str, str]]:
-        """(node, input) wherever an input names no node."""
-        return [(users[0], name) for name, users in self.consumers.items() if name not in self.nodes]

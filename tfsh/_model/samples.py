@@ -41,8 +41,8 @@ def _implied_shape(graph: Graph, name: str) -> list[int] | None:
         ):
             continue
         shape = declared_spec(other).shape or ()
-        if graph.ops[user] == "MatMul" and len(shape) == 2:
-            return [1, shape[attr(graph.nodes[user], "transpose_b").b] or 1]
+        if "MatMul" in graph.ops[user] and len(shape) == 2:
+            return [1, shape[any(attr(graph.nodes[user], key).b for key in ("transpose_b", "adj_y"))] or 1]
         if graph.ops[user] == "Conv2D" and len(shape) == 4:
             return [1, 224, 224, shape[2] or 3]
         tensor = attr(other, "value").tensor
