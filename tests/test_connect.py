@@ -142,6 +142,22 @@ def test_run_prun_and_profile_across_tasks(client, servers, split):
     assert client("enqueue private 3; run take --json").outputs["take"] == 3
 
 
+def test_an_op_that_only_the_client_has(own_shell, servers):
+    own_shell(f"load {ROOT}/examples/sensor.pbtxt --plugin {ROOT}/examples/ops.py {servers.connect}")
+    assert f"{servers.targets[0]} lacks op" in own_shell("run x=[2,50]", status=3).err
+
+
+def test_a_server_that_waits_for_a_peer(shell, monkeypatch):
+    monkeypatch.setenv("GRPC_FAIL_FAST", "use_caller")  # as other programs' servers run
+    monkeypatch.setattr("tfsh._runtime.link._SILENCE", 1.0)
+    with Servers(2) as pair:
+        pair.kill(1)
+        assert f"{pair.targets[0]} answers, but another task" in shell(f"load {pair.connect}; devices", status=3).err
+        monkeypatch.undo()
+        alone = shell(f"""load {pair.connect} --config 'device_filters: "/job:worker/task:0"'; devices --json""")
+        assert len(alone.json["devices"]) == 1
+
+
 def test_init_spares_shared_variables(client, servers, split):
     ticks = [client(f"load {split} --init {servers.connect}; run tick --json").outputs["tick"] for _ in range(2)]
     assert ticks == [11, 12]

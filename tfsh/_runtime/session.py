@@ -117,6 +117,10 @@ class Session:
                 node.ClearField("device")
 
     def explain(self, error: Error) -> Error:
+        lacking = re.search("Op type not registered '([^']*)'", error.message) if self.link else None
+        if lacking and lacking[1] in self.registry().ops:
+            hint = "give --plugin to `tfsh serve` too, on every task"
+            return TensorFlowError(f"the cluster at {self.target} lacks op {lacking[1]}", hint, code=error.code)
         return failures.explain(error, self.model, lambda: self.registry().ops)
 
     def call(self, request: str, *arguments: object, cancel: Cancel | None = None) -> Any:
