@@ -66,7 +66,7 @@ def test_one_shot_with_model_feed_and_result_on_the_shelf(tf, tfsh, plugin, root
 def test_a_model_is_read_once(shelf, root, reads):
     shutil.copytree(root / "cnn", root / "once")
     first = shelf("load shelf://once; info; ls; vars; run image=ones --json").outputs
-    assert shelf("reset --library; load --clear-devices; run image=ones --json").outputs == first
+    assert shelf("reset --restart; load --clear-devices; run image=ones --json").outputs == first
     assert set(reads().values()) == {1} and "once/saved_model.pb" in reads()
     os.utime(root / "once" / "saved_model.pb", (1, 1))
     shelf("load")

@@ -60,7 +60,7 @@ def test_plugins_come_back_unless_they_no_longer_load(own_shell, build, tmp_path
     fickle = build("crash", f'-DWHEN="{tmp_path}/trigger"')
     loaded = own_shell(f"load scale.pbtxt --plugin {fickle} --plugin {build('ops')}")
     assert "crash.so is loaded, but added nothing" in loaded.err
-    assert own_shell("reset --library; run x=1 --json").outputs == {"y": 3}
+    assert own_shell("reset --restart; run x=1 --json").outputs == {"y": 3}
     (tmp_path / "trigger").touch()
     kill_library(own_shell)
     result = own_shell("run x=2 --json")

@@ -200,7 +200,7 @@ def test_an_edit_takes_effect_only_when_it_is_loaded(own_shell, sensor, tmp_path
     source = file.read_text()
     file.write_text(source + "(")
     own_shell("plugin python ops.py", status=2)
-    assert own_shell("reset --library; run mean x=4 --json").outputs == {"mean": 4}
+    assert own_shell("reset --restart; run mean x=4 --json").outputs == {"mean": 4}
     file.write_text(source.replace("self.total / self.count", "-self.total"))
     assert "restarted to load the new ops.py" in own_shell("plugin python ops.py").err
     assert own_shell("run mean x=4 --json").outputs == {"mean": -4}

@@ -136,7 +136,8 @@ def test_saved_settings_reach_the_prompt(start, in_demo):
     settings = "color = false\nstatus_bar = false\nhistory = false\ntiming = true\nvi = 'perhaps'\n"
     (in_demo / "config/tfsh/settings.toml").write_text(settings)
     with start() as terminal:
-        terminal.shows("^note: .*settings.toml").typed("› ")
+        terminal.shows("^note: /").typed("› ")
+        assert b"settings.toml: vi is on or off" in terminal.received
         enter(terminal, "print range(20)").shows(r"^[\d.]+ [mµ]?s$")
         assert "no model" not in terminal.text and not COLOUR.search(terminal.received)
     assert not (in_demo / "state").exists()

@@ -164,7 +164,7 @@ _SERVERS = "--cluster worker=127.0.0.1:2222,127.0.0.1:2223"
 COMMAND = Command(
     "cluster",
     "Extend",
-    "Join a cluster, check its tasks, and reduce, share and synchronise across them",
+    "Join a cluster, check its tasks, and work across them",
     details="""As a client of `serve` tasks, a session runs ops on them: op ... --device /job:worker/task:1. With
     --collective it is one of several peers instead, which have collectives, a key-value store and barriers. Graphs
     need neither: they run with --connect.""",
@@ -208,7 +208,7 @@ COMMAND = Command(
             "Leave the cluster and close the port",
             _leave,
             "",
-            details="Only restarting the library closes the port, so this ends all that `reset --library` does.",
+            details="Only restarting the library closes the port, so this ends all that `reset --restart` does.",
         ),
         _subcommand(
             "allreduce",

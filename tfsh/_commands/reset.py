@@ -7,7 +7,7 @@ from tfsh._commands._declare import Args, Command, Option, Reply
 
 
 def _reset(context: Context, args: Args) -> Reply:
-    if args.library:
+    if args.restart:
         context.workspace.restart()
     context.workspace.reset()
     return Reply({})
@@ -18,7 +18,7 @@ COMMAND = Command(
     "Session",
     "Put variables and queues back as they were loaded",
     _reset,
-    options=[Option("--library", "switch", "restart the library too, which ends any kernel that cannot be stopped")],
+    options=[Option("--restart", "switch", "restart the library too, which ends any kernel that cannot be stopped")],
     examples=["reset"],
     details="Partial runs and jobs end. Stored values stay.",
     model="none",

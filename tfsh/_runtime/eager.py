@@ -123,7 +123,7 @@ class Eager(Part):
             if self.live and self.config:
                 self.open(self.config)
         except InputError as error:
-            self.workspace.notes.append(f"`op` will not see the new device until `reset --library`: {error.message}")
+            self.workspace.notes.append(f"`op` will not see the new device until `reset --restart`: {error.message}")
 
     def library_lost(self) -> list[str]:
         names = [f"${name}" for name, each in dict(self.workspace.stored).items() if self._dies(each)]

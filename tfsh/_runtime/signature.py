@@ -44,7 +44,7 @@ def refuse_unrunnable(definition: protos.OpDef) -> None:
     if name.startswith("_") or name in _CONTROL_FLOW:
         raise InputError(f"{name} means something only inside a graph", code="UNIMPLEMENTED")
     if name == "Abort":
-        raise InputError("Abort would end the library", "`reset --library` restarts it")
+        raise InputError("Abort would end the library", "`reset --restart` restarts it")
 
 
 def bind(definition: protos.OpDef, given: Sequence[Given], attrs: fn.Attrs) -> Operation:

@@ -144,7 +144,7 @@ def outwait(worker: Worker, call: Call, cancel: Cancel, reason: Error, grace: fl
     if call.done(grace):
         return
     if not cancel.interrupts or cancel.say is None:
-        reason.hint = "the running kernel cannot be stopped, and goes on in the background; `reset --library` ends it"
+        reason.hint = "the running kernel cannot be stopped, and goes on in the background; `reset --restart` ends it"
         raise reason
     cancel.say("the running kernel cannot be stopped; wait for it, or press Ctrl-C again to restart the library")
     while not call.done(TICK):

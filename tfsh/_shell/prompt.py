@@ -86,7 +86,8 @@ class _Plain:
         console.write(console.screen(console.stderr).render(f"tfsh {model}".rstrip() + "› ").encode(), console.stderr)
         ready()
         try:
-            while chunk := os.read(0, 1 << 16):
+            # A plain read would sleep through a Ctrl-C that came just before it, or went to another thread.
+            for chunk in console.chunks(lambda: None):
                 data += chunk
                 if data.endswith(b"\n"):
                     if not is_incomplete(text := os.fsdecode(data[:-1])):
