@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Keep the user's settings, caches and sessions out of the tests, and the numerics the same everywhere."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in what it starts with &
     home = tempfile.mkdtemp(prefix="tfsh-")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     for kind in ("CACHE_HOME", "CONFIG_HOME", "STATE_HOME", "RUNTIME_DIR"):

@@ -44,7 +44,13 @@ def test_run_beside_tensorflow(tf, demo):
 def test_dlpack_in_and_out(steps):
     class Foreign:
         def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
 
     for size in (2, 100_000):
         result = steps.run("sum", {"a": Foreign(np.ones(size, "float32")), "b": 1})["sum"]

@@ -40,6 +40,15 @@ def test_scripts(tfsh, tmp_path):
     assert tfsh("-c", "print 0 --raw", "-f", "s.tfsh", "--keep-going", status=9).out == "0\n[1,2]\n2\n"
 
 
+def test_exit_keeps_the_first_failure(tfsh):
+    tfsh("--keep-going", input="print $absent\nexit\n", status=2)
+    assert "0 to 255" in tfsh("-c", "exit 256", status=2).err
+
+
+def test_a_job_that_nobody_waited_for_is_named(tfsh):
+    assert "job 1 (dequeue 0) is ended unfinished" in tfsh(EXAMPLES / "pipeline.pbtxt", "-c", "dequeue 0 &").err
+
+
 def test_one_document_a_command(tfsh):
     lines = tfsh(STEPS, "--json", "-c", "let x=1; run sum a=$x b=1", "-c", "reset").out.splitlines()
     assert [list(json.loads(line)) for line in lines] == [["stored"], ["outputs"], []]

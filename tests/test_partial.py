@@ -60,6 +60,9 @@ def test_each_node_runs_once_and_execution_starts_at_setup(shell, stateful):
         ("prun step sum=1", "not among the feeds"),
         ("prun step c=word product", "c"),
         ("prun step c=1 product --expect nothing=1", "nothing"),
+        ("prun step c=1 product --expect product=@absent.npy", "absent.npy"),
+        ("prun step c=1 product --expect product=3 --expect product=4", "twice"),
+        ("prun step c=1 product -o -", "--raw"),
         (SETUP, "still open"),
         ("prun setup --name other --feeds a --fetches sum", "--feeds a,b"),
         ("prun setup --name other --feeds a --fetches a", "both fed and fetched"),
@@ -110,3 +113,5 @@ def test_a_step_that_times_out_goes_on(shell, stateful):
     shell(f"{stateful}; prun setup later")
     assert "goes on" in shell("prun step a=1 later --timeout 0.1", 124).err
     assert shell("enqueue q 2; prun step later --json").outputs == {"later": 3}
+    shell("prun setup later; prun step a=1 later --timeout 0.1", 124)
+    assert "goes on until `reset`" in shell("prun close").err

@@ -126,6 +126,7 @@ def test_lines_are_data(shell):
         ['"q" # é'],
     ]
     assert "line 3" in shell("enqueue 1 --lines", 2, input="1\n[2, 3]\n@secret.npy\n").err
+    assert "only a literal" in shell("save secret.npy 1; enqueue 1 --lines", 2, input="[float32(@secret.npy)]").err
     assert listed(shell, "1")["size"] == 2
 
 

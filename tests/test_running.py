@@ -1,6 +1,7 @@
 """run and call, against tf.compat.v1.Session."""
 
 import os
+import shutil
 import signal
 import threading
 
@@ -246,6 +247,23 @@ def test_saving_comparing_and_storing(shell, tmp_path):
     shell("run product sum=[2,3] c=2 --expect product=[4]", 1)
     (tmp_path / "feeds.json").write_text('{"a": 1, "b": [1, 2]}')
     assert shell("run sum @feeds.json --raw; save again.npy; print @again.npy --raw").out.count("[2.0,3.0]") == 2
+
+
+def test_names_of_saved_values(shell, tmp_path):
+    shell("save out/ a/b=1 a_b=2; save out.npz a/b=1")
+    assert (np.load(tmp_path / "out/a_b.npy"), np.load(tmp_path / "out/a_b-2.npy")) == (2, 1)
+    assert shell("print @./out.npz[a/b] --json").outputs == {"out.npz[a/b]": 1}
+
+
+def test_awkward_values(shell, tmp_path):
+    (tmp_path / "pandas.csv").write_text("0,1\n1.5,2.5\n")
+    assert "may be a header" in shell("print @pandas.csv", 2).err
+    assert "no numbers" in shell("plot zeros(2,0,3)", 2).err
+
+
+def test_a_folder_that_looks_like_a_pattern(shell, demo, tmp_path):
+    shutil.copytree(demo / "log", tmp_path / "log [v1]")
+    assert "as a pattern" in shell("load 'log [v1]'; run x=ones", 3).err
 
 
 def test_a_model_can_print(shell, tf, tmp_path):

@@ -55,6 +55,18 @@ def test_clients_run_concurrently_and_can_be_interrupted(session):
     assert client.communicate(timeout=60) == ("4.0\n", "")
 
 
+def test_an_element_that_does_not_reach_its_reader_stays(session):
+    session("start", PIPELINE)
+    session("enqueue", "0", "range(100000)")
+    stalled = start_tfsh("-s", session.name, "dequeue", "0", "--raw")
+    assert stalled.stdout.read(1) == "["
+    stalled.send_signal(signal.SIGINT)
+    assert stalled.wait(60) == 130
+    stalled.communicate()
+    assert subprocess.run(f"{TFSH} -s {session.name} dequeue 0 >&-", shell=True, capture_output=True).returncode == 2
+    assert session("-c", "dequeue 0 --raw >> /dev/stdout").out.endswith(",99999.0]\n")
+
+
 def test_nothing_outlives_stop(session, tfsh):
     pid = session("start", PIPELINE, "--json").json["pid"]
     worker = int(subprocess.check_output(["pgrep", "-P", str(pid)]))

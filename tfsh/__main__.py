@@ -66,7 +66,7 @@ def _run(argv: list[str]) -> int:
         try:
             os.fstat(descriptor)
         except OSError:
-            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)  # a write must still fail
     name = _option(argv, "-s", "--session")
     name = os.environ.get("TFSH_SESSION") if name is None else name
     status = _in_session(name, argv) if name else None

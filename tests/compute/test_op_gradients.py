@@ -144,6 +144,8 @@ def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
         given = {names.get(arg.name, arg.name): each for arg, each in zip(definition.input_arg, arguments, strict=True)}
         given = {"axis" if key in ("dim", "split_dim") else key: each for key, each in given.items()}
         given = {{"t": "x", "e": "y"}.get(key, key): each for key, each in given.items()} if op == "Select" else given
+        if op == "Prod":  # in TensorFlow 2.16, Python's own gradient fails on int64 axes
+            given["axis"] = tf.cast(given["axis"], tf.int32)
         y = tf.nest.flatten(getattr(tf.raw_ops, op)(**given, **settings))[0]
     dy = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype.name)
     wanted = dict(zip(floats, tape.gradient(y, [tensors[at] for at in floats], tf.constant(dy)), strict=True))
@@ -159,7 +161,9 @@ def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
     wrt = ",".join(f"$x{at}" for at in wanted)
     backward = shell(f"grad $y --wrt {wrt} --dy $dy --json")
     for at, expected in wanted.items():
-        np.testing.assert_allclose(backward.array(f"x{at}"), expected, rtol=2e-4, atol=2e-5, strict=True)
+        found = backward.array(f"x{at}")
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-5)
     if op not in NOT_FORWARD:
         # Both modes give the one number dy · J · dx.
         forward = shell(f"grad $y --wrt {wrt} --forward {' '.join(f'--dx $d{at}' for at in wanted)} --json").array("y")

@@ -48,6 +48,7 @@ class Runner(Protocol):
     """The shell, as far as a command may use it."""
 
     one_shot: bool
+    first_failure: int
     session_name: str | None
 
     def run_file(self, path: str, keep_going: bool) -> int: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfsh._commands._context import Context
 from tfsh._commands._declare import Args
@@ -29,7 +29,8 @@ def split_binding(word: str) -> tuple[str | None, str]:
 def binding(word: str) -> tuple[str, str]:
     name, text = split_binding(word)
     if name is None:
-        raise InputError(f"expected NAME=VALUE, not {word[:80]!r}", "there are no spaces around the =")
+        hint = f"write NAME={word[:80]}" if word.startswith(("@", "$", "[")) else "there are no spaces around the ="
+        raise InputError(f"expected NAME=VALUE, not {word[:80]!r}", hint)
     return name, text
 
 
@@ -43,13 +44,14 @@ class Values:
             reached = flat.needed(flat.ref(port.ref) for port in names.outputs.values())
             return {**example_features(flat, list(flat.nodes)), **example_features(flat, reached)}
 
+        options: dict[str, Any] = {name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")}
         self.scope = Scope(
             cwd=context.cwd,
             stored=context.workspace.values,
             stdin=cache(lambda: context.console.read_all(context.cancel.check)),
             features=features,
             read=lambda url: context.workspace.files(context.cancel).read(url),
-            **{name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")},
+            **options,
         )
 
     def parse(self, text: str, spec: Spec | None = None, name: str = "value") -> Tensor:

@@ -37,9 +37,13 @@ class Results:
         self.display = display_of(context, args)
         self.values = Values(context, args)
         self.expected = dict(map(binding, args.expect))
-        for name in self.expected:
+        if len(self.expected) < len(args.expect):
+            raise InputError("--expect is given twice for one result")
+        for name, text in self.expected.items():
             if name not in names:
                 raise unknown("result", name, names, f"--expect takes one of: {listed(names)}")
+            if text.startswith(("@", "$")):
+                self._require_source(text, name)
         if args.raw and context.json:
             raise InputError("--raw and --json cannot be combined")
         if args.output:
@@ -47,13 +51,29 @@ class Results:
 
             check_target(context, args.output, names, args.force)
 
+    def _require_source(self, text: str, name: str) -> None:
+        """Any other fault may only be for want of the result's dtype and shape."""
+        try:
+            self.values.parse(text, name=name)
+        except InputError as error:
+            if error.code in ("NOT_FOUND", "PERMISSION_DENIED"):
+                raise
+
     def reply(
         self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None = None, *, brief: bool = False
     ) -> Reply:
         """`data` is the JSON document, when it is not {"outputs": tensors}."""
-        context, args = self.context, self.args
         if tensors:
-            context.workspace.last = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
+            self.context.workspace.last = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
+        try:
+            return self._reply(tensors, data, brief)
+        except InputError as error:
+            if tensors and not self.context.runner.one_shot:
+                error.hint = "\n".join(filter(None, [error.hint, "the results are in $_"]))
+            raise
+
+    def _reply(self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None, brief: bool) -> Reply:
+        context, args = self.context, self.args
         document = dict({"outputs": tensors} if data is None else data)
         display = self.display._replace(brief=(brief or bool(args.output)) and not (args.all or self.display.top))
         failures = [line for name in self.expected if name in tensors and (line := self._mismatch(name, tensors[name]))]
@@ -114,7 +134,7 @@ def named_values(context: Context, args: Args, words: Sequence[str]) -> dict[str
             tensors.update(context.workspace.last)
             continue
         label = name or (text[1:] if text[:1] in "$@" and text != "@-" else "value")
-        label = name or (label.rpartition("/")[2] if text[:1] == "@" else label)
+        label = name or (re.sub(r"^[^\[]*/", "", label) if text[:1] == "@" else label)
         label = re.sub(r"^\{([^{}]+)\}", r"\1", label)
         label = label if label not in tensors else f"{label}_{len(tensors)}"
         tensors[label] = values.parse(text, name=label)

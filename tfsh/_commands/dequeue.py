@@ -30,8 +30,10 @@ def _deliver(context: Context, args: Args, queue: Queue, count: int) -> int:
             reply = results.reply(tensors, {"elements": elements})
             context.emit(reply)
     except TimedOut as error:
-        lack = "too few elements" if count > 1 else "no element"
-        error.hint = "none was taken" if error.hint else f"queue {queue.node.label} had {lack}; none was taken"
+        lack = f"queue {queue.node.label} had {'too few elements' if count > 1 else 'no element'} to give"
+        error.hint = "none was taken" if error.hint else f"{lack}; none was taken"
+        if queue.node.reserve:
+            error.hint += f"\nit keeps {queue.node.reserve:,} back (min_after_dequeue) until it is closed"
         raise
     except TensorFlowError:
         if (

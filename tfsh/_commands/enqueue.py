@@ -9,21 +9,30 @@ from tfsh._commands._feeds import Values
 from tfsh._commands._options import QUEUE, TIMEOUT, VALUES
 from tfsh._commands._queues import lasting_queue
 from tfsh._errors import Error, InputError
+from tfsh._model.dtypes import STRING, Spec
 from tfsh._runtime.queues import Element, Queue
 from tfsh._values.cast import from_python
+from tfsh._values.parse import Scope, parse_value
+from tfsh._values.tensor import Tensor
 
 
-def _from_line(queue: Queue, line: str, values: Values) -> Element | None:
-    """Lines are data: for a queue of strings each is taken as it is, and none may name a file."""
-    first = queue.specs[0]
-    if len(queue.specs) == 1 and first.dtype and first.dtype.kind == "string" and not first.shape:
-        return [from_python(line.encode(errors="surrogateescape"), first)]
-    if not line.strip():
+def _is_text(spec: Spec) -> bool:
+    return spec.dtype == STRING and not spec.shape
+
+
+def _from_line(queue: Queue, line: str) -> Element | None:
+    """Lines are data: text is taken as it is, and nothing may name a file or a stored value."""
+    single = len(queue.specs) == 1
+    if not (line.strip() or (single and _is_text(queue.specs[0]))):
         return None
-    words = [line.strip()] if len(queue.specs) == 1 else line.split("\t") if "\t" in line else split_items(f"[{line}]")
-    if any(word.startswith(("@", "$", "bytes(")) for word in words):
-        raise InputError("a line holds a literal, and cannot name a file or a stored value")
-    return queue.element(words, values.parse)
+    verbatim = single or "\t" in line
+
+    def convert(word: str, spec: Spec, name: str) -> Tensor:
+        if verbatim and _is_text(spec):
+            return from_python(word.encode(errors="surrogateescape"), spec, name)
+        return parse_value(word.strip(), spec, Scope(files=False), name)
+
+    return queue.element([line] if single else line.split("\t") if verbatim else split_items(f"[{line}]"), convert)
 
 
 def _enqueue(context: Context, args: Args) -> Reply:
@@ -36,7 +45,7 @@ def _enqueue(context: Context, args: Args) -> Reply:
         count = 1
     for number, line in enumerate(context.console.lines(context.cancel.check) if args.lines else (), 1):
         try:
-            if (element := _from_line(queue, line, values)) is not None:
+            if (element := _from_line(queue, line)) is not None:
                 queue.enqueue(element, context.start_clock(args))
                 context.cancel.limit(None)
                 count += 1

@@ -106,7 +106,9 @@ def _close(context: Context, args: Args) -> Reply:
     name, run = _find(context, args)
     context.workspace.partial_runs.pop(name, None)
     run.close()
-    if queues := [queue for queue, way in run.plan.queue_uses if way == "dequeue"]:
+    if run.busy:
+        context.note("TensorFlow cannot cancel a partial run, so its last step goes on until `reset`")
+    elif queues := [queue for queue, way in run.plan.queue_uses if way == "dequeue"]:
         context.note(
             f"TensorFlow cannot cancel a partial run: a dequeue from {listed(queues)} that it began still waits"
         )

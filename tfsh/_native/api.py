@@ -16,8 +16,8 @@ RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERN
 UNAUTHENTICATED""".split()  # noqa: SIM905
 
 ffi: Any = _ffi.ffi
-# Global, because a plugin that is not linked against the library finds its symbols that way.
-lib: Any = ffi.dlopen(os.environ["TFSH_WORKER_LIBRARY"], os.RTLD_GLOBAL | os.RTLD_LAZY)
+PATH = os.environ["TFSH_WORKER_LIBRARY"]
+lib: Any = ffi.dlopen(PATH, os.RTLD_LOCAL | os.RTLD_LAZY)
 lib.TF_Version()
 
 _objects: dict[int, Any] = {}

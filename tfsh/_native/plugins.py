@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import os
+from contextlib import suppress
 from typing import Any
 
 from tfsh._native import sessions
-from tfsh._native.api import c_text, checked, lib
+from tfsh._native.api import PATH, c_text, checked, lib
 
 _DEVICE_ENTRIES = ("SE_InitPlugin", "TFNPD_InitPlugin", "TF_InitKernel", "TF_InitGraph", "TF_InitProfiler")
 
@@ -27,8 +29,20 @@ class _Filesystems(ctypes.Structure):
     _fields_ = (("count", ctypes.c_size_t), ("schemes", ctypes.POINTER(_Scheme)), ("memory", ctypes.c_void_p * 2))
 
 
+def _share_symbols() -> None:
+    """A plugin that is not linked against the library finds its symbols only if they are global.
+
+    Some wheels export BoringSSL, which would then crash Python's OpenSSL modules, so those are bound first.
+    """
+    for module in ("_hashlib", "_ssl"):
+        with suppress(ImportError):
+            __import__(module)
+    ctypes.CDLL(PATH, os.RTLD_GLOBAL)
+
+
 def load(path: str, survey: bool) -> dict[str, list[Any]]:
     """Give the library to each loader that it has an entry point for. With `survey`, returns what those added."""
+    _share_symbols()
     checked(lib.TF_LoadLibrary, c_text(path))  # first, as ops register themselves when the file is first opened
     library = ctypes.CDLL(path)
     added: dict[str, list[Any]] = {}

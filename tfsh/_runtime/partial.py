@@ -88,6 +88,11 @@ class PartialRun:
         }
 
     @property
+    def busy(self) -> bool:
+        """Whether a step that nobody waits for is still computing."""
+        return self._in_flight is not None and not self._in_flight[0].done()
+
+    @property
     def finished(self) -> bool:
         return not (self.pending_feeds or self.waiting or self._in_flight)
 

@@ -236,7 +236,8 @@ class Workspace(Host):
 
     def _drop_partial_runs(self) -> list[str]:
         names = list(self.partial_runs)
-        self.partial_runs.clear()
+        while self.partial_runs:
+            self.partial_runs.popitem()[1].close(ended=True)
         return [f"{counted(len(names), 'partial run')} ({listed(names, 20)})"] if names else []
 
     def reset(self) -> None:

@@ -46,6 +46,16 @@ def main(argv: Sequence[str], process: Process | None = None) -> int:
         return leaving.status
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for job in shell.workspace.jobs.all:
+            if job.running or job.results or job.error:
+                what = (
+                    "is ended unfinished"
+                    if job.running
+                    else "has failed unseen"
+                    if job.error
+                    else "has results that are dropped"
+                )
+                shell.console.note(f"job {job.number} ({job.line}) {what}; `wait` collects a job", shell.json)
         shell.workspace.close()
 
 
@@ -77,7 +87,7 @@ def _saved_model_cli_command(words: Sequence[Word]) -> int | None:
 
 def _run(shell: Shell, words: list[Word]) -> int:
     if any(word.text == "--version" for word in words):
-        shell.console.write(f"tfsh {__version__}\n".encode())
+        shell.console.write((f'{{"version": "{__version__}"}}\n' if shell.json else f"tfsh {__version__}\n").encode())
         return 0
     if (at := _saved_model_cli_command(words)) is not None:
         from tfsh._shell import saved_model_cli
@@ -130,10 +140,13 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
     if command.name == "start" and not in_session and (name := _session_name(shell, args)):
         from tfsh._shell.server import start
 
-        arguments.assign(command, args, positional, os.getcwd())
-        return start(
-            name, shell, arguments.split(words, [*command.options, *SHARED], os.getcwd(), "start")[0], args.model
-        )
+        try:
+            shell.cwd = os.getcwd()  # its clients are elsewhere, so the session keeps absolute paths
+        except OSError:
+            raise InputError("the current folder has been deleted", "cd to another one") from None
+        args = arguments.split(words, [*command.options, *SHARED], shell.cwd, "start")[0]
+        arguments.assign(command, args, positional, shell.cwd)
+        return start(name, shell, args, args.model)
     if command.name not in ("sessions", "help", "completions", "serve"):
         _refuse_absent_session(shell, args)
     model = None

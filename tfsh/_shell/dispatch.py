@@ -55,6 +55,8 @@ class Shell:
         self.session_name = session_name
         self.one_shot = False
         self.interactive = False
+        self.first_failure = 0  # the status, in a script that keeps going
+        console.interrupted = lambda: self.cancel.interrupts > 0
         self.verbose = workspace.verbose and session_name is None
         self.cancel = Cancel()
         self.gone = False  # the client has left, or the session is stopping
@@ -89,6 +91,7 @@ class Shell:
             where = f"{source}, line {line}" if source else None
             status = self.guard(lambda: self._execute(item), where)  # noqa: B023
             first = first or status
+            self.first_failure = 0 if self.interactive else self.first_failure or status
             if (status and not keep_going) or status == Interrupted.exit_status or self.gone:
                 break
         return first

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -92,6 +93,13 @@ def redirected(
             raise Failed(status)
         return
     path = os.path.join(cwd, os.path.expanduser(statement.file or ""))
+    if re.fullmatch(r"/dev/std(?:in|out|err)|(?:/dev|/proc/self)/fd/\d+", path):
+        # By name these would be the streams of a named session's process, and not its client's.
+        if path.endswith(("out", "/1", "err", "/2")):
+            yield console.redirected(console.stdout if path.endswith(("out", "/1")) else console.stderr)
+            return
+        if cwd:
+            raise InputError(f"a session cannot write to {path} of its client", "redirect in your Unix shell")
     try:
         refuse_existing(path, force or statement.append)
         with (

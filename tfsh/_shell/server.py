@@ -107,7 +107,7 @@ class Server:
         workspace = self.workspace
         workspace.library = workspace.library or os.environ.get("TFSH_LIB")
         workspace.library = workspace.library and os.path.abspath(workspace.library)
-        workspace.load(model, load_options(args, os.getcwd()))
+        workspace.load(model, load_options(args, shell.cwd))
         try:
             workspace.worker()
             find_command("run")

@@ -26,6 +26,8 @@ def check_target(path: str, names: Sequence[str], force: bool) -> None:
     """Refuse now what `save` would refuse whatever the values are."""
     if not path or "\0" in path:
         raise InputError(f"{path!r} is not a file name")
+    if path == "-":
+        raise InputError("- names no format", "print the values with --raw or --json")
     extension = _extension(path)
     parent = os.path.dirname(path.rstrip("/")) or "."
     if not os.path.isdir(parent):
@@ -73,15 +75,20 @@ def _extension(path: str) -> str | None:
 
 def _file_names(names: Sequence[str]) -> list[str]:
     """Names that stay inside the folder, and apart even where case does not count."""
+    stems = {
+        name: re.sub(r"^[.-]|[^\w.-]", "_", name.removeprefix("$")).encode()[-200:].decode("utf-8", "ignore") or "_"
+        for name in names
+    }
     files: dict[str, str] = {}
-    for name in names:
-        stem = re.sub(r"^[.-]|[^\w.-]", "_", name.removeprefix("$")).encode()[-200:].decode("utf-8", "ignore") or "_"
-        file, copy = f"{stem}.npy", 1
-        while file.casefold() in files:
+    taken: set[str] = set()
+    for name in sorted(names, key=lambda name: stems[name] != name):  # one that is safe as it is keeps its file
+        file, copy = f"{stems[name]}.npy", 1
+        while file.casefold() in taken:
             copy += 1
-            file = f"{stem}-{copy}.npy"
-        files[file.casefold()] = file
-    return list(files.values())
+            file = f"{stems[name]}-{copy}.npy"
+        taken.add(file.casefold())
+        files[name] = file
+    return [files[name] for name in names]
 
 
 def _save_folder(path: str, tensors: Mapping[str, Tensor], force: bool) -> list[str]:

@@ -20,3 +20,4 @@ class Scope(NamedTuple):
     csv: str | None = None  # --csv: "decimal=comma,header=no"
     features: Callable[[], Mapping[str, Spec]] | None = None  # tf.Example feature types, from the graph's parser
     read: Callable[[str], bytes] | None = None  # reads a URL through a filesystem plugin
+    files: bool = True  # False for text that is data, and must not reach into the user's files

@@ -54,6 +54,8 @@ class Source:
         self._data = b""
         if "\0" in path or not path:
             raise InputError(f"{path!r} is not a file name")
+        if not scope.files:
+            raise InputError(f"only a literal may stand here, not the file @{path}")
         local = local_path(path, scope)
         if local is not None:
             self._open(local)

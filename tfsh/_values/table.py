@@ -83,9 +83,9 @@ class Table:
             return False
         if indexed:
             return all(row.cells[0] == str(at) for at, row in enumerate(rows[1:]))
-        if len(cells) > 2 and all("." in cell for row in rows[1:] for cell in row.cells):
+        if len(cells) > 1 and all("." in cell for row in rows[1:] for cell in row.cells):
             raise InputError(
-                f"{self.label}, line {rows[0].line}: 0, 1, 2 may be a header or values",
+                f"{self.label}, line {rows[0].line}: {', '.join(cells[:3])} may be a header or values",
                 "add --csv header=yes or --csv header=no",
             )
         return False

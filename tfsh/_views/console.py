@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import select
+import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -41,11 +42,14 @@ class Console:
         self.color = color
         self.plain = False  # whether "auto" means no colour
         self.footer = Footer()
+        self.interrupted: Callable[[], bool] = lambda: False  # asked while the reader of the output stalls
 
     def redirected(self, stdout: int | None = None, *, keep_stdin: bool = True, color: str | None = None) -> Console:
         descriptors = (self.stdin if keep_stdin else None, self.stdout if stdout is None else stdout, self.stderr)
         console = Console(descriptors, self.environment, color or self.color)
         console.plain, console.footer = self.plain, self.footer
+        if stdout is None:
+            console.interrupted = self.interrupted
         return console
 
     def screen(self, descriptor: int | None = None) -> Screen:
@@ -86,12 +90,18 @@ class Console:
             self.footer.shown = bool(text)
 
     def _write(self, data: bytes, descriptor: int) -> None:
-        rest = memoryview(data)
+        rest, waiter = memoryview(data), select.poll()
+        waiter.register(descriptor, select.POLLOUT)
         while rest:
             try:
-                rest = rest[os.write(descriptor, rest) :]
+                # A pipe that is ready takes this much without blocking, and only a signal could end a blocked write.
+                most = select.PIPE_BUF if stat.S_ISFIFO(os.fstat(descriptor).st_mode) else len(rest)
+                if waiter.poll(200):
+                    rest = rest[os.write(descriptor, rest[:most]) :]
+                elif self.interrupted():
+                    raise Interrupted("interrupted")
             except BlockingIOError:
-                select.select([], [descriptor], [])
+                continue
             except (BrokenPipeError, ConnectionResetError):
                 raise Closed from None
             except OSError as error:

@@ -21,7 +21,7 @@ def choose_kind(tensor: Tensor) -> str:
     """What the shape suggests: a line for one row, a heat map for a matrix, an image for pixels, else a histogram."""
     shape = tensor.shape
     sizes = [size for size in shape if size != 1]
-    if len(sizes) <= 1:
+    if len(sizes) <= 1 or 0 in sizes:
         return "line" if 1 < tensor.array.size <= _LONGEST_LINE else "histogram"
     kernel = len(shape) == 4 and 1 < shape[0] == shape[1] <= 7  # a convolution's weights, not a batch
     if len(shape) in (3, 4) and (len(sizes) > 2 or shape[-1] == 1) and not kernel:
