@@ -4,7 +4,7 @@ import json
 
 from harness import HERE, PYTHON, TFSH, Row, in_turn, library, model, run
 
-RUNS = 100
+RUNS = 40
 
 
 def rows():
@@ -20,5 +20,5 @@ def rows():
             run(PYTHON, HERE / "bare_loop.py", lib, path, feed["tensor"], fetch["tensor"], RUNS, *feed["shape"])
         )
 
-    reported, theirs = in_turn(ours, bare)
+    reported, theirs = in_turn(ours, bare, rounds=31)  # either differs by a tenth from one process to the next
     yield Row("`bench`'s p50 on MobileNetV2", reported, "a bare C API loop", theirs, 1.05)

@@ -250,7 +250,7 @@ def test_png_holds_pixels_exactly_or_is_refused(read, tmp_path):
 def test_a_folder_gets_safe_and_distinct_names(tmp_path):
     names = ["a/b:0", "a_b_0", "A_B_0", "../up"]
     paths = save(str(tmp_path / "out"), {name: from_python(at) for at, name in enumerate(names)}, False)
-    assert [os.path.basename(path) for path in paths] == ["a_b_0.npy", "a_b_0-2.npy", "A_B_0-3.npy", "_._up.npy"]
+    assert [os.path.basename(path) for path in paths] == ["a_b_0-3.npy", "a_b_0.npy", "A_B_0-2.npy", "_._up.npy"]
     assert [int(np.load(path)) for path in paths] == [0, 1, 2, 3]
 
 
