@@ -183,7 +183,8 @@ def failing(result):
 def test_each_signature_has_its_own_verdict(models, shell):
     assert failing(shell(f"load {models}/many; check --json", status=1)) == {"callback"}
     result = shell("check --sig scale --json")
-    assert (kinds(result), kinds(result, "warnings")) == ([], ["python-callback"])
+    warnings = [kind for kind in kinds(result, "warnings") if kind != "newer-producer"]  # true of an older $TFSH_LIB
+    assert (kinds(result), warnings) == ([], ["python-callback"])
     assert shell("run --sig scale x=2 --json").outputs == {"y": 4}
     assert shell("run --sig compiled x=2 --json").outputs == {"y": [2]}
 

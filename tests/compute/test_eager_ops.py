@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import subprocess
 import sys
 
@@ -93,7 +94,10 @@ def test_agrees_with_raw_ops(shell, tf, op, inputs, attrs):
     assert [each.dtype.name for each in found] == dtypes
     for actual, wanted in zip(found, expected, strict=True):
         assert actual.shape == np.shape(wanted)
-        np.testing.assert_array_equal(actual.array, wanted)
+        if os.environ.get("TFSH_LIB") and actual.dtype.name == "float32":  # another build than the oracle's
+            np.testing.assert_array_max_ulp(actual.array, wanted, 4)
+        else:
+            np.testing.assert_array_equal(actual.array, wanted)
 
 
 def test_function_attributes(shell, tf, tmp_path):

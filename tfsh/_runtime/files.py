@@ -185,7 +185,7 @@ class Files:
     def publish(self, drafts: Sequence[str], force: bool) -> list[str]:
         """Copy staged files to their URLs, and return those. If one fails, the new ones are removed."""
         urls, fresh = list(map(with_urls, drafts)), self.check_writable(drafts, force)
-        for folder in {split(url)[0] for url in fresh}:
+        for folder in sorted({split(url)[0] for url in fresh}):  # each before those inside it
             self._call("make", folder, "make_folder", folder)
         try:
             for draft, url in zip(drafts, urls, strict=True):

@@ -28,7 +28,7 @@ class Found(NamedTuple):
     path: str  # of a file, or of the folder that holds `libraries`
     libraries: tuple[str, ...] = ()
     source: bytes | None = None  # of a Python plugin: kept, so that a restart does not run a half-edited file
-    stamps: tuple[tuple[int, ...], ...] = ()
+    stamps: tuple[tuple[int, ...], ...] = ()  # so that a rebuilt library compares as another plugin
 
 
 def find_plugin(word: str, library: str) -> Found:
