@@ -71,7 +71,9 @@ def test_a_session_with_anyone_killed_at_any_moment(session, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["out.npy", "out.npz", "out.json", "out.csv", "folder/"])
-def test_no_room_to_write(tfsh, tmp_path, target):
+def test_no_room_to_write(tfsh, tmp_path, monkeypatch, target):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # under the limit, Python would leave cut-off .pyc files
+
     def limit():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
