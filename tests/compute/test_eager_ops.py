@@ -179,6 +179,13 @@ def test_literals_take_a_type_that_fits(shell, line, dtype, values):
         ("Cast 1 DstT=nonsense", 2, "nonsense"),
         ("While 1 cond=f body=g", 2, "no function"),
         ("Lgamma 1.0 T=bfloat16", 3, "no kernel"),
+        ("Conv2DBackpropFilter 1.0 1 1.0 strides=[1] padding=SAME", 2, "strides needs 4 items, not 1"),
+        ("DepthwiseConv2dNativeBackpropInput 1 1.0 1.0 strides=[] padding=SAME", 2, "strides needs 4 items, not 0"),
+        ("Conv2DBackpropInput [[1]] 1.0 1.0 strides=1,1,1,1 padding=SAME", 2, "input_sizes must have rank 1, not 2"),
+        ("Conv [[1.0]] [[1.0]] strides=1,1,1,1 padding=SAME batch_dims=-1", 2, "batch_dims is at least 0"),
+        ("CombinedNonMaxSuppression 1 1 1 1 1 1", 2, "boxes must have rank 4, not 0"),
+        ("LSTMBlockCell [1.0] 1 1 1 1 1 1 1", 2, "x must have rank 2, not 1"),
+        ("XlaReplicaId", 2, "only inside a graph"),
     ],
 )
 def test_mistakes_come_with_the_signature(shell, line, status, says):
@@ -193,6 +200,21 @@ def test_mistakes_come_with_the_signature(shell, line, status, says):
 )
 def test_what_would_end_the_library_is_refused(shell, line):
     shell(f"op {line}", status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("ResourceApplyAdagrad $single $half 1 [1]", "accum is a variable of float16, but T is float32"),
+        ("ResourceScatterNdAdd $single [[0]] [1] T=int64", "ref is a variable of float32, but T is int64"),
+        ("AssignVariableOp $half [1] dtype=float32", "but dtype is float32"),
+    ],
+)
+def test_a_variable_of_another_dtype_is_refused(shell, line, says):
+    for name, dtype in (("single", "float32"), ("half", "float16")):
+        shell(f"op VarHandleOp dtype={dtype} shape=[1]; let {name}=$_; op AssignVariableOp ${name} [3]")
+    assert says in shell(f"op {line}", status=2).err
+    assert shell("op ReadVariableOp $single --raw").out == "[3.0]\n"
 
 
 def test_show_and_ops(shell, demo):

@@ -12,6 +12,7 @@ from tfsh._model.attrs import attr_document, make_attr
 from tfsh._model.dtypes import DType, Spec
 from tfsh._runtime.calls import Maker, widest
 from tfsh._runtime.eager import Operation
+from tfsh._runtime.fragile import refuse_fatal
 from tfsh._runtime.handles import Held
 
 _CONTROL_FLOW = frozenset({"Enter", "Exit", "NextIteration", "Switch", "Merge", "LoopCond", "ControlTrigger"})
@@ -41,7 +42,7 @@ def refuse_unrunnable(definition: protos.OpDef) -> None:
     if any(arg.is_ref for arg in [*definition.input_arg, *definition.output_arg]):
         hint = f"use its resource version; `ops '*{name.removesuffix('V2')}*'` may find it"
         raise InputError(f"{name} works on references, which only a graph has", hint, code="UNIMPLEMENTED")
-    if name.startswith("_") or name in _CONTROL_FLOW:
+    if name.startswith("_") or name in _CONTROL_FLOW or name == "XlaReplicaId":
         raise InputError(f"{name} means something only inside a graph", code="UNIMPLEMENTED")
     if name == "Abort":
         raise InputError("Abort would end the library", "`reset --restart` restarts it")
@@ -60,9 +61,10 @@ def bind(definition: protos.OpDef, given: Sequence[Given], attrs: fn.Attrs) -> O
             if len(types) != len(values):
                 raise InputError(f"{arg.name} takes {counted(len(types), 'tensor')}, not {len(values)}")
             inputs += [each.make(Spec(dtype), arg.name) for dtype, each in zip(types, values, strict=True)]
+        refuse_fatal(operation := Operation(definition, settled, inputs))
     except InputError as error:
         raise with_usage(error, definition) from None
-    return Operation(definition, settled, inputs)
+    return operation
 
 
 def with_usage(error: InputError, definition: protos.OpDef) -> InputError:
