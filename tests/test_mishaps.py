@@ -70,6 +70,20 @@ def test_a_session_with_anyone_killed_at_any_moment(session, tmp_path):
     assert not [name for name in os.listdir(_client.session_folder()) if session.name in name]
 
 
+def test_an_export_of_variables_that_is_killed_leaves_no_draft(tf, tmp_path):
+    v1, out = tf.compat.v1, tmp_path / "out"
+    with tf.Graph().as_default() as graph:
+        v1.get_variable("v", [50_000_000], initializer=v1.zeros_initializer())
+    (tmp_path / "g.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    out.mkdir()
+    process = start_tfsh("export", "g.pb", "out/v.ckpt", "--init", cwd=tmp_path)
+    wait_until(lambda: os.listdir(out))
+    process.kill()
+    process.communicate()
+    assert process.returncode == -signal.SIGKILL
+    wait_until(lambda: not os.listdir(out))
+
+
 @pytest.mark.parametrize("target", ["out.npy", "out.npz", "out.json", "out.csv", "folder/"])
 def test_no_room_to_write(tfsh, tmp_path, monkeypatch, target):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # under the limit, Python would leave cut-off .pyc files

@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES
+from helpers import EXAMPLES, start_tfsh, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,14 @@ def training(tf, root):
             session.run(weight.assign(step))
             saver.save(session, str(root / "training" / "model.ckpt"), step)
     return root / "training"
+
+
+def test_copies_go_when_tfsh_is_killed(plugin, tmp_path):
+    process = start_tfsh("shelf://cnn", "--plugin", plugin, env={**os.environ, "TMPDIR": str(tmp_path)})
+    wait_until(lambda: list(tmp_path.rglob("saved_model.pb")))
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not os.listdir(tmp_path))
 
 
 def test_one_shot_with_model_feed_and_result_on_the_shelf(tf, tfsh, plugin, root, tmp_path):

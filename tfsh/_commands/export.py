@@ -6,7 +6,6 @@ import glob
 import io
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -21,6 +20,7 @@ from tfsh._errors import InputError, counted, file_error, listed
 from tfsh._files import refuse_existing
 from tfsh._model import protos
 from tfsh._model.graph import VARIABLES
+from tfsh._scratch import scratch_folder
 from tfsh._urls import is_url
 from tfsh._views.parts import at_most, block, labelled, spec_span
 from tfsh._views.screen import Line, Screen, size_text, table
@@ -99,7 +99,7 @@ class _Export:
         while not os.path.isdir(near := os.path.dirname(near)):
             pass
         try:  # on the same disk, as /tmp may be too small
-            folder = self.scratch.enter_context(tempfile.TemporaryDirectory(".part", ".tfsh-", near))
+            folder = self.scratch.enter_context(scratch_folder(".tfsh-", near))
         except OSError as error:
             raise file_error(error, prefix, "write") from None
         if self.model.source.format != "checkpoint":

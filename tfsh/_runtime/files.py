@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from tfsh._model.attrs import make_node, make_placeholder
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.worker import Worker
 from tfsh._runtime.workspace import Part, Workspace
+from tfsh._scratch import scratch_folder
 from tfsh._urls import COPIES, copy_path, naming_urls, with_urls
 
 _USERS_FAULT = ("NOT_FOUND", "PERMISSION_DENIED", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "ALREADY_EXISTS")
@@ -36,19 +36,19 @@ class Copies(Part):
         self.of_model: dict[str, tuple[Stat, str]] = {}  # by URL
         self.model_folder: str | None = None
         self._root: str | None = None
+        self._cleanup = ExitStack()
         self._numbers = count()
 
     def new_folder(self) -> str:
         try:
-            self._root = self._root or tempfile.mkdtemp(prefix=COPIES)
+            self._root = self._root or self._cleanup.enter_context(scratch_folder(COPIES))
             os.makedirs(folder := os.path.join(self._root, str(next(self._numbers))), 0o700)
         except OSError as error:
             raise file_error(error, "a temporary folder", "make") from None
         return folder
 
     def close(self) -> None:
-        if self._root is not None:
-            shutil.rmtree(self._root, ignore_errors=True)
+        self._cleanup.close()
 
 
 def join(url: str, name: str) -> str:
