@@ -42,6 +42,22 @@ def test_a_client_is_like_a_one_shot(session, tfsh, tmp_path):
     assert "has its model already" in session("info", "--init", status=2).err
 
 
+@pytest.mark.parametrize(
+    ("line", "out"),
+    [
+        ("""-c 'run sum a=@/dev/stdin b=@/dev/fd/7 --raw' <<< [1] 7< <(echo [2])""", "[3.0]\n"),
+        ("""-f <(echo 'print @/dev/stdin --raw') <<< [4]""", "[4]\n"),
+        ("""-c 'print 5 --raw > /dev/fd/7' 7>&1""", "5\n"),
+        ("""export /dev/stderr --format text 2>&1 >/dev/null | grep -c Placeholder""", "3\n"),
+    ],
+)
+def test_the_names_of_descriptors_mean_the_clients(session, line, out):
+    session("start", steps := EXAMPLES / "steps.pbtxt")
+    assert subprocess.check_output(["bash", "-c", f"{TFSH} -s {session.name} {line}"], text=True) == out
+    alone = line.replace("export", f"export {steps}") if line.startswith("export") else f"{steps} {line}"
+    assert subprocess.check_output(["bash", "-c", f"{TFSH} {alone}"], text=True) == out
+
+
 def test_clients_run_concurrently_and_can_be_interrupted(session):
     session("start", PIPELINE)
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):

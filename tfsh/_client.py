@@ -70,10 +70,12 @@ def at_path(action: Any, path: str) -> None:
         os.close(folder)
 
 
-def peer_uid(connection: _socket.socket) -> int:
+def peer(connection: _socket.socket) -> tuple[int, int]:
+    """The pid, which only Linux gives, and the uid."""
     # Both struct ucred on Linux and struct xucred on macOS and BSD have the uid second.
     level, option = (_socket.SOL_SOCKET, _socket.SO_PEERCRED) if sys.platform == "linux" else (0, 1)
-    return int.from_bytes(connection.getsockopt(level, option, 128)[4:8], sys.byteorder)
+    pid, uid = memoryview(connection.getsockopt(level, option, 128)[:8]).cast("I")
+    return pid, uid
 
 
 def session_names() -> list[str]:
@@ -90,7 +92,7 @@ def request(name: str, kind: str, arguments: list[str], seconds: float | None = 
             at_path(connection.connect, socket_path(name))
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             return None
-        if peer_uid(connection) != os.getuid():
+        if peer(connection)[1] != os.getuid():
             raise Refused(f"the socket of session {name} belongs to another user", None)
         return _exchange(connection, kind, arguments)
     except (BrokenPipeError, ConnectionResetError):
@@ -101,16 +103,6 @@ def request(name: str, kind: str, arguments: list[str], seconds: float | None = 
         connection.close()
 
 
-def _from_outside(argument: str) -> str:
-    """A file that is one of our descriptors, such as @<(command), by a name that another process can open."""
-    start, at, path = argument.rpartition("@")
-    path = "/dev/fd/0" if path == "/dev/stdin" else path
-    folder, _, number = path.rpartition("/")
-    if folder in ("/dev/fd", "/proc/self/fd") and number.rstrip(")").isdecimal():
-        return f"{start}{at}/proc/{os.getpid()}/fd/{number}"
-    return argument
-
-
 def _exchange(connection: _socket.socket, kind: str, arguments: list[str]) -> bytes:
     import _signal  # type: ignore[import-not-found]
 
@@ -119,7 +111,7 @@ def _exchange(connection: _socket.socket, kind: str, arguments: list[str]) -> by
         folder = os.getcwd()
     except OSError:
         folder = os.devnull  # it was deleted, so no relative path leads anywhere
-    fields = [__version__, kind, folder, str(len(environment)), *environment, *map(_from_outside, arguments)]
+    fields = [__version__, kind, folder, str(len(environment)), *environment, *arguments]
     data = os.fsencode("\0".join(fields))
     data = len(data).to_bytes(4, "little") + data
     asking = kind == "ask"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tfsh._commands._declare import Args, Argument, Option
+from tfsh._paths import user_path
 
 if TYPE_CHECKING:
     from tfsh._runtime.options import LoadOptions
@@ -87,10 +88,10 @@ def load_options(args: Args, cwd: str, base: LoadOptions | None = None) -> LoadO
     base = base or LoadOptions()
     given = {name: getattr(args, name, None) for name in LoadOptions._fields}
     if args.config and args.config.startswith("@"):
-        given["config"] = read_text(os.path.join(cwd, args.config[1:]))
+        given["config"] = read_text(user_path(cwd, args.config[1:]))
     given["functions"] = tuple(dict.fromkeys([*base.functions, *args.functions]))
     # A plugin is a path if it looks like one or names a file, and otherwise a package.
-    paths = {name: os.path.join(cwd, os.path.expanduser(name)) for name in args.plugin}
+    paths = {name: user_path(cwd, name) for name in args.plugin}
     plugins = [path if "/" in name or "." in name or os.path.isfile(path) else name for name, path in paths.items()]
     given["plugins"] = tuple(dict.fromkeys([*base.plugins, *plugins]))
     return base._replace(**{name: value for name, value in given.items() if value is not None and value is not False})

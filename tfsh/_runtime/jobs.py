@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import copy_context
 
 from tfsh._errors import Error, InputError, Interrupted, listed
 from tfsh._runtime.cancel import TICK, Cancel
@@ -23,7 +24,7 @@ class Job:
         self.announced = False
         self._started = time.monotonic()
         self._ended: float | None = None
-        self._thread = threading.Thread(target=self._work, args=(work,), daemon=True)
+        self._thread = threading.Thread(target=copy_context().run, args=(self._work, work), daemon=True)
         self._thread.start()
 
     def _work(self, work: Callable[[Job], None]) -> None:

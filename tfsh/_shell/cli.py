@@ -13,6 +13,7 @@ from tfsh._commands._context import Exit
 from tfsh._commands._declare import Args, Command, Option
 from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
 from tfsh._errors import InputError, nearest
+from tfsh._paths import user_path
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments
 from tfsh._shell.dispatch import Shell, help_words
@@ -175,7 +176,7 @@ def _apply_globals(shell: Shell, args: Args) -> None:
 
 
 def _is_model(shell: Shell, word: Word) -> bool:
-    path = os.path.join(shell.cwd, os.path.expanduser(word.text))
+    path = user_path(shell.cwd, word.text)
     return os.path.exists(path) or os.path.exists(f"{path}.index") or "://" in path
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import subprocess
 import threading
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 from tfsh._commands._context import Failed
 from tfsh._errors import InputError, file_error
 from tfsh._files import refuse_existing, write_whole
+from tfsh._paths import descriptor_of, user_path
 from tfsh._runtime.cancel import TICK, Cancel
 from tfsh._shell.words import Statement
 from tfsh._views.console import Closed, Console
@@ -92,14 +92,10 @@ def redirected(
         if status := _status(process):
             raise Failed(status)
         return
-    path = os.path.join(cwd, os.path.expanduser(statement.file or ""))
-    if re.fullmatch(r"/dev/std(?:in|out|err)|(?:/dev|/proc/self)/fd/\d+", path):
-        # By name these would be the streams of a named session's process, and not its client's.
-        if path.endswith(("out", "/1", "err", "/2")):
-            yield console.redirected(console.stdout if path.endswith(("out", "/1")) else console.stderr)
-            return
-        if cwd:
-            raise InputError(f"a session cannot write to {path} of its client", "redirect in your Unix shell")
+    if (descriptor := descriptor_of(statement.file or "")) in (1, 2):  # opening it again would cut a file short
+        yield console.redirected(console.stdout if descriptor == 1 else console.stderr)
+        return
+    path = user_path(cwd, statement.file or "")
     try:
         refuse_existing(path, force or statement.append)
         with (

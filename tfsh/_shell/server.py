@@ -18,6 +18,7 @@ from tfsh._commands._declare import Args
 from tfsh._commands._options import load_options
 from tfsh._commands.start import already_running
 from tfsh._errors import Error, InputError, file_error, unknown
+from tfsh._paths import CLIENT_PID
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments, cli, protocol
 from tfsh._shell.dispatch import Shell
@@ -154,7 +155,9 @@ class Server:
         descriptors: list[int] = []
         shell, outcome = None, b""
         try:
-            if _client.peer_uid(connection) == os.getuid():
+            pid, uid = _client.peer(connection)
+            if uid == os.getuid():
+                CLIENT_PID.set(pid)
                 request = protocol.receive(connection, descriptors)
                 if request.kind == "ask":
                     outcome = _client.ANSWER + json.dumps(self._answer(request)).encode()

@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal
 
 from tfsh._errors import InputError, file_error, nearest
 from tfsh._files import decode_text, read_bytes, text_encoding
+from tfsh._paths import user_path
 from tfsh._urls import is_url
 from tfsh._values.limits import MAP_FROM_BYTES, MAX_FILE_BYTES, MAX_TEXT_BYTES, too_large
 from tfsh._values.scope import Scope
@@ -33,7 +34,7 @@ _OTHERS = {
 
 
 def local_path(path: str, scope: Scope) -> str | None:
-    return None if path == "-" or is_url(path) else os.path.join(scope.cwd, os.path.expanduser(path))
+    return None if path == "-" or is_url(path) else user_path(scope.cwd, path)
 
 
 def _unfenced(text: str) -> str:
