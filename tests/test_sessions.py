@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pexpect
 import pytest
 from graphs import frozen
@@ -56,6 +57,21 @@ def test_the_names_of_descriptors_mean_the_clients(session, line, out):
     assert subprocess.check_output(["bash", "-c", f"{TFSH} -s {session.name} {line}"], text=True) == out
     alone = line.replace("export", f"export {steps}") if line.startswith("export") else f"{steps} {line}"
     assert subprocess.check_output(["bash", "-c", f"{TFSH} {alone}"], text=True) == out
+
+
+def test_a_large_feed_lives_as_long_as_it_is_needed_and_no_longer(session, tmp_path):
+    pid = session("start", PIPELINE, "--json", env={"TF_ENABLE_ONEDNN_OPTS": "1"}).json["pid"]
+    worker = subprocess.check_output(["pgrep", "-P", str(pid)]).split()[0]
+
+    def resident():
+        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", worker]))
+
+    np.save(tmp_path / "in.npy", array := np.arange(20_000_000, dtype="float32"))
+    session("enqueue", "0", "@in.npy")
+    holding = resident()
+    session("dequeue", "0", "-o", "out.npy")
+    assert np.array_equal(np.load(tmp_path / "out.npy"), array)
+    wait_until(lambda: resident() < holding - array.nbytes / 2, 10)
 
 
 def test_clients_run_concurrently_and_can_be_interrupted(session):

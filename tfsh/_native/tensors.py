@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 STRING, RESOURCE, VARIANT = 7, 20, 21
+_LARGE = 64 << 20
 
 
 def own(tensor: Any) -> Any:
@@ -21,6 +22,19 @@ def _allocate(dtype: int, shape: tuple[int, ...], size: int) -> Any:
     if not tensor or (size and not lib.TF_TensorData(tensor)):
         raise Failure("RESOURCE_EXHAUSTED", f"cannot allocate a tensor of {size:,} bytes")
     return own(tensor)
+
+
+def _map(dtype: int, shape: tuple[int, ...], size: int) -> Any:
+    """Memory that goes back to the system with the tensor. With oneDNN on, TF_AllocateTensor's never does."""
+    import mmap
+
+    libc, access = ffi.dlopen(None), mmap.PROT_READ | mmap.PROT_WRITE
+    data = libc.mmap(ffi.NULL, size, access, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    if data == ffi.cast("void*", -1):
+        raise Failure("RESOURCE_EXHAUSTED", f"cannot allocate a tensor of {size:,} bytes")
+    # munmap ignores the third argument. A Python callback would make the library's threads wait for the GIL.
+    unmap = ffi.cast("void(*)(void*, size_t, void*)", libc.munmap)
+    return own(lib.TF_NewTensor(dtype, shape, len(shape), data, size, unmap, ffi.NULL))
 
 
 def _memory(tensor: Any, size: int) -> memoryview:
@@ -64,7 +78,7 @@ def receive(channel: int, described: list[Any]) -> list[Any]:
     tensors = []
     for dtype, shape, data in described:
         if isinstance(data, int):
-            tensors.append(_allocate(dtype, shape, data))
+            tensors.append((_map if data >= _LARGE else _allocate)(dtype, shape, data))
             _channel.read_into(channel, _memory(tensors[-1], data))
         else:
             tensors.append(make(dtype, shape, data))
