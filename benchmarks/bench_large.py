@@ -48,7 +48,7 @@ def large_graphs():
     commands = {"info": [], "ls": [], "tree": ["y", "--all"], "check": [], "diff": None}
     for command, words in commands.items():
         ours, theirs = in_turn(
-            *(seconds(TFSH, command, path, *([path] if words is None else words)) for path in (long, short)), rounds=3
+            *(seconds(TFSH, command, path, *([path] if words is None else words)) for path in (long, short)), rounds=9
         )
         yield Row(f"`{command}` on a chain of 200,000 nodes", ours, "20,000 nodes", theirs, 11)
     ours, theirs = in_turn(

@@ -57,7 +57,9 @@ def test_a_whole_visit(prompt, in_demo):
     prompt.send(CTRL_C).shows("^error: interrupted$").typed("› ")
     assert "running  " not in prompt.text
 
-    prompt.send(f"!echo asle''ep; sleep 600; echo wo''ke{ENTER}").shows("^asleep$").send(CTRL_C).typed("› ")
+    # The command that waits is the one that speaks: dash mislays a Ctrl-C that comes while it starts a command.
+    (in_demo / "log.txt").write_text("asleep\n")
+    prompt.send(f"!tail -f log.txt; echo wo''ke{ENTER}").shows("^asleep$").send(CTRL_C).typed("› ")
     assert "woke" not in prompt.text
 
     enter(prompt, "queue new 3 --dtype int32; dequeue 3 &").shows("1 job running")
