@@ -4,9 +4,8 @@ import json
 import os
 import signal
 import socket
-import subprocess
 
-from helpers import is_running, start_tfsh, wait_until
+from helpers import children, is_running, start_tfsh, wait_until
 
 
 def free_addresses(count):
@@ -57,8 +56,7 @@ class Servers:
 
     def library(self, task):
         """The process that holds the task's server."""
-        listing = subprocess.run(["pgrep", "-P", str(self.processes[task].pid)], capture_output=True, text=True)
-        return [int(pid) for pid in listing.stdout.split()]
+        return children(self.processes[task].pid)
 
     def signal(self, task, number):
         for pid in self.library(task):

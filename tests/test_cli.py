@@ -8,16 +8,12 @@ import sys
 
 import pytest
 from graphs import endless_loop, frozen
-from helpers import EXAMPLES, TFSH, is_running, start_tfsh, wait_until
+from helpers import EXAMPLES, TFSH, children, is_running, start_tfsh, wait_until
 
 from tfsh._errors import InputError
 from tfsh._shell.words import statements
 
 STEPS = EXAMPLES / "steps.pbtxt"
-
-
-def children(pid):
-    return [int(each) for each in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
 
 
 def test_one_shot_is_quiet(tfsh):

@@ -9,17 +9,13 @@ import time
 
 import numpy as np
 import pytest
-from helpers import EXAMPLES, is_running, start_tfsh, wait_until
+from helpers import EXAMPLES, children, is_running, start_tfsh, wait_until
 
 from tfsh import _client
 
 STEPS = EXAMPLES / "steps.pbtxt"
 SIZE = 8_000_000
 BIG_RUN = ["sum", f"a=ones({SIZE})", "b=1", "-o", "out.npy", "--force"]
-
-
-def children(pid):
-    return [int(each) for each in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
 
 
 def assert_whole_or_absent(folder):

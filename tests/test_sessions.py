@@ -10,7 +10,7 @@ import numpy as np
 import pexpect
 import pytest
 from graphs import frozen
-from helpers import EXAMPLES, TFSH, is_running, start_tfsh, wait_until
+from helpers import EXAMPLES, TFSH, children, is_running, start_tfsh, wait_until
 
 from tfsh import _client
 
@@ -61,10 +61,10 @@ def test_the_names_of_descriptors_mean_the_clients(session, line, out):
 
 def test_a_large_feed_lives_as_long_as_it_is_needed_and_no_longer(session, tmp_path):
     pid = session("start", PIPELINE, "--json", env={"TF_ENABLE_ONEDNN_OPTS": "1"}).json["pid"]
-    worker = subprocess.check_output(["pgrep", "-P", str(pid)]).split()[0]
+    (worker,) = children(pid)
 
     def resident():
-        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", worker]))
+        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(worker)]))
 
     np.save(tmp_path / "in.npy", array := np.arange(20_000_000, dtype="float32"))
     session("enqueue", "0", "@in.npy")
@@ -101,7 +101,7 @@ def test_an_element_that_does_not_reach_its_reader_stays(session):
 
 def test_nothing_outlives_stop(session, tfsh):
     pid = session("start", PIPELINE, "--json").json["pid"]
-    worker = int(subprocess.check_output(["pgrep", "-P", str(pid)]))
+    (worker,) = children(pid)
     session("run", "^double", "--repeat", "forever", "--background")
     blocked = start_tfsh("-s", session.name, "dequeue", "1")
     (listed,) = wait_until(
@@ -117,7 +117,7 @@ def test_nothing_outlives_stop(session, tfsh):
 
 def test_a_killed_session(session):
     pid = session("start", PIPELINE, "--json").json["pid"]
-    worker = int(subprocess.check_output(["pgrep", "-P", str(pid)]))
+    (worker,) = children(pid)
     blocked = start_tfsh("-s", session.name, "dequeue", "0")
     wait_until(lambda: waiters(session))
     os.kill(pid, signal.SIGKILL)

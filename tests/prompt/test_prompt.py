@@ -57,7 +57,7 @@ def test_a_whole_visit(prompt, in_demo):
     prompt.send(CTRL_C).shows("^error: interrupted$").typed("› ")
     assert "running  " not in prompt.text
 
-    # The command that waits is the one that speaks: dash mislays a Ctrl-C that comes while it starts a command.
+    # The command that waits is the one that speaks, so that the Ctrl-C cannot come while sh is still starting it.
     (in_demo / "log.txt").write_text("asleep\n")
     prompt.send(f"!tail -f log.txt; echo wo''ke{ENTER}").shows("^asleep$").send(CTRL_C).typed("› ")
     assert "woke" not in prompt.text
