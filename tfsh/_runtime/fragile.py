@@ -1,6 +1,6 @@
 """What some kernels take for granted, and abort the library without.
 
-These came from running every op with inputs of several ranks and dtypes, and with empty, zero or negative attributes.
+These are the known cases. To find more, run an op with other ranks and dtypes, and empty, zero or negative attributes.
 """
 
 from __future__ import annotations
@@ -38,7 +38,6 @@ _LENGTHS: dict[str, tuple[str, int | str]] = {
         ("dense_shapes", "dense_keys"),
     ),
 }
-_NOT_NEGATIVE = {"Conv": "batch_dims"}
 
 
 def refuse_fatal(operation: Operation) -> None:
@@ -48,8 +47,8 @@ def refuse_fatal(operation: Operation) -> None:
         count = wanted if isinstance(wanted, int) else len(attr_document(attrs[wanted]))
         if (given := len(attr_document(attrs[key]))) != count:
             raise InputError(f"{key} needs {counted(count, 'item')}, not {given}")
-    if name in _NOT_NEGATIVE and (value := attrs[key := _NOT_NEGATIVE[name]].i) < 0:
-        raise InputError(f"{key} is at least 0, not {value}")
+    if name == "Conv" and (value := attrs["batch_dims"].i) < 0:
+        raise InputError(f"batch_dims is at least 0, not {value}")
     if name in _RANKS:
         _check_ranks(operation, _RANKS[name])
     if name.startswith("Resource") or name.endswith("VariableOp"):

@@ -15,7 +15,9 @@ from tfsh._runtime.eager import Operation
 from tfsh._runtime.fragile import refuse_fatal
 from tfsh._runtime.handles import Held
 
-_CONTROL_FLOW = frozenset({"Enter", "Exit", "NextIteration", "Switch", "Merge", "LoopCond", "ControlTrigger"})
+_GRAPH_ONLY = frozenset(
+    {"Enter", "Exit", "NextIteration", "Switch", "Merge", "LoopCond", "ControlTrigger", "XlaReplicaId"}
+)
 
 
 class Given(NamedTuple):
@@ -42,7 +44,7 @@ def refuse_unrunnable(definition: protos.OpDef) -> None:
     if any(arg.is_ref for arg in [*definition.input_arg, *definition.output_arg]):
         hint = f"use its resource version; `ops '*{name.removesuffix('V2')}*'` may find it"
         raise InputError(f"{name} works on references, which only a graph has", hint, code="UNIMPLEMENTED")
-    if name.startswith("_") or name in _CONTROL_FLOW or name == "XlaReplicaId":
+    if name.startswith("_") or name in _GRAPH_ONLY:
         raise InputError(f"{name} means something only inside a graph", code="UNIMPLEMENTED")
     if name == "Abort":
         raise InputError("Abort would end the library", "`reset --restart` restarts it")
