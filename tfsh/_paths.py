@@ -23,3 +23,8 @@ def user_path(cwd: str, path: str) -> str:
     if client is not None and descriptor is not None:
         return f"/proc/{client}/fd/{descriptor}"
     return os.path.join(cwd, os.path.expanduser(path))
+
+
+def user_location(cwd: str, text: str) -> str:
+    """Like `user_path`, for where a URL or - may stand too."""
+    return text if text == "-" or "://" in text else user_path(cwd, text)

@@ -10,7 +10,7 @@ from tfsh._commands._declare import Args, Reply
 from tfsh._errors import InputError
 from tfsh._model.model import Model
 from tfsh._model.names import Names
-from tfsh._paths import user_path
+from tfsh._paths import user_location
 from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.jobs import Job
 from tfsh._runtime.workspace import Part, Workspace
@@ -72,7 +72,7 @@ class Context:
         self.kept = False  # whether the job keeps its replies, rather than write them to a file or a pipe
 
     def path(self, path: str) -> str:
-        return path if "://" in path or path == "-" else user_path(self.cwd, path)
+        return user_location(self.cwd, path)
 
     @property
     def model(self) -> Model:

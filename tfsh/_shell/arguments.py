@@ -13,7 +13,7 @@ from tfsh._commands import find_command
 from tfsh._commands._declare import Args, Argument, Command, Option
 from tfsh._commands._options import COMMAND_LINE, LOAD
 from tfsh._errors import InputError, listed, nearest
-from tfsh._paths import user_path
+from tfsh._paths import user_location
 from tfsh._shell.words import Word
 
 _NEGATIVE = re.compile(r"-([\d.]|inf|nan|$)", re.IGNORECASE)
@@ -133,7 +133,7 @@ def convert(declared: Argument | Option, label: str, word: Word, cwd: str) -> ob
     if kind == "path":
         if not text or "\0" in text:
             raise InputError(f"{label} needs a file name, not {text!r}")
-        return text if text == "-" or "://" in text else user_path(cwd, text)
+        return user_location(cwd, text)
     if kind in ("list", "tensors"):
         return [item.strip() for item in text.split(",") if item.strip()]
     if kind == "choice" and text not in declared.choices:
