@@ -1,6 +1,7 @@
 PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 FUZZ_SECONDS ?= 60
+MANUAL ?= compare
 VENV ?= .venv
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready
@@ -25,13 +26,13 @@ demo: $(DEMO)/cnn
 	$(BIN)/tfsh run $(DEMO)/cnn image=@$(DEMO)/circle.png --scale 0,1 --labels $(DEMO)/labels.txt
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --manual $(MANUAL)
 
 # The suite on the newest wheel, on the oldest that pyproject.toml allows, and on conda-forge's standalone library.
 # The oldest wheel needs Python 3.10 to 3.12: choose one with OLD_PYTHON.
 test-libraries: test build/conda
-	$(MAKE) test VENV=.venv-oldest PYTHON=$(OLD_PYTHON) PINS="tensorflow==2.16.1"
-	TFSH_LIB=$(CURDIR)/build/conda $(MAKE) test
+	$(MAKE) test VENV=.venv-oldest PYTHON=$(OLD_PYTHON) PINS="tensorflow==2.16.1" MANUAL=run
+	TFSH_LIB=$(CURDIR)/build/conda $(MAKE) test MANUAL=run
 
 build/conda:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge "libtensorflow=*=cpu*"
@@ -51,6 +52,7 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/make_reference.py
+	$(BIN)/python -m pytest tests/test_examples.py::test_manual -n 2 --manual rewrite
 
 clean:
 	rm -rf build dist

@@ -17,6 +17,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--manual",
+        choices=("compare", "rewrite", "run"),
+        default="compare",
+        help="what to do with the output of the manual's examples; another TensorFlow's can only be run",
+    )
+
+
 def pytest_configure(config):
     """Keep the user's settings, caches and sessions out of the tests, and the numerics the same everywhere."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in what it starts with &

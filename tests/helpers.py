@@ -102,11 +102,13 @@ class InProcess:
         self.workspace.part(Tape).clear()
         self.workspace.jobs = type(self.workspace.jobs)()
 
-    def __call__(self, text, status=0, input=b"", keep_going=False, env=None):
+    def __call__(self, text, status=0, input=b"", keep_going=False, env=None, merged=False):
+        """With `merged`, standard error goes to `out` too."""
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             stdin.write(input.encode() if isinstance(input, str) else input)
             stdin.seek(0)
-            console = Console((stdin.fileno(), out.fileno(), err.fileno()), {**os.environ, **(env or {})})
+            descriptors = (stdin.fileno(), out.fileno(), (out if merged else err).fileno())
+            console = Console(descriptors, {**os.environ, **(env or {})})
             self.current = shell = Shell(self.workspace, console, str(self.cwd))
             code = shell.run_lines(text.split("\n"), keep_going)
             out.seek(0)
