@@ -19,7 +19,7 @@ LINES = [
 
 def keystrokes(path):
     """The slowest answer while LINES are typed once, at a prompt that has warmed up."""
-    from tfsh._runtime.options import LoadOptions
+    from tfsh._model.options import LoadOptions
     from tfsh._runtime.workspace import Workspace
     from tfsh._shell.queries import answer
 
@@ -40,7 +40,7 @@ def summary():
 
     import numpy as np
 
-    from tfsh._model.dtypes import FLOAT32
+    from tfsh._graph.dtypes import FLOAT32
     from tfsh._values.stats import summarize
     from tfsh._values.tensor import Tensor
 

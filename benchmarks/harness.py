@@ -61,7 +61,7 @@ def in_turn(*measurements: Callable[[], float], rounds: int = 9) -> list[float]:
 
 
 def library() -> str:
-    return run(PYTHON, "-c", "from tfsh._runtime.process import find_library; print(find_library(None))").strip()
+    return run(PYTHON, "-c", "from tfsh._library.process import find_library; print(find_library(None))").strip()
 
 
 def resident(pid: int) -> int:

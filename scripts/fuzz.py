@@ -16,8 +16,11 @@ with atheris.instrument_imports(include=["tfsh"]):
     import fuzz_targets
 
     from tfsh._commands import MODULES, find_command
-    from tfsh._model import flatten, foreign  # noqa: F401
-    from tfsh._values import csvfile, example, generate, limits, load  # noqa: F401
+    from tfsh._graph.rewrite import flatten  # noqa: F401
+    from tfsh._model.read import foreign  # noqa: F401
+    from tfsh._values import example, generate, limits  # noqa: F401
+    from tfsh._values.files import load  # noqa: F401
+    from tfsh._values.tables import write as csvfile  # noqa: F401
 
     for command in MODULES:
         find_command(command)

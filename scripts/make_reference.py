@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfsh._commands import ALIASES, _options
-from tfsh._commands.help import index_document
+from tfsh._commands import ALIASES
+from tfsh._commands.kit import options as _options
+from tfsh._commands.session.help import index_document
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/commands.md"
 SHARED = {"result options": _options.TENSORS, "display options": _options.DISPLAY, "value options": _options.VALUES}

@@ -1,4 +1,4 @@
-"""Write tfsh/_model/tensorflow.desc from the installed tensorflow wheel: python scripts/make_schema.py"""
+"""Write tfsh/_graph/tensorflow.desc from the installed tensorflow wheel: python scripts/make_schema.py"""
 
 import importlib
 from pathlib import Path
@@ -24,7 +24,7 @@ def main() -> None:
     for module in MODULES:
         add(importlib.import_module(f"tensorflow.core.{module}_pb2").DESCRIPTOR)
     add(importlib.import_module("tensorflow.python.training.checkpoint_state_pb2").DESCRIPTOR)
-    target = Path(__file__).parent.parent / "tfsh/_model/tensorflow.desc"
+    target = Path(__file__).parent.parent / "tfsh/_graph/tensorflow.desc"
     target.write_bytes(descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(deterministic=True))
 
 

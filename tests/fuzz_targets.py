@@ -9,13 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfsh._analysis.overview import first_run, overview
-from tfsh._commands._options import EVERY_COMMAND
+from tfsh._commands.kit.options import EVERY_COMMAND
 from tfsh._errors import InputError
-from tfsh._model import checkpoint, protos, slim, variables, wire
-from tfsh._model.dtypes import FLOAT32, INT32, STRING, Spec
+from tfsh._graph import protos, wire
+from tfsh._graph.dtypes import FLOAT32, INT32, STRING, Spec
+from tfsh._model import state
 from tfsh._model.model import Source, from_message
 from tfsh._model.names import Names
-from tfsh._model.parse import parse_bytes, parse_file
+from tfsh._model.read import checkpoint, slim
+from tfsh._model.read.parse import parse_bytes, parse_file
 from tfsh._shell import arguments, protocol
 from tfsh._shell.words import statements_in, tokens
 from tfsh._values.parse import Scope, parse_value
@@ -68,9 +70,9 @@ def model(data):
         first_run(names)
         for path in names.listing():
             names.short(path)
-        variables.saved_keys(loaded)
-        variables.initialisers(loaded)
-        variables.assets(loaded)
+        state.saved_keys(loaded)
+        state.initialisers(loaded)
+        state.assets(loaded)
 
 
 def scanner(data):
@@ -114,7 +116,7 @@ def seeds(demo):
             parse_file(str(demo / "pipeline.pbtxt")).message.SerializeToString(),
         ],
         scanner: [saved],
-        index: [(demo / "log/variables/variables.index").read_bytes()],
+        index: [(demo / "log/variables/state.index").read_bytes()],
         request: [b"0.1.0\0argv\0/\x001\0A=b\0run\0x=1"],
     }
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfsh._runtime.options import LoadOptions
-from tfsh._runtime.tape import Tape
+from tfsh._model.options import LoadOptions
+from tfsh._runtime.eager.tape import Tape
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.dispatch import Shell
-from tfsh._views.console import Console
+from tfsh._views.terminal.console import Console
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"

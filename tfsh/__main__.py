@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tfsh._runtime.process import Process
+    from tfsh._library.process import Process
 
 
 def _option(argv: list[str], *flags: str) -> str | None:
@@ -41,7 +41,7 @@ def _in_session(name: str, argv: list[str]) -> int | None:
     if len(outcome) == 2:
         return outcome[1]
     from tfsh._errors import LibraryError
-    from tfsh._views.console import Console
+    from tfsh._views.terminal.console import Console
 
     error = LibraryError(f"session {name} ended during the command", f"start it again: tfsh -s {name} start [MODEL]")
     Console().error(error, "--json" in argv)
@@ -55,7 +55,7 @@ def _spawn_early(argv: list[str]) -> Process | None:
         argv
     ):
         return None
-    from tfsh._runtime.process import Process, find_library
+    from tfsh._library.process import Process, find_library
 
     library = find_library(_option(argv, "--lib"))
     return Process(library, "-v" in argv or "--verbose" in argv) if library else None

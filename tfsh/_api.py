@@ -13,16 +13,16 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tfsh._analysis.overview import overview
+from tfsh._cancel import Cancel
 from tfsh._errors import InputError, Interrupted, TensorFlowError
-from tfsh._model.attrs import make_attr
-from tfsh._model.dtypes import from_name
-from tfsh._model.functions import find_function
-from tfsh._runtime import calls
-from tfsh._runtime import partial as partial_runs
-from tfsh._runtime.cancel import Cancel
-from tfsh._runtime.options import LoadOptions
-from tfsh._runtime.plan import plan
-from tfsh._runtime.queues import queue_named
+from tfsh._graph.attrs import make_attr
+from tfsh._graph.dtypes import from_name
+from tfsh._graph.functions import find_function
+from tfsh._model.options import LoadOptions
+from tfsh._runtime.queues.local import queue_named
+from tfsh._runtime.session import call as calls
+from tfsh._runtime.session import partial as partial_runs
+from tfsh._runtime.session.plan import plan
 from tfsh._runtime.workspace import Workspace
 from tfsh._values.cast import from_python
 from tfsh._values.tensor import Array, Tensor

@@ -14,13 +14,13 @@ import pytest
 from PIL import Image
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import ALL, BY_NAME, FLOAT32, STRING, UINT8, VARIANT, Spec
-from tfsh._values import npy
+from tfsh._graph.dtypes import ALL, BY_NAME, FLOAT32, STRING, UINT8, VARIANT, Spec
 from tfsh._values.cast import from_python
 from tfsh._values.compare import compare
 from tfsh._values.document import raw_lines, tensor_document
+from tfsh._values.files import npy
+from tfsh._values.files.save import check_target, save
 from tfsh._values.parse import Scope, parse_named, parse_value
-from tfsh._values.save import check_target, save
 from tfsh._values.tensor import Tensor, numpy_dtype
 
 ANY = Spec()

@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import BY_NAME, STRING, Spec
+from tfsh._graph.dtypes import BY_NAME, STRING, Spec
 from tfsh._values.cast import from_python
 from tfsh._values.compare import compare
 from tfsh._values.document import raw_lines, tensor_document
+from tfsh._values.files.proto import to_proto
 from tfsh._values.parse import Scope, parse_named, parse_value
-from tfsh._values.proto import to_proto
 from tfsh._values.tensor import numpy_dtype
-from tfsh._views.plot import KINDS, choose_kind, plot_png, plot_view
-from tfsh._views.screen import Screen, width
-from tfsh._views.tensor import Display, inline, tensors_view
+from tfsh._views.plot.choose import KINDS, choose_kind, plot_png, plot_view
+from tfsh._views.tensor.summary import Display, inline, tensors_view
+from tfsh._views.terminal.screen import Screen, width
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ROUNDS = int(os.environ.get("TFSH_FUZZ_ROUNDS", "1"))

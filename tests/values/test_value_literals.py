@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import BY_NAME, Spec
+from tfsh._graph.dtypes import BY_NAME, Spec
 from tfsh._values.cast import conform, from_python
 from tfsh._values.generate import generate
 from tfsh._values.parse import Scope, parse_value

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from tfsh._errors import InputError
-from tfsh._model import dtypes, protos
-from tfsh._model.dtypes import FLOAT32, INT64, STRING, UINT8, Spec
+from tfsh._graph import dtypes, protos
+from tfsh._graph.dtypes import FLOAT32, INT64, STRING, UINT8, Spec
 from tfsh._values.cast import from_python
+from tfsh._values.files.proto import from_proto, to_proto
 from tfsh._values.parse import Scope, parse_value
-from tfsh._values.proto import from_proto, to_proto
 
 NAMES = (
     "float16 bfloat16 float32 float64 complex64 complex128 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "

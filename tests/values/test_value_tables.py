@@ -3,7 +3,7 @@
 import pytest
 
 from tfsh._errors import InputError, unknown
-from tfsh._model.dtypes import BOOL, FLOAT32, INT32, STRING, Spec
+from tfsh._graph.dtypes import BOOL, FLOAT32, INT32, STRING, Spec
 from tfsh._values.parse import Scope, parse_named, parse_value
 
 CLEAN = [[1.5, 2.0], [-3.0, 1234.25]]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from tfsh._model import flow
-from tfsh._model.graph import PLACEHOLDERS, VARIABLES, Ref
-from tfsh._model.replica import Replica, owner
+from tfsh._graph import flow
+from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref
+from tfsh._graph.rewrite.replica import Replica, owner
 from tfsh._values.tensor import Array
 
 Kind = Literal["op", "loop", "feed", "weight", "constant"]

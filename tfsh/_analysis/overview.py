@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tfsh._model import functions as fn
-from tfsh._model import variables as state
-from tfsh._model.attrs import declared_spec
-from tfsh._model.dtypes import Spec
-from tfsh._model.graph import PLACEHOLDERS, Ref
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import declared_spec
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import PLACEHOLDERS, Ref
+from tfsh._model import state
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.queues import QueueNode, queue_nodes

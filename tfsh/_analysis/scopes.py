@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tfsh._model.attrs import declared_spec
-from tfsh._model.flatten import Flat
-from tfsh._model.graph import CONTROL, PLACEHOLDERS, Graph, Ref
+from tfsh._graph.attrs import declared_spec
+from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
+from tfsh._graph.rewrite.flat import Flat
 
 _BACKGROUND = frozenset({"Const", "Identity", "ReadVariableOp", "NoOp"})
 

@@ -1,4 +1,4 @@
-"""The command table: each module here without a leading underscore declares the `COMMAND` of its name."""
+"""The command table: each module in a group's folder declares the `COMMAND` of its name."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import sys
 
 TYPE_CHECKING = False  # this is read before the library is spawned, so it imports nothing slow
 if TYPE_CHECKING:
-    from tfsh._commands._declare import Command
+    from tfsh._commands.kit.declare import Command
 
-# Other spellings, as the words that they stand for. tfdbg's also have its options; see _tfdbg.py.
+# Other spellings, as the words that they stand for. tfdbg's also have its options; see compat/tfdbg.py.
 TFDBG = ("lt", "pt", "ni", "li", "lo")
 ALIASES = {
     "quit": ("exit",),
@@ -23,19 +23,27 @@ ALIASES = {
 # Only a hint: for these the library is spawned at once, to load while the command's own modules do.
 USUALLY_RUN = frozenset({"run", "call", "op", "grad", "nan", "bench", "profile", "devices", "prun", "enqueue", "queue"})
 
+_GROUPS = ("look", "run", "queues", "jobs", "values", "measure", "debug", "compute", "extend", "session")
 
-# A module named after a Python keyword ends in an underscore.
-MODULES = {
-    file[:-3].rstrip("_"): f"{__name__}.{file[:-3]}"
-    for file in sorted(os.listdir(os.path.dirname(__file__)))
-    if file.endswith(".py") and not file.startswith("_")
-}
+
+def _modules() -> dict[str, str]:
+    """The module of each command, by the command's name. One named after a Python keyword ends in an underscore."""
+    found = {}
+    for group in _GROUPS:
+        for file in os.listdir(os.path.join(os.path.dirname(__file__), group)):
+            module, extension = os.path.splitext(file)
+            if extension == ".py" and not module.startswith("_"):
+                found[module.rstrip("_")] = f"{__name__}.{group}.{module}"
+    return dict(sorted(found.items()))
+
+
+MODULES = _modules()
 
 
 def find_command(name: str) -> Command:
     """Only the chosen command is imported."""
     if name in TFDBG:
-        from tfsh._commands._tfdbg import tfdbg_command
+        from tfsh._commands.compat.tfdbg import tfdbg_command
 
         return tfdbg_command(name)
     name = ALIASES.get(name, (name,))[0]

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tfsh._errors import InputError
-from tfsh._model import variables
-from tfsh._model.functions import called
-from tfsh._model.graph import CONTROL, Ref, parse_ref
+from tfsh._graph.functions import Custom, called
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
+from tfsh._model import state
 from tfsh._model.model import Model
 
 
@@ -29,14 +27,6 @@ def captured(model: Model, function: str) -> list[Ref]:
         data = [ref for ref in model.graph.inputs(name) if ref.output != CONTROL]
         nodes.update(zip(reversed(_bound(model, called(node, model.functions))), reversed(data), strict=False))
     return [nodes.get(number) or _node_of(model, number, function) for number in bound]
-
-
-class Custom(NamedTuple):
-    """A saved tf.custom_gradient."""
-
-    function: str
-    captures: list[str]  # tensors of the function that uses it
-    gives: list[bool]  # for each input of its IdentityN, whether a gradient is returned
 
 
 def custom_gradients(model: Model) -> dict[str, Custom]:
@@ -67,8 +57,8 @@ def _node_of(model: Model, number: int, function: str) -> Ref:
     if saved is not None and saved.HasField("variable"):
         trackables = model.checkpoint.objects.nodes if model.checkpoint else []
         keys = [each.checkpoint_key for each in trackables[number].attributes] if number < len(trackables) else []
-        by_key = [name for name, key in variables.saved_keys(model).items() if key in keys]
-        by_name = [each.name for each in variables.variables(model).values() if each.shared_name == saved.variable.name]
+        by_key = [name for name, key in state.saved_keys(model).items() if key in keys]
+        by_name = [each.name for each in state.variables(model).values() if each.shared_name == saved.variable.name]
         if matches := by_key or by_name:
             return Ref(matches[0])
     if saved is not None and saved.HasField("resource"):
@@ -85,8 +75,8 @@ def _node_of(model: Model, number: int, function: str) -> Ref:
 
 def _passed_by_callers(model: Model, function: str) -> list[Ref]:
     """For a function that was not saved for its own sake: the resources that a call of it is given."""
-    from tfsh._model import dtypes
-    from tfsh._model.flatten import flatten
+    from tfsh._graph import dtypes
+    from tfsh._graph.rewrite.flatten import flatten
 
     arguments = model.functions[function].signature.input_arg
     handles = [arg.type == dtypes.RESOURCE.enum for arg in arguments]

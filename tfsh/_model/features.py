@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tfsh._model import dtypes
-from tfsh._model.attrs import attr
-from tfsh._model.dtypes import Spec
-from tfsh._model.graph import Graph
-from tfsh._model.variables import string_constant
+from tfsh._graph import dtypes
+from tfsh._graph.attrs import attr
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import Graph
+from tfsh._model.state import string_constant
 
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 

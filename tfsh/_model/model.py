@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfsh._errors import InputError, listed, unknown
 from tfsh._files import stamp_of
-from tfsh._model import protos
-from tfsh._model.attrs import declared_spec
-from tfsh._model.dtypes import Spec
-from tfsh._model.graph import Graph, Ref
+from tfsh._graph import protos
+from tfsh._graph.attrs import declared_spec
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import Graph, Ref
 from tfsh._model.signatures import Signature, read_signatures
 
 if TYPE_CHECKING:
-    from tfsh._model.checkpoint import Checkpoint
+    from tfsh._model.read.checkpoint import Checkpoint
 
 PRINTS = ("Print", "PrintV2")
 Format = Literal["graphdef", "metagraph", "savedmodel", "function-library", "checkpoint"]
@@ -143,7 +143,7 @@ class Model:
 
     def library(self, names: Iterable[str]) -> protos.FunctionDefLibrary:
         """The functions `names`, with their gradient functions and whatever those call."""
-        from tfsh._model.functions import reachable
+        from tfsh._graph.functions import reachable
 
         library = protos.FunctionDefLibrary()
         waiting, seen = list(names), set()
@@ -171,7 +171,7 @@ class Model:
             return self
         if self.changed_on_disk:
             raise InputError(f"{self.source.path} changed on disk since it was loaded", "`load` it again")
-        from tfsh._model.parse import parse_file
+        from tfsh._model.read.parse import parse_file
 
         message = parse_file(self.source.file, whole=True).message
         model = from_message(message, self.source._replace(slim=False))

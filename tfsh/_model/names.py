@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from tfsh._errors import InputError, listed, unknown
-from tfsh._model import functions as fn
-from tfsh._model import outputs
-from tfsh._model.attrs import declared_spec
-from tfsh._model.dtypes import Spec
-from tfsh._model.flow import BRANCHES
-from tfsh._model.graph import CONTROL, Graph, Ref, parse_ref
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import declared_spec
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.flow import BRANCHES
+from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
+from tfsh._model import likely_ports
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
 
 if TYPE_CHECKING:
-    from tfsh._model.flat import Flat
+    from tfsh._graph.rewrite.flat import Flat
 
 Role = Literal["fetch", "feed"]
 
@@ -60,20 +60,20 @@ class Names:
 
     @cached_property
     def _hidden(self) -> set[str]:
-        return outputs.chores(self.model.graph)
+        return likely_ports.chores(self.model.graph)
 
     @cached_property
     def inputs(self) -> dict[str, Port]:
         if self.signature is not None:
             return self.signature.inputs
-        return self._ports(outputs.likely_inputs(self.model.graph, self._hidden))
+        return self._ports(likely_ports.likely_inputs(self.model.graph, self._hidden))
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
         """The signature's, or a guess with the likeliest first."""
         if self.signature is not None:
             return self.signature.outputs
-        return self._ports(outputs.likely_outputs(self.model.graph, self._hidden))
+        return self._ports(likely_ports.likely_outputs(self.model.graph, self._hidden))
 
     def _ports(self, names: list[str]) -> dict[str, Port]:
         return {name: Port(Ref(name), self.model.declared(Ref(name))) for name in names}
@@ -81,7 +81,7 @@ class Names:
     @cached_property
     def flat(self) -> Flat:
         """The model with the calls inlined that the signature reaches; with no signature, all but the saver's."""
-        from tfsh._model.flatten import flatten
+        from tfsh._graph.rewrite.flatten import flatten
 
         model = self.model.whole if self._lookup and self.model.functions else self.model
         if self.signature is not None:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfsh._errors import InputError, listed, unknown
-from tfsh._model import dtypes, protos
-from tfsh._model.attrs import attr, make_node, shape_proto, text_attr
-from tfsh._model.dtypes import Spec
-from tfsh._model.graph import QUEUES, Graph, parse_ref
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import attr, make_node, shape_proto, text_attr
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import QUEUES, Graph, parse_ref
 
 _NAMED = re.compile(r"fifo_queue_(enqueue|dequeue)_(0|-?[1-9]\d{0,9})")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from tfsh._model.attrs import attr, declared_spec
-from tfsh._model.dtypes import INT32, MAX_RANK, Spec
+from tfsh._graph.attrs import attr, declared_spec
+from tfsh._graph.dtypes import INT32, MAX_RANK, Spec
+from tfsh._graph.graph import Graph
 from tfsh._model.features import example_features
-from tfsh._model.graph import Graph
 from tfsh._model.names import Names
 
 _FILE_KINDS = {"DecodeWav": "wav", "DecodeJpeg": "jpg", "DecodePng": "png", "DecodeImage": "jpg", "DecodeGif": "gif"}

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tfsh._model import dtypes, protos
-from tfsh._model.dtypes import Spec
-from tfsh._model.graph import Ref, parse_ref
+from tfsh._graph import dtypes, protos
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import Ref, parse_ref
 
 
 class Port(NamedTuple):

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import Any, NamedTuple
 
+from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, file_error, listed, nearest
-from tfsh._model import dtypes, protos
-from tfsh._model.attrs import make_node, make_placeholder
-from tfsh._runtime.cancel import Cancel
-from tfsh._runtime.worker import Worker
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._library.worker import Worker
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._scratch import scratch_folder
 from tfsh._urls import COPIES, copy_path, naming_urls, with_urls

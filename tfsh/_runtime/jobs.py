@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
 
+from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, InputError, Interrupted, listed
-from tfsh._runtime.cancel import TICK, Cancel
 
 
 class Job:

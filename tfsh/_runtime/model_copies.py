@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tfsh._errors import InputError, file_error, listed, nearest
-from tfsh._model import checkpoint
-from tfsh._model.load import SAVED_MODEL_FILES
+from tfsh._model.read import checkpoint
+from tfsh._model.read.load import SAVED_MODEL_FILES
 from tfsh._runtime.files import Files, Stat, join, split
 from tfsh._urls import copy_path, is_url, naming_urls
 

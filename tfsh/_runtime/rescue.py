@@ -7,16 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfsh._cancel import Cancel
 from tfsh._errors import LibraryError, TensorFlowError, counted, listed
-from tfsh._model.graph import Ref
+from tfsh._graph.graph import Ref
 from tfsh._model.queues import queue_nodes
-from tfsh._model.variables import variables
-from tfsh._runtime import startup
-from tfsh._runtime.cancel import Cancel
-from tfsh._runtime.queues import open_queue
-from tfsh._runtime.session import Session, pairs
-from tfsh._runtime.traffic import traffic
-from tfsh._runtime.variables import session_variables
+from tfsh._model.state import variables
+from tfsh._runtime.queues.local import open_queue
+from tfsh._runtime.session import start as startup
+from tfsh._runtime.session.session import Session, pairs
+from tfsh._runtime.session.traffic import traffic
+from tfsh._runtime.session.variables import session_variables
 from tfsh._values.tensor import Tensor
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfsh._model.variables import checkpoint_keys
-from tfsh._runtime.cancel import Cancel
+from tfsh._cancel import Cancel
+from tfsh._model.state import checkpoint_keys
 from tfsh._runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def current_values(workspace: Workspace, names: Sequence[str], cancel: Cancel) -
         if not any("/part_" in name for name in names):  # a slice of a partitioned variable has the key of the whole
             saved = [name for name in names if name in keys]
             return dict(zip(saved, saved_values(workspace, [keys[name] for name in saved]), strict=True))
-    from tfsh._runtime.variables import session_variables
+    from tfsh._runtime.session.variables import session_variables
 
     variables = session_variables(workspace.session(cancel))
     ready = set(variables.initialised())

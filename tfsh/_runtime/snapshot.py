@@ -7,20 +7,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfsh._cancel import Cancel
 from tfsh._errors import InputError, counted, listed
-from tfsh._model import dtypes
-from tfsh._model import functions as fn
-from tfsh._model import variables as state
-from tfsh._model.attrs import make_node, make_placeholder, make_strings
-from tfsh._model.checkpoint import OBJECT_GRAPH
-from tfsh._model.graph import Ref, parse_ref
+from tfsh._graph import dtypes
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import make_node, make_placeholder, make_strings
+from tfsh._graph.graph import Ref, parse_ref
+from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._runtime.cancel import Cancel
-from tfsh._runtime.options import LoadOptions
+from tfsh._model.options import LoadOptions
+from tfsh._model.read.checkpoint import OBJECT_GRAPH
 from tfsh._runtime.saved import saved_values
-from tfsh._runtime.session import Session
-from tfsh._runtime.step import Step
-from tfsh._runtime.variables import session_variables
+from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.step import Step
+from tfsh._runtime.session.variables import session_variables
 from tfsh._runtime.workspace import Workspace
 from tfsh._values.tensor import Tensor
 

@@ -7,24 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfsh._cancel import Cancel
 from tfsh._errors import InputError, LibraryError, TensorFlowError, counted, listed
-from tfsh._model import protos
-from tfsh._model.load import load_library, load_model
+from tfsh._graph import protos
+from tfsh._library.host import Host, threads_of
 from tfsh._model.model import Model
 from tfsh._model.names import Names
-from tfsh._runtime.cancel import Cancel
-from tfsh._runtime.host import Host, threads_of
+from tfsh._model.options import LoadOptions
+from tfsh._model.read.load import load_library, load_model
 from tfsh._runtime.jobs import Jobs
-from tfsh._runtime.options import LoadOptions
 from tfsh._urls import is_url, naming_urls, with_urls
 
 if TYPE_CHECKING:
+    from tfsh._library.plugins.load import Plugin
+    from tfsh._library.process import Process
+    from tfsh._library.worker import Worker
     from tfsh._runtime.files import Files
-    from tfsh._runtime.partial import PartialRun
-    from tfsh._runtime.plugins import Plugin
-    from tfsh._runtime.process import Process
-    from tfsh._runtime.session import Session
-    from tfsh._runtime.worker import Worker
+    from tfsh._runtime.session.partial import PartialRun
+    from tfsh._runtime.session.session import Session
     from tfsh._values.tensor import Tensor
 
 _T = TypeVar("_T")
@@ -82,9 +82,13 @@ class Workspace(Host):
     def load(self, path: str | None, options: LoadOptions, cancel: Cancel | None = None) -> None:
         """Replace the model. If it cannot be read, the old one stays. Plugins stay either way."""
         cancel = cancel or Cancel()
+        if options.connect is not None:
+            from tfsh._library.remote.topology import parse_target
+
+            parse_target(options.connect)
         options.config_proto()
         if options.plugins:
-            from tfsh._runtime.plugins import require_plugins
+            from tfsh._library.plugins.load import require_plugins
 
             require_plugins(self, options.plugins, cancel)
         with self.local_paths([path, options.checkpoint, *options.functions], cancel, keep=True) as local:
@@ -171,7 +175,7 @@ class Workspace(Host):
             return self._session
 
     def _reconnect(self, session: Session, cancel: Cancel) -> None:
-        from tfsh._runtime import startup
+        from tfsh._runtime.session import start as startup
 
         lost = self._drop_partial_runs()
         self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
@@ -179,8 +183,8 @@ class Workspace(Host):
         self.notes += [f"connected to {session.target} again", *notes]
 
     def _open(self, cancel: Cancel) -> Session:
-        from tfsh._runtime import startup
-        from tfsh._runtime.session import Session
+        from tfsh._runtime.session import start as startup
+        from tfsh._runtime.session.session import Session
 
         threads = threads_of(self.options.config_proto())
         if self._threads not in (None, threads):  # a process's thread pools are sized by its first session
@@ -207,8 +211,8 @@ class Workspace(Host):
         except LibraryError:
             raise
         except TensorFlowError as error:
-            from tfsh._runtime.failures import RUN_REFUSED
-            from tfsh._runtime.partial import Ruined
+            from tfsh._library.failures import RUN_REFUSED
+            from tfsh._runtime.session.partial import Ruined
 
             session = session or self._session
             unnoticed = error.code == "CANCELLED" and error.message == RUN_REFUSED
@@ -274,7 +278,7 @@ class Workspace(Host):
 
 def _session_state(session: Session | None) -> list[str]:
     from tfsh._model.queues import queue_nodes
-    from tfsh._model.variables import variables
+    from tfsh._model.state import variables
 
     if session is None or not session.used:
         return []

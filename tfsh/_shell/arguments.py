@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tfsh._commands import find_command
-from tfsh._commands._declare import Args, Argument, Command, Option
-from tfsh._commands._options import COMMAND_LINE, LOAD
+from tfsh._commands.kit.declare import Args, Argument, Command, Option
+from tfsh._commands.kit.options import COMMAND_LINE, LOAD
 from tfsh._errors import InputError, listed, nearest
 from tfsh._paths import user_location
 from tfsh._shell.words import Word

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from tfsh import __version__
 from tfsh._commands import ALIASES, MODULES
-from tfsh._commands._context import Exit
-from tfsh._commands._declare import Args, Command, Option
-from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
+from tfsh._commands.kit.context import Exit
+from tfsh._commands.kit.declare import Args, Command, Option
+from tfsh._commands.kit.options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
 from tfsh._errors import InputError, nearest
 from tfsh._paths import user_path
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments
 from tfsh._shell.dispatch import Shell, help_words
 from tfsh._shell.words import Statement, Word
-from tfsh._views.console import Closed, Console
-from tfsh._views.progress import progress
+from tfsh._views.terminal.console import Closed, Console
+from tfsh._views.terminal.progress import progress
 
 if TYPE_CHECKING:
-    from tfsh._runtime.process import Process
+    from tfsh._library.process import Process
 
 SHARED = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD)
 _SAVED_MODEL_CLI = [

@@ -6,19 +6,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
-from tfsh._commands._context import Context, Exit, Failed
-from tfsh._commands._declare import Args, Command, Reply, said
-from tfsh._commands._options import EVERY_COMMAND, FORCE
-from tfsh._commands._settings import Settings
+from tfsh._cancel import Cancel
+from tfsh._commands.kit.context import Context, Exit, Failed
+from tfsh._commands.kit.declare import Args, Command, Reply, said
+from tfsh._commands.kit.options import EVERY_COMMAND, FORCE
+from tfsh._commands.kit.settings import Settings
 from tfsh._errors import Error, InputError, Interrupted
 from tfsh._files import read_text
-from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.jobs import Job
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments
 from tfsh._shell.words import Statement, Word, statements_in
-from tfsh._views.console import Closed, Console
-from tfsh._views.screen import printable
+from tfsh._text import printable
+from tfsh._views.terminal.console import Closed, Console
 
 _MOST_NESTED_SCRIPTS = 32
 
@@ -187,7 +187,7 @@ class Shell:
         everything, console = self.verbose or args.verbose, self.console
 
         def listener(line: str) -> None:
-            from tfsh._runtime.log import is_library_log
+            from tfsh._library.log import is_library_log
 
             if everything or (self.workspace.model.prints and not is_library_log(line)):
                 console.tell([line])

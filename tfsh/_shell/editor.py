@@ -27,8 +27,8 @@ from tfsh._shell.completion.offers import MENU, Offer
 from tfsh._shell.highlight import pieces
 from tfsh._shell.history import FileHistory
 from tfsh._shell.words import is_incomplete
-from tfsh._views.console import Console
-from tfsh._views.screen import cut, cut_middle, width
+from tfsh._views.terminal.console import Console
+from tfsh._views.terminal.screen import cut, cut_middle, width
 
 Ask = Callable[..., Any]
 

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable
 from itertools import chain
 
-from tfsh._runtime.cancel import Cancel
+from tfsh._cancel import Cancel
 from tfsh._shell.redirect import piped
-from tfsh._views.console import Console
-from tfsh._views.screen import Line, View, width
+from tfsh._views.terminal.console import Console
+from tfsh._views.terminal.screen import Line, View, width
 
 
 def _pager(console: Console) -> str | None:

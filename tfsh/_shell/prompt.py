@@ -10,15 +10,15 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 from tfsh import _client
-from tfsh._commands._context import Exit
-from tfsh._commands._settings import SETTINGS
+from tfsh._cancel import Cancel
+from tfsh._commands.kit.context import Exit
+from tfsh._commands.kit.settings import SETTINGS
 from tfsh._errors import LibraryError
-from tfsh._runtime.cancel import Cancel
 from tfsh._shell.dispatch import Shell
 from tfsh._shell.queries import answer
 from tfsh._shell.words import is_incomplete
-from tfsh._views.console import Closed, Console
-from tfsh._views.parts import seconds_text
+from tfsh._views.terminal.console import Closed, Console
+from tfsh._views.terminal.layout import seconds_text
 
 _STATES = {"done": "good", "cancelled": "quiet", "failed": "bad"}
 

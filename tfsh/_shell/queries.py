@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from tfsh._commands._settings import SETTINGS, Settings
+from tfsh._commands.kit.settings import SETTINGS, Settings
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.warmup import Warmup
 

@@ -10,13 +10,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from tfsh._commands._context import Failed
+from tfsh._cancel import TICK, Cancel
+from tfsh._commands.kit.context import Failed
 from tfsh._errors import InputError, file_error
 from tfsh._files import refuse_existing, write_whole
 from tfsh._paths import descriptor_of, user_path
-from tfsh._runtime.cancel import TICK, Cancel
 from tfsh._shell.words import Statement
-from tfsh._views.console import Closed, Console
+from tfsh._views.terminal.console import Closed, Console
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from contextlib import suppress
 
 from tfsh import __version__, _client
 from tfsh._commands import find_command
-from tfsh._commands._context import Exit
-from tfsh._commands._declare import Args
-from tfsh._commands._options import load_options
-from tfsh._commands.start import already_running
+from tfsh._commands.kit.context import Exit
+from tfsh._commands.kit.declare import Args
+from tfsh._commands.kit.options import load_options
+from tfsh._commands.session.start import already_running
 from tfsh._errors import Error, InputError, file_error, unknown
 from tfsh._paths import CLIENT_PID
 from tfsh._runtime.workspace import Workspace
@@ -24,7 +24,7 @@ from tfsh._shell import arguments, cli, protocol
 from tfsh._shell.dispatch import Shell
 from tfsh._shell.queries import answer
 from tfsh._shell.words import Word
-from tfsh._views.console import Closed, Console
+from tfsh._views.terminal.console import Closed, Console
 
 _CLIENTS_OWN = ("sessions", "completions", "serve")
 

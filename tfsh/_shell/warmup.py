@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from tfsh._cancel import Cancel
 from tfsh._commands import MODULES, find_command
 from tfsh._model.model import Model
-from tfsh._runtime.cancel import Cancel
 from tfsh._runtime.workspace import Part, Workspace
 
 
@@ -57,13 +57,14 @@ class Warmup(Part):
 
 def opens_quietly(model: Model) -> bool:
     """Whether the ops that a load may run write no file and use no network. If not, a command has to ask for it."""
-    from tfsh._model import functions as fn
-    from tfsh._model import op_effects, variables
-    from tfsh._model.graph import CONTROL, Ref, source
+    from tfsh._graph import functions as fn
+    from tfsh._graph import op_effects
+    from tfsh._graph.graph import CONTROL, Ref, source
+    from tfsh._model import state
 
-    saver = variables.saver(model)
-    roots = [saver and saver.restore, variables.main_op(model), *variables.table_initialisers(model)]
-    roots += variables.initialisers(model).values()
+    saver = state.saver(model)
+    roots = [saver and saver.restore, state.main_op(model), *state.table_initialisers(model)]
+    roots += state.initialisers(model).values()
     needed = model.graph.needed(Ref(source(name), CONTROL) for name in roots if name)
     nodes = fn.with_bodies((model.graph.nodes[name] for name in needed), model.functions)
     return all(op_effects.effect(node) in (None, op_effects.READS) for node in nodes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import ALL, MAX_RANK, Spec
+from tfsh._graph.dtypes import ALL, MAX_RANK, Spec
 from tfsh._values.convert import convert, from_array
 from tfsh._values.nested import from_nested
 from tfsh._values.shapes import shape_error

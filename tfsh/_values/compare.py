@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfsh._model.dtypes import shape_text
+from tfsh._graph.dtypes import shape_text
 from tfsh._values.blocks import blocks, native, position
 from tfsh._values.tensor import Array, Tensor
 

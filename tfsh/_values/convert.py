@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import BY_NAME, STRING, DType
+from tfsh._graph.dtypes import BY_NAME, STRING, DType
 from tfsh._values.blocks import blocks, index_text, native, position
 from tfsh._values.limits import check_rank
 from tfsh._values.tensor import Array, Tensor, numpy_dtype

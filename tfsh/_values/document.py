@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsh._model.dtypes import DType
+from tfsh._graph.dtypes import DType
 from tfsh._values.blocks import BLOCK, blocks, native
 from tfsh._values.convert import refuse_opaque
 from tfsh._values.tensor import Array, Tensor

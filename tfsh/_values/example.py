@@ -8,8 +8,8 @@ from math import prod
 from typing import Any
 
 from tfsh._errors import InputError, counted, nearest, unknown
-from tfsh._model import protos
-from tfsh._model.dtypes import FLOAT32, INT64, STRING, Spec
+from tfsh._graph import protos
+from tfsh._graph.dtypes import FLOAT32, INT64, STRING, Spec
 from tfsh._values.convert import strings
 from tfsh._values.nested import from_nested
 from tfsh._values.shapes import concrete

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, Spec
+from tfsh._graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, Spec
 from tfsh._values.blocks import native
 from tfsh._values.convert import convert, refuse_opaque
 from tfsh._values.limits import check_size, too_large

@@ -6,7 +6,7 @@ import re
 from types import EllipsisType
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import shape_text
+from tfsh._graph.dtypes import shape_text
 from tfsh._values.limits import check_rank
 from tfsh._values.tensor import Tensor
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import MAX_RANK, shape_text
+from tfsh._graph.dtypes import MAX_RANK, shape_text
 
 MAX_NESTING = 64  # brackets and calls in a literal
 MAX_TENSOR_BYTES = 4 << 30  # what a generator, a constant, an archive or a picture may expand to

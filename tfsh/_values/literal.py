@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfsh._errors import InputError, nearest
-from tfsh._model import dtypes
+from tfsh._graph import dtypes
 from tfsh._values.convert import encode
 from tfsh._values.limits import MAX_NESTING
 from tfsh._values.scalars import number, unescape

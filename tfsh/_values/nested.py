@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tfsh._errors import InputError, counted, listed
-from tfsh._model import dtypes
-from tfsh._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, DType, Spec, shape_text
+from tfsh._graph import dtypes
+from tfsh._graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, DType, Spec, shape_text
 from tfsh._values.blocks import index_text, native, position
 from tfsh._values.convert import convert, encode, from_array, refusal, refuse_opaque, strings
 from tfsh._values.limits import MAX_MIXED_ELEMENTS, check_rank, check_size, too_large

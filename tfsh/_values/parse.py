@@ -9,8 +9,8 @@ from itertools import count
 from typing import Any
 
 from tfsh._errors import InputError, unknown
-from tfsh._model import dtypes
-from tfsh._model.dtypes import STRING, Spec
+from tfsh._graph import dtypes
+from tfsh._graph.dtypes import STRING, Spec
 from tfsh._values import literal
 from tfsh._values.cast import conform
 from tfsh._values.convert import convert, refuse_opaque, strings
@@ -40,7 +40,7 @@ def parse_named(
     text: str, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
 ) -> dict[str, Tensor]:
     """The feeds in a bare @feeds.npz, @feeds.json, @table.csv or @-."""
-    from tfsh._values.load import load_named
+    from tfsh._values.files.load import load_named
 
     file = literal.parse(literal.unquote(text), "feeds")
     if not isinstance(file, File):
@@ -67,7 +67,7 @@ def _tree(text: str, spec: Spec, name: str) -> Any:
     if spec.dtype == STRING:
         return _words(text, spec, name)
     if len(text) > _LONG:
-        from tfsh._values.jsonfile import strict_json
+        from tfsh._values.files.json_text import strict_json
 
         documents = strict_json(text)
         if documents and len(documents) == 1:
@@ -112,7 +112,7 @@ class _Resolver:
         if isinstance(tree, Stored):
             return self.stored(tree)
         if isinstance(tree, File):
-            from tfsh._values.load import load
+            from tfsh._values.files.load import load
 
             return load(tree, spec, self.scope, self.name, batch)
         if isinstance(tree, Call):
@@ -147,7 +147,7 @@ class _Resolver:
             usage = {"bytes": "@FILE", "example": '{"age": 31}'}.get(function, "[1, 2]")
             raise InputError(f"{self.name}: {function} takes one argument", f"write {function}({usage})")
         if function == "bytes":
-            from tfsh._values.source import Source
+            from tfsh._values.files.source import Source
 
             return strings([Source(arguments[0].path, self.scope).data()], ())
         if function == "example":
@@ -159,8 +159,8 @@ class _Resolver:
         from tfsh._values.example import examples
 
         if isinstance(argument, File):
-            from tfsh._values.jsonfile import read_json
-            from tfsh._values.source import Source
+            from tfsh._values.files.json_text import read_json
+            from tfsh._values.files.source import Source
 
             source = Source(argument.path, self.scope)
             records = read_json(source.text(), source.label)

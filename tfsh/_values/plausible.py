@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 
-from tfsh._model.dtypes import STRING, Spec
+from tfsh._graph.dtypes import STRING, Spec
 from tfsh._model.features import example_features
 from tfsh._model.names import Names
 from tfsh._model.samples import sample_feeds

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tfsh._model.dtypes import Spec
+from tfsh._graph.dtypes import Spec
 from tfsh._values.tensor import Tensor
 
 

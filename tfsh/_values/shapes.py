@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import Shape, Spec, shape_text
+from tfsh._graph.dtypes import Shape, Spec, shape_text
 
 
 def shape_error(shape: tuple[int, ...], spec: Spec, name: str, hint: str | None = None) -> InputError:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfsh._errors import InputError
-from tfsh._model.dtypes import DType, Spec
+from tfsh._graph.dtypes import DType, Spec
 
 Array = NDArray[Any]
 

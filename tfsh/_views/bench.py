@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfsh._errors import counted
-from tfsh._views.parts import Document, labelled, micros_text, seconds_text
-from tfsh._views.screen import Line, Screen, Span
-from tfsh._views.tensor import sparkline
+from tfsh._views.tensor.summary import sparkline
+from tfsh._views.terminal.layout import Document, labelled, micros_text, seconds_text
+from tfsh._views.terminal.screen import Line, Screen, Span
 
 
 def bench_view(data: Document, screen: Screen) -> Iterator[Line]:

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfsh._errors import counted, listed
-from tfsh._views.parts import Document, at_most, labelled
-from tfsh._views.screen import Line, Screen, Span, table
+from tfsh._views.terminal.layout import Document, at_most, labelled
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 _COLUMN = 9
 _MOST = 20

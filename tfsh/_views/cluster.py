@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfsh._views.parts import Document
-from tfsh._views.screen import Line, Screen, Span, table
+from tfsh._views.terminal.layout import Document
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
 def cluster_view(cluster: Document, screen: Screen) -> Iterator[Line]:

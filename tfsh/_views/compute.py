@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from tfsh._errors import counted
-from tfsh._runtime.handles import Parallel
-from tfsh._views.parts import Document, labelled, spec_span
-from tfsh._views.screen import Line, Screen, Span, table
-from tfsh._views.tensor import Display, tensors_view
+from tfsh._runtime.eager.handles import Parallel
+from tfsh._views.tensor.summary import Display, tensors_view
+from tfsh._views.terminal.layout import Document, labelled, spec_span
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 _NARROWEST = 30
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from tfsh._errors import counted
-from tfsh._views.parts import Document, at_most, attr_text, block, spec_span, spec_text
-from tfsh._views.screen import Line, Screen, Span, cut_middle, table
+from tfsh._views.terminal.layout import Document, at_most, attr_text, block, spec_span, spec_text
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table
 
 _LABEL = 12
 _MOST = 8  # lines of one section

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from tfsh._views.parts import Document
-from tfsh._views.screen import Line, Screen, Span, table
+from tfsh._views.terminal.layout import Document
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
 def _wrapped(text: str, screen: Screen, indent: int = 0) -> list[str]:

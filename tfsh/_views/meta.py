@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfsh._analysis.trace import short_device
+from tfsh._analysis.trace.events import short_device
 from tfsh._errors import counted
-from tfsh._views.parts import Document, block, flowed, labelled, micros_text
 from tfsh._views.profile import Cell, named_table, node_ranking
-from tfsh._views.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.layout import Document, block, flowed, labelled, micros_text
+from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
 
 SECTIONS = ("timeline", "nodes", "graphs", "cost")
 _SHADES = " ░▒▓█"

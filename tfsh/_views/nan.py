@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from tfsh._errors import counted, listed
 from tfsh._values.blocks import index_text
 from tfsh._values.tensor import Tensor
-from tfsh._views.parts import Document, block, flowed
-from tfsh._views.screen import Line, Screen, Span
-from tfsh._views.tensor import Display, tensors_view
+from tfsh._views.tensor.summary import Display, tensors_view
+from tfsh._views.terminal.layout import Document, block, flowed
+from tfsh._views.terminal.screen import Line, Screen, Span
 
 _LABEL = 12
 _FIGURES = 60  # cells for a shape, a range and a count

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 
-from tfsh._views.parts import Document, at_most, attr_text, block, flowed, spec_span, spec_text
-from tfsh._views.screen import Line, Screen, Span, cut_middle, spans, table
+from tfsh._views.terminal.layout import Document, at_most, attr_text, block, flowed, spec_span, spec_text
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, spans, table
 
 _MOST_INDENT = 24
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from tfsh._views.parts import Document, attr_text, block, flowed
-from tfsh._views.screen import Line, Screen, Span, table
+from tfsh._views.terminal.layout import Document, attr_text, block, flowed
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
 def _arguments(items: Sequence[Document]) -> list[Span]:

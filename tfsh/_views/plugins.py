@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tfsh._errors import counted
-from tfsh._views.parts import Document, block, flowed, labelled
-from tfsh._views.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.layout import Document, block, flowed, labelled
+from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
 
 _COLUMN = 11
 _MOST_LINES = 6

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfsh._analysis.trace import short_device
+from tfsh._analysis.trace.events import short_device
 from tfsh._errors import counted
-from tfsh._views.parts import Document, micros_text, share_bar, spec_text
-from tfsh._views.screen import Line, Screen, Span, cut_middle, size_text, table, width
+from tfsh._views.terminal.layout import Document, micros_text, share_bar, spec_text
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, table, width
 
 SECTIONS = ("node", "op", "scope")
 Cell = Line | Span

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfsh._views.parts import Document, spec_text
-from tfsh._views.screen import Line, Screen, Span, table
+from tfsh._views.terminal.layout import Document, spec_text
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
 def queues_view(queues: Sequence[Document], screen: Screen) -> Iterator[Line]:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from tfsh import _client
 from tfsh._commands import ALIASES, MODULES, find_command
-from tfsh._commands._declare import Command, Option
-from tfsh._commands._settings import SETTINGS
+from tfsh._commands.kit.declare import Command, Option
+from tfsh._commands.kit.settings import SETTINGS
 from tfsh._errors import Error, counted, listed
-from tfsh._model import dtypes
-from tfsh._model import functions as fn
+from tfsh._graph import dtypes
+from tfsh._graph import functions as fn
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.completion.matching import matching
 from tfsh._shell.completion.offers import Offer, after, among, paths, values
@@ -21,7 +21,7 @@ from tfsh._shell.completion.places import Place
 from tfsh._shell.completion.tensors import Index, Indexes, spec_detail, tensors
 
 if TYPE_CHECKING:
-    from tfsh._model import protos
+    from tfsh._graph import protos
 
 
 class Candidates:

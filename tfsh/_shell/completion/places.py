@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from tfsh._commands._declare import Argument, Command, Kind, Option
-from tfsh._commands._options import COMMAND_LINE, EVERY_COMMAND, LOAD
+from tfsh._commands.kit.declare import Argument, Command, Kind, Option
+from tfsh._commands.kit.options import COMMAND_LINE, EVERY_COMMAND, LOAD
 from tfsh._errors import InputError
 from tfsh._shell import arguments
 from tfsh._shell.words import Word

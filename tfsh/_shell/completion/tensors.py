@@ -9,15 +9,15 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
-from tfsh._commands._nodes import original
+from tfsh._commands.kit.nodes import original
 from tfsh._errors import Error, counted
-from tfsh._model import functions as fn
-from tfsh._model import protos
-from tfsh._model.dtypes import DType, Spec
-from tfsh._model.graph import Ref, parse_ref
+from tfsh._graph import functions as fn
+from tfsh._graph import protos
+from tfsh._graph.dtypes import DType, Spec
+from tfsh._graph.graph import Ref, parse_ref
 from tfsh._model.names import Names, Role
 from tfsh._model.queues import queue_nodes
-from tfsh._model.variables import variables
+from tfsh._model.state import variables
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._shell.completion.matching import Scopes
 from tfsh._shell.completion.offers import Offer, among
@@ -78,7 +78,7 @@ class Index:
         def find() -> dict[str, str]:
             small = len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE
             if small and (fetches or targets) and all(map(self.find, [*fetches, *feeds, *targets])):
-                from tfsh._runtime.plan import Wiring, declared_feed
+                from tfsh._runtime.session.plan import Wiring, declared_feed
 
                 with suppress(Error):
                     lacking = Wiring(names, fetches, feeds, targets).missing

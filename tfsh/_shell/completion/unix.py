@@ -12,14 +12,14 @@ from typing import NoReturn
 
 from tfsh import _client
 from tfsh._errors import Error, LibraryError
-from tfsh._runtime.options import LoadOptions
+from tfsh._model.options import LoadOptions
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.completion import line
 from tfsh._shell.completion.candidates import Candidates
 from tfsh._shell.completion.offers import Offer, after
 from tfsh._shell.completion.places import Place, locate
 from tfsh._shell.words import Word
-from tfsh._views.screen import Screen
+from tfsh._views.terminal.screen import Screen
 
 _MOST = 5000
 _NEED_NO_MODEL = ("option", "start", "command", "subcommand", "path", "value", "choice", "text")

@@ -1,0 +1,1 @@
+"""What would keep a model from loading or running."""

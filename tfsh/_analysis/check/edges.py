@@ -1,0 +1,103 @@
+"""Faults in how nodes are joined: in the graph, in a function's body, and among functions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from tfsh._analysis.check.nodes import REEXPORT, Fault, Verdict
+from tfsh._errors import counted
+from tfsh._graph import functions as fn
+from tfsh._graph import protos
+from tfsh._graph.graph import CONTROL, Graph, parse_ref, source
+from tfsh._model.model import Model
+
+Found = Iterator[tuple[str, Fault]]  # each with its node
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
+
+
+def _broken(kind: str, message: str) -> Fault:
+    return Fault(kind, message, REEXPORT, "import")
+
+
+def _dangling(text: str) -> Fault:
+    fix = "the graph was cut or edited badly: export it again, or add a Placeholder of that name"
+    return Fault("dangling-input", f"input {text!r} names no node", fix, "import")
+
+
+def graph_faults(model: Model, verdicts: Mapping[str, Verdict]) -> Found:
+    graph = model.graph
+    if len(graph.nodes) < len(model.graph_def.node) + len(model.extra):
+        for name, count in Counter(node.name for node in model.graph_def.node).items():
+            if count > 1:
+                yield name, _broken("duplicate-node", f"{count} nodes are named {name!r}")
+    earlier: set[str] = set()
+    in_order = True
+    for name, node in graph.nodes.items():
+        wanted, at = verdicts[name].inputs, 0
+        for text in node.input[:]:
+            origin, output = parse_ref(text)
+            in_order = in_order and origin in earlier
+            if origin not in verdicts:
+                yield name, _dangling(text)
+            elif output != CONTROL and (given := verdicts[origin].outputs) is not None:
+                if output >= len(given):
+                    yield (
+                        name,
+                        _broken("dangling-input", f"input {text!r} is of a node with {counted(len(given), 'output')}"),
+                    )
+                elif wanted and at < len(wanted) and wanted[at] != given[output] and wanted[at] and given[output]:
+                    yield (
+                        name,
+                        _broken("wrong-input", f"input {text!r} is {given[output]}, where {wanted[at]} is needed"),
+                    )
+            at += output != CONTROL
+        if wanted is not None and at != len(wanted):
+            yield name, _broken("wrong-input", f"op {node.op} takes {counted(len(wanted), 'input')}, but is given {at}")
+        if "_class" in node.attr:
+            for other in (each.decode(errors="replace") for each in node.attr["_class"].list.s):
+                if other.startswith("loc:@") and other[5:] not in verdicts:
+                    yield name, _broken("dangling-input", f"colocation {other!r} names no node")
+        earlier.add(name)
+    if not in_order and (name_in_cycle := _in_cycle(graph)):
+        yield name_in_cycle, _broken("cycle", "a node depends on itself, outside any loop")
+
+
+def _in_cycle(graph: Graph) -> str | None:
+    def before(name: str) -> list[str]:
+        sources = map(source, graph.nodes[name].input[:])
+        return [each for each in sources if each in graph.nodes and graph.ops[each] not in _BACK_EDGES]
+
+    waiting = {name: len(before(name)) for name in graph.nodes}
+    ready = [name for name, count in waiting.items() if not count]
+    for name in ready:
+        for user in graph.consumers.get(name, ()) if graph.ops[name] not in _BACK_EDGES else ():
+            waiting[user] -= 1
+            if not waiting[user]:
+                ready.append(user)
+    # Whatever follows a cycle waits too, so walk back until a node comes up twice.
+    stuck, seen = next((name for name, count in waiting.items() if count), None), set()
+    while stuck is not None and stuck not in seen:
+        seen.add(stuck)
+        stuck = next(each for each in before(stuck) if waiting[each])
+    return stuck
+
+
+def body_faults(function: protos.FunctionDef) -> Found:
+    defined = {*(arg.name for arg in function.signature.input_arg), *(node.name for node in function.node_def)}
+    for node in function.node_def:
+        yield from ((node.name, _dangling(text)) for text in node.input[:] if source(text) not in defined)
+    for arg in function.signature.output_arg:
+        if arg.name not in function.ret:
+            yield "", _broken("dangling-input", f"output {arg.name!r} is never set")
+        elif source(function.ret[arg.name]) not in defined:
+            yield "", _dangling(function.ret[arg.name])
+
+
+def recursions(functions: fn.Functions) -> Found:
+    """Here each fault comes with a function."""
+    left = dict(functions)
+    while chain := fn.find_recursion(left, left):
+        message = f"function {chain[0]} is recursive ({' → '.join(chain)}), and the library crashes on that"
+        yield chain[0], Fault("recursive-function", message, "rewrite it as a loop, with tf.while_loop", "import")
+        del left[chain[0]]

@@ -1,0 +1,1 @@
+"""Compare the structure and the weights of two models."""

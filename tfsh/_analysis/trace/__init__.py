@@ -1,0 +1,1 @@
+"""Read a RunMetadata: events, costs and what the optimiser did."""

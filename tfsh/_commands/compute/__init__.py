@@ -1,0 +1,1 @@
+"""Commands for eager ops, gradients and new functions."""

@@ -1,0 +1,1 @@
+"""Commands that find what is wrong with a model, and write it out anew."""

@@ -1,0 +1,120 @@
+"""plugin: add ops, kernels, filesystems and devices to the library."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
+from tfsh._commands.kit.options import ALL, TIMEOUT
+from tfsh._errors import InputError
+from tfsh._views.plugins import plugins_view
+
+if TYPE_CHECKING:
+    from tfsh._library.plugins.load import Plugin
+
+
+def _document(plugin: Plugin) -> dict[str, Any]:
+    return {
+        "name": plugin.found.name,
+        "kind": plugin.kind,
+        "path": plugin.found.path,
+        "libraries": list(plugin.found.libraries),
+        "ops": plugin.ops,
+        "kernels": [{"op": kernel.op, "device": kernel.device} for kernel in plugin.kernels],
+        "schemes": plugin.schemes,
+        "devices": [{"name": name, "type": kind, "memory": memory or None} for name, kind, memory in plugin.devices],
+    }
+
+
+def _reply(plugins: Sequence[Plugin], args: Args, kind: str | None = None) -> Reply:
+    documents = [_document(plugin) for plugin in plugins]
+    return Reply({"plugins": documents}, lambda screen: plugins_view(documents, screen, args.all, kind == "device"))
+
+
+def _add(context: Context, args: Args, words: Sequence[str], kind: str | None = None) -> Reply:
+    from tfsh._library.plugins.load import add_plugins
+
+    with context.progress("loading"):
+        return _reply(add_plugins(context.workspace, words, context.start_clock(args), kind), args, kind)
+
+
+def _load(context: Context, args: Args) -> Reply:
+    if args.filesystem and args.device:
+        raise InputError(
+            "--filesystem and --device cannot be combined", "with neither, a library is loaded as what it is"
+        )
+    if scripts := [word for word in args.lib_ if word.endswith(".py")]:
+        raise InputError(f"{scripts[0]} is Python, not a library", f"to run it: plugin python {scripts[0]}")
+    words = [
+        context.path(word) if "/" in word or "." in word or os.path.isfile(context.path(word)) else word
+        for word in args.lib_
+    ]
+    return _add(context, args, words, "filesystem" if args.filesystem else "device" if args.device else None)
+
+
+def _python(context: Context, args: Args) -> Reply:
+    if not args.script.endswith(".py"):
+        raise InputError(f"{args.script} is not a .py file", "for a library or a package, use `plugin load`")
+    return _add(context, args, [args.script])
+
+
+def _list(context: Context, args: Args) -> Reply:
+    return _reply(context.workspace.plugins, args)
+
+
+COMMAND = Command(
+    "plugin",
+    "Extend",
+    "Add ops, kernels, filesystems and devices to the library",
+    details="""A plugin stays loaded until tfsh ends, and comes back if the library restarts. It is tried in a separate
+    process first, so one that fails costs nothing. `--plugin LIB` loads any kind of plugin before the model.""",
+    model="none",
+    subcommands=[
+        Command(
+            "plugin load",
+            "Extend",
+            "Load shared libraries, and list what they added",
+            _load,
+            [Argument("LIB", "text", "a library, a folder of them, or an installed package", "+", key="lib_")],
+            [
+                Option("--filesystem", "switch", "it is a modular filesystem; fail if not"),
+                Option("--device", "switch", "it is a pluggable device; say so if no device appears"),
+                TIMEOUT,
+                ALL,
+            ],
+            [
+                "plugin load tensorflow_text  # needs that package",
+                "plugin load --filesystem ./libstore.so  # needs that library",
+                "plugin load --device ./libaccel.so  # needs that library",
+            ],
+            "A package is searched for libraries, and never imported. A library runs with all of your rights.",
+            model="none",
+        ),
+        Command(
+            "plugin python",
+            "Extend",
+            "Run a Python file, and register the ops that it defines",
+            _python,
+            [Argument("FILE.py", "path", "the file to run", key="script")],
+            [TIMEOUT, ALL],
+            ["plugin python ops.py"],
+            """The file sets OPS = {"MyOp": MyOp}. Each class has the lists inputs, outputs and attrs in TensorFlow's
+            syntax, like ["x: T"] and ["T: type", "n: int = 1"]; optionally __init__(self, attrs), which gets a dict;
+            and compute(self, x, ...), which takes numpy arrays and returns one, or a tuple of them. Each node has an
+            instance of its own. Loading a file that has changed restarts the library.""",
+            model="none",
+        ),
+        Command(
+            "plugin list",
+            "Extend",
+            "Show the plugins that are loaded, and what each added",
+            _list,
+            options=[ALL],
+            examples=["plugin list"],
+            model="none",
+        ),
+    ],
+)

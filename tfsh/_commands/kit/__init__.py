@@ -1,0 +1,1 @@
+"""What commands are made of: declarations, shared options, and readers of words."""

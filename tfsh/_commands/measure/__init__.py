@@ -1,0 +1,1 @@
+"""Commands that time runs and read traces."""

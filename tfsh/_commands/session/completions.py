@@ -1,0 +1,70 @@
+"""completions: the shims for Unix shells, and the answers that they ask for."""
+
+from __future__ import annotations
+
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
+
+# Installed copies outlive an upgrade, so what --line prints for each must stay as it is.
+SHIMS = {
+    "bash": r"""# Completion for tfsh. In ~/.bashrc: eval "$(tfsh completions bash)"
+_tfsh() {
+    local rest program=${1/#\~/$HOME}
+    COMPREPLY=()
+    while IFS= read -r rest; do
+        COMPREPLY+=("$2$rest")
+    done < <("$program" completions bash --line="${COMP_LINE:0:COMP_POINT}" 2>/dev/null)
+}
+complete -o nospace -F _tfsh tfsh
+""",
+    "zsh": r"""#compdef tfsh
+# Completion for tfsh. In ~/.zshrc, after compinit: eval "$(tfsh completions zsh)"
+_tfsh() {
+    local line program=${(Q)words[1]/#\~/$HOME} word=$QIPREFIX$PREFIX
+    local -a parts whole whole_shown open open_shown
+    for line in ${(f)"$($program completions zsh --line="${words[1,CURRENT-1]} $word" 2>/dev/null)"}; do
+        parts=("${(@ps:\t:)line}")
+        line=$parts[3]
+        [[ -n $parts[4] ]] && printf -v line '%-24s  %s' "$parts[3]" "$parts[4]"
+        if [[ $parts[1] == whole ]]; then
+            whole+=("$parts[2]") whole_shown+=("$line")
+        else
+            open+=("$parts[2]") open_shown+=("$line")
+        fi
+    done
+    compadd -U -V tfsh -l -S '' -d open_shown -a open
+    compadd -U -V tfsh -l -d whole_shown -a whole
+    (( $#whole + $#open ))
+}
+if [[ $funcstack[1] == _tfsh ]]; then _tfsh "$@"; else compdef _tfsh tfsh; fi
+""",
+    "fish": r"""# Completion for tfsh. Install: tfsh completions fish > ~/.config/fish/completions/tfsh.fish
+function __tfsh_complete
+    set -l program (string replace -r '^~' $HOME -- (commandline -opc)[1])
+    $program completions fish --line=(commandline -cp | string collect) 2>/dev/null
+end
+complete -c tfsh -f -k -a '(__tfsh_complete)'
+""",
+}
+
+
+def _completions(context: Context, args: Args) -> Reply:
+    if args.line is None:
+        script = SHIMS[args.shell]
+        return Reply({"shell": args.shell, "script": script}, raw=lambda: [script.encode()])
+    lines = context.runner.complete_for(args.shell, args.line)
+    return Reply({"completions": lines}, raw=lambda: (line.encode(errors="surrogateescape") for line in lines))
+
+
+COMMAND = Command(
+    "completions",
+    "Session",
+    "Print the completion script for bash, zsh or fish",
+    _completions,
+    [Argument("SHELL", "choice", "bash, zsh or fish", choices=tuple(SHIMS))],
+    [Option("--line", "text", "what the script calls: complete this command line", "TEXT")],
+    ["tfsh completions bash", "tfsh completions fish > tfsh.fish"],
+    """For bash, add eval "$(tfsh completions bash)" to ~/.bashrc; for zsh, the same after compinit in ~/.zshrc. For
+    fish, save it as ~/.config/fish/completions/tfsh.fish.""",
+    model="none",
+)

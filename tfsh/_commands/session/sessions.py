@@ -1,0 +1,37 @@
+"""sessions: list the named sessions."""
+
+from __future__ import annotations
+
+from tfsh import _client
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Command, Reply
+from tfsh._errors import InputError
+from tfsh._views.terminal.layout import seconds_text
+from tfsh._views.terminal.screen import Span, table
+
+
+def _sessions(context: Context, args: Args) -> Reply:
+    try:
+        found = [status for name in _client.session_names() if (status := _client.probe(name))]
+    except _client.Refused as refusal:
+        raise InputError(*refusal.args, code="PERMISSION_DENIED") from None
+    rows: list[list[Span]] = [
+        [
+            (each["name"], "name"),
+            str(each.get("pid", "")),
+            seconds_text(round(each["seconds"])) if each.get("seconds", 0) >= 1 else "",
+            str(each.get("clients", "")),
+            str(each.get("jobs", "")),
+            each.get("problem") or each.get("path") or "",
+        ]
+        for each in found
+    ]
+    if not found:
+        context.note("no session is running; start one: tfsh -s NAME start MODEL")
+    header = ["name", "pid", "age", "clients", "jobs", "model"] if found else []
+    return Reply({"sessions": found}, lambda screen: table(rows, header, right=[1, 2, 3, 4]))
+
+
+COMMAND = Command(
+    "sessions", "Session", "List your named sessions", _sessions, examples=["tfsh sessions"], model="none"
+)

@@ -1,0 +1,25 @@
+"""stop: end a named session."""
+
+from __future__ import annotations
+
+from tfsh._commands.kit.context import Context, Exit
+from tfsh._commands.kit.declare import Args, Command, Reply
+from tfsh._errors import InputError
+
+
+def _stop(context: Context, args: Args) -> None:
+    name = context.runner.session_name
+    if name is None:
+        raise InputError("there is no named session to stop", "tfsh -s NAME stop; `tfsh sessions` lists them")
+    context.emit(Reply({"stopped": name}))
+    raise Exit(stop=True)
+
+
+COMMAND = Command(
+    "stop",
+    "Session",
+    "End the named session, with its jobs and its library",
+    _stop,
+    examples=["tfsh -s demo start", "tfsh -s demo stop"],
+    model="none",
+)

@@ -1,0 +1,1 @@
+"""Commands that store, show and save values."""

@@ -1,0 +1,62 @@
+"""plot: draw a value."""
+
+from __future__ import annotations
+
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply, said
+from tfsh._commands.kit.options import FORCE, VALUES
+from tfsh._commands.kit.results import named_values
+from tfsh._commands.kit.saving import check_file, write_file
+from tfsh._errors import InputError, listed
+from tfsh._values.tensor import Tensor
+from tfsh._views.plot.choose import KINDS, choose_kind, plot_document, plot_png, plot_view
+
+
+def _chosen(context: Context, args: Args) -> dict[str, Tensor]:
+    if not (args.value or context.workspace.last):
+        raise InputError("there is no result to plot yet", "run something first, or name a value: plot @x.npy")
+    tensors = named_values(context, args, args.value or ["$_"])
+    if args.value in ([], ["$_"]):  # a model's labels are no reason not to draw its scores
+        numeric = {name: each for name, each in tensors.items() if each.dtype.kind not in ("string", "opaque")}
+        return numeric or tensors
+    return tensors
+
+
+def _plot(context: Context, args: Args) -> Reply:
+    if args.output:
+        if not args.output.lower().endswith(".png"):
+            raise InputError(f"a plot is saved as .png, not as {args.output}", "`save` writes the values themselves")
+        check_file(context, args.output, args.force)
+    tensors = _chosen(context, args)
+    if args.output and len(tensors) > 1:
+        raise InputError(f"a PNG holds one plot, and there are {len(tensors)} values", f"pick one: {listed(tensors)}")
+    kinds = {name: args.kind or choose_kind(tensor) for name, tensor in tensors.items()}
+    documents = {name: plot_document(name, each, kinds[name]) for name, each in tensors.items() if context.json}
+    if args.output:
+        ((name, tensor),) = tensors.items()
+        png = plot_png(name, tensor, kinds[name])
+        with write_file(context, args.output, args.force) as file:
+            file.write(png)
+        return said({"plots": documents, "saved": [args.output]}, [(f"saved {args.output}", "quiet")])
+    return Reply(
+        {"plots": documents},
+        lambda screen: [line for name, each in tensors.items() for line in plot_view(name, each, kinds[name], screen)],
+    )
+
+
+COMMAND = Command(
+    "plot",
+    "Values",
+    "Draw a value as a histogram, a line, a heat map or an image",
+    _plot,
+    [Argument("VALUE", "value", "what to draw; default: $_, the last results", "*")],
+    [
+        Option("--kind", "choice", "default: what the shape suggests", choices=KINDS),
+        Option("--output", "path", "save the plot as a PNG", "FILE.png", "-o"),
+        FORCE,
+        *VALUES,
+    ],
+    ["run conv1/Relu image=@circle.png; plot", "plot randn(1000) --kind histogram", "plot @circle.png -o plot.png"],
+    "An image with other than 1, 3 or 4 channels is drawn as a grid of its channels. Plotting leaves $_ as it is.",
+    model="none",
+)

@@ -1,0 +1,36 @@
+"""print: show a value."""
+
+from __future__ import annotations
+
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Argument, Command, Reply
+from tfsh._commands.kit.handles import named_value, stored
+from tfsh._commands.kit.options import TENSORS, VALUES
+from tfsh._commands.kit.results import Results, named_values
+
+
+def _print(context: Context, args: Args) -> Reply:
+    handles = {
+        word: each
+        for word in args.value
+        if word != "$_" and (each := stored(context, word)) and each.dtype.kind == "opaque"
+    }
+    tensors = named_values(context, args, [word for word in args.value if word not in handles])
+    tensors.update((word[1:], named_value(context, word)) for word in handles)
+    last = context.workspace.last
+    reply = Results(context, args, list(tensors)).reply(tensors)
+    if last and any(word.startswith("$") for word in args.value):  # looking at a part of $_ must not replace it
+        context.workspace.last = last
+    return reply
+
+
+COMMAND = Command(
+    "print",
+    "Values",
+    "Show a value: a stored one, a slice, a file or a literal",
+    _print,
+    [Argument("VALUE", "value", "what to show", "+")],
+    [*VALUES, *TENSORS],
+    ["print range(6)", "print $_[:3]", "print @circle.png"],
+    model="none",
+)

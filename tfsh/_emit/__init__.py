@@ -1,0 +1,1 @@
+"""Text for other programs: Graphviz, trace viewers and compilers."""

@@ -1,0 +1,1 @@
+"""A program that loads a model and runs it once."""

@@ -1,0 +1,147 @@
+"""Attributes of nodes: read them, show them, and make nodes of our own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from google.protobuf.message import Message
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.dtypes import DType, Shape, Spec
+from tfsh._graph.graph import PLACEHOLDERS, Ref
+
+_LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
+
+
+def attr(node: protos.NodeDef | protos.FunctionDef, name: str) -> protos.AttrValue:
+    """The attribute, or an empty one. Indexing `node.attr` would add it to the node."""
+    return node.attr[name] if name in node.attr else protos.AttrValue()
+
+
+def text_attr(node: protos.NodeDef, name: str) -> str:
+    return attr(node, name).s.decode(errors="replace")
+
+
+def declared_spec(node: protos.NodeDef, output: int = 0, producer: int = 1000) -> Spec:
+    """What the node itself says about an output. Only the library can infer the rest."""
+    attrs = node.attr
+    if node.op == "Const":
+        tensor = attr(node, "value").tensor
+        return Spec(dtypes.from_enum(tensor.dtype), dtypes.shape_of(tensor.tensor_shape))
+    if node.op == "VarHandleOp":
+        return Spec(dtypes.RESOURCE, ())
+    recorded = attr(node, "_output_shapes").list.shape
+    shape = dtypes.shape_of(recorded[output]) if output < len(recorded) else None
+    if node.op in PLACEHOLDERS or node.op in ("PlaceholderWithDefault", "VariableV2", "Variable"):
+        declared = dtypes.shape_of(attrs["shape"].shape) if "shape" in attrs else None
+        if declared == () and node.op == "Placeholder" and producer < 22:  # then, [] meant unknown
+            declared = None
+        return Spec(dtypes.from_enum(attr(node, "dtype").type), shape if declared is None else declared)
+    listed = attr(node, "Tout").list.type
+    if output < len(listed):
+        return Spec(dtypes.from_enum(listed[output]), shape)
+    enum = _first_output_type(node) if output == 0 else 0
+    return Spec(dtypes.from_enum(enum) if enum else None, shape)
+
+
+_SAME_TYPE = frozenset(
+    """Abs Add AddN AddV2 AvgPool BatchMatMul BatchMatMulV2 BiasAdd ConcatV2 Conv2D DepthwiseConv2dNative Div Elu Exp
+    ExpandDims FusedBatchNorm FusedBatchNormV3 Identity Log LogSoftmax MatMul Max MaxPool Maximum Mean Min Minimum Mul
+    Neg Pack Pad Pow RealDiv Relu Relu6 Reshape Rsqrt Sigmoid Slice Softmax Softplus Sqrt Square Squeeze StridedSlice
+    Sub Sum Tanh Transpose""".split()  # noqa: SIM905
+)
+
+
+def _first_output_type(node: protos.NodeDef) -> int:
+    name = "T" if node.op in _SAME_TYPE else {"Cast": "DstT", "ReadVariableOp": "dtype"}.get(node.op)
+    return attr(node, name).type if name else 0
+
+
+def attr_document(value: protos.AttrValue) -> Any:
+    """An attribute as JSON-ready data. A tensor is described by dtype and shape."""
+    kind = value.WhichOneof("value")
+    if kind == "list":
+        return [_item_document(field, item) for field in _LIST_FIELDS for item in getattr(value.list, field)]
+    return None if kind is None else _item_document(kind, getattr(value, kind))
+
+
+def _item_document(kind: str, item: Any) -> Any:
+    if kind == "s":
+        try:
+            return item.decode()
+        except UnicodeDecodeError:
+            import base64
+
+            return {"b64": base64.b64encode(item).decode()}
+    if kind == "f":
+        return _float_document(item)
+    if kind == "type":
+        return dtypes.from_enum(item).name + ("_ref" if dtypes.is_ref(item) else "")
+    if kind == "shape":
+        return {"shape": Spec(None, dtypes.shape_of(item)).document()["shape"]}
+    if kind == "tensor":
+        return Spec(dtypes.from_enum(item.dtype), dtypes.shape_of(item.tensor_shape)).document()
+    if kind == "func":
+        return {"function": item.name, "attrs": {key: attr_document(item.attr[key]) for key in sorted(item.attr)}}
+    return {"placeholder": item} if kind == "placeholder" else item
+
+
+def _float_document(number: float) -> float | str:
+    import struct
+
+    if number - number != 0:
+        return "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
+    short = float(f"{number:.7g}")
+    return short if abs(short) < 3.4e38 and struct.pack("f", short) == struct.pack("f", number) else number
+
+
+def shape_proto(shape: Shape | None) -> protos.TensorShapeProto:
+    proto = protos.TensorShapeProto(unknown_rank=shape is None)
+    for size in shape or ():
+        proto.dim.add(size=-1 if size is None else size)
+    return proto
+
+
+def make_attr(value: object) -> protos.AttrValue:
+    """From a bool, int, float, str, bytes, DType, shape, tensor or function message, or a list of one of those."""
+    if isinstance(value, protos.AttrValue):
+        return value
+    fields: dict[str, Any] = {}
+    if isinstance(value, list):
+        for item in value:
+            field, content = _attr_field(item)
+            fields.setdefault(field, []).append(content)
+        return protos.AttrValue(list=protos.AttrValue.ListValue(**fields))
+    field, content = _attr_field(value)
+    fields[field] = content
+    return protos.AttrValue(**fields)
+
+
+def _attr_field(value: object) -> tuple[str, Any]:
+    if isinstance(value, DType):
+        return "type", value.enum
+    if isinstance(value, str):
+        return "s", value.encode(errors="surrogateescape")
+    if isinstance(value, Message):
+        return {"TensorShapeProto": "shape", "TensorProto": "tensor"}.get(value.DESCRIPTOR.name, "func"), value
+    return {bool: "b", int: "i", float: "f", bytes: "s"}[type(value)], value
+
+
+def make_node(
+    name: str, op: str, inputs: Iterable[str | Ref] = (), attrs: Mapping[str, object] | None = None, /, **more: object
+) -> protos.NodeDef:
+    node = protos.NodeDef(name=name, op=op, input=[str(each) for each in inputs])
+    for key, value in {**(attrs or {}), **more}.items():
+        node.attr[key].CopyFrom(make_attr(value))
+    return node
+
+
+def make_placeholder(name: str, dtype: DType, shape: Shape | None = None) -> protos.NodeDef:
+    return make_node(name, "Placeholder", dtype=dtype, shape=shape_proto(shape))
+
+
+def make_strings(name: str, values: list[str]) -> protos.NodeDef:
+    tensor = protos.TensorProto(dtype=cast("Any", dtypes.STRING.enum), tensor_shape=shape_proto((len(values),)))
+    tensor.string_val.extend(value.encode() for value in values)
+    return make_node(name, "Const", dtype=dtypes.STRING, value=tensor)

@@ -1,0 +1,226 @@
+"""Gradients of ordinary ops, where TensorFlow's C++ has none or disregards an attribute."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tfsh._graph import dtypes
+from tfsh._graph.autodiff.backprop import from_library
+from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.rules import REWRITES, Site, rewrite, rule
+from tfsh._graph.graph import Ref
+
+Grads = Sequence[Ref | None]
+
+# An op, and the ops that give the gradients of its input and of its filter. Each is linear in both of its operands.
+_CONVOLUTIONS = [
+    ("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
+    ("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
+    ("DepthwiseConv2dNative", "DepthwiseConv2dNativeBackpropInput", "DepthwiseConv2dNativeBackpropFilter"),
+]
+
+
+@rule("Identity", "Snapshot", "EnsureShape", "ReadVariableOp", "PlaceholderWithDefault", "Print", "DebugIdentityV2")
+def _unchanged(b: Builder, site: Site) -> Grads:
+    return [site.dy]
+
+
+@rule(*(op for family in _CONVOLUTIONS for op in family))
+def _convolution(b: Builder, site: Site) -> Grads:
+    node, x, dy = site.node, site.x, site.dy
+    forward, of_input, of_filter = next(family for family in _CONVOLUTIONS if node.op in family)
+    if node.op == forward:
+        return [
+            b(of_input, b("Shape", x[0]), x[1], dy, like=node),
+            b(of_filter, x[0], b("Shape", x[1]), dy, like=node),
+        ]
+    if node.op == of_input:
+        return [None, b(of_filter, dy, b("Shape", x[1]), x[2], like=node), b(forward, dy, x[1], like=node)]
+    return [b(of_input, b("Shape", x[0]), dy, x[2], like=node), None, b(forward, x[0], dy, like=node)]
+
+
+@rewrite("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+def _batch_norm(b: Builder, site: Site) -> list[Ref]:
+    attrs, (x, *parameters) = b.attrs(site.node), site.x
+    layout = attrs["data_format"].s.decode()
+    along = [-1 if letter == "C" else 1 for letter in layout]
+    scale, offset, mean, variance = (b("Reshape", each, along) for each in parameters)
+    wide = b.cast(x, b.dtype(scale))
+    if attrs["is_training"].b:
+        axes = [at for at, letter in enumerate(layout) if letter != "C"]
+        mean = b("Mean", wide, axes, keep_dims=True)
+        variance = b("Mean", b("SquaredDifference", wide, mean), axes, keep_dims=True)
+    factor = b("Mul", scale, b("Rsqrt", b("AddV2", variance, attrs["epsilon"].f)))
+    return [b.cast(b("AddV2", b("Mul", b("Sub", wide, mean), factor), offset), b.dtype(x))]
+
+
+@rule("LRN")
+def _lrn(b: Builder, site: Site) -> Grads:
+    return [b("LRNGrad", site.dy, site.x[0], site.y[0], like=site.node)]
+
+
+@rule("LogSoftmax")
+def _log_softmax(b: Builder, site: Site) -> Grads:
+    return [b("Sub", site.dy, b("Mul", b("Sum", site.dy, -1, keep_dims=True), b("Exp", site.y[0])))]
+
+
+@rule("SparseSoftmaxCrossEntropyWithLogits")
+def _sparse_cross_entropy(b: Builder, site: Site) -> Grads:
+    return [b("Mul", b("ExpandDims", site.dy, -1), site.y[1])]
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(b: Builder, site: Site) -> Grads:
+    dy = b("ExpandDims", site.dy, -1)
+    return _unbroadcast(b, site, b("Mul", dy, site.y[1]), b("Neg", b("Mul", dy, b("LogSoftmax", site.x[0]))))
+
+
+@rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def _fake_quant(b: Builder, site: Site) -> Grads:
+    return b.outputs(b(f"{site.node.op}Gradient", site.dy, *site.x, like=site.node).node)
+
+
+@rewrite("ResourceGather", "ResourceGatherNd")
+def _resource_gather(b: Builder, site: Site) -> list[Ref]:
+    value, attrs = b("ReadVariableOp", site.x[0], dtype=b.dtype(site.y[0])), b.attrs(site.node)
+    if "batch_dims" not in attrs:
+        return [b("GatherNd", value, site.x[1])]
+    return [b("GatherV2", value, site.x[1], attrs["batch_dims"].i, like=site.node)]
+
+
+@rule("GatherV2")
+def _gather(b: Builder, site: Site) -> Grads:
+    axis = b("FloorMod", b.cast(site.x[2], dtypes.INT32), b("Rank", site.x[0]))  # the library's fails on a negative one
+    return from_library(b, site._replace(x=[*site.x[:2], axis]))
+
+
+@rule("SpaceToBatchND", "BatchToSpaceND")
+def _space_and_batch(b: Builder, site: Site) -> Grads:
+    # These cannot be imported without knowing the block's shape, which a scratch graph's stand-in for it would hide.
+    block, source = site.x[1], b.nodes[b.graph.origin(site.x[1]).node]
+    if source.op == "Const":
+        block = b("Const", like=source, dtype=b.dtype(block))
+    return [b("BatchToSpaceND" if site.node.op == "SpaceToBatchND" else "SpaceToBatchND", site.dy, block, site.x[2])]
+
+
+@rule("Cumprod")
+def _cumprod(b: Builder, site: Site) -> Grads:
+    reverse = not b.attrs(site.node)["reverse"].b
+    total = b("Cumsum", b("Mul", site.y[0], site.dy), site.x[1], like=site.node, reverse=reverse)
+    return [b("DivNoNan", total, site.x[0])]
+
+
+@rule("ConjugateTranspose")
+def _conjugate_transpose(b: Builder, site: Site) -> Grads:
+    return [b("ConjugateTranspose", site.dy, b("InvertPermutation", site.x[1]))]
+
+
+@rule("SparseToDense")
+def _sparse_to_dense(b: Builder, site: Site) -> Grads:
+    indices = b("Reshape", site.x[0], b("Pack", [b.constant(-1), b("Rank", site.dy)]))
+    taken = b("GatherNd", site.dy, indices)
+    axes = b("BroadcastGradientArgs", b("Shape", site.x[2]), b("Shape", taken))  # one value may fill every place
+    rest = b("Sub", b("Sum", b("Reshape", site.dy, [-1]), 0), b("Sum", taken, 0))
+    return [None, None, b("Reshape", b("Sum", taken, axes), b("Shape", site.x[2])), rest]
+
+
+@rewrite("_FusedMatMul", "_FusedConv2D")
+def _fused(b: Builder, site: Site) -> list[Ref]:
+    fused = [each.decode() for each in b.attrs(site.node)["fused_ops"].list.s]
+    if fused[:1] != ["BiasAdd"] or not {"Relu", "Relu6", "Elu", "Tanh", "Sigmoid"}.issuperset(fused[1:]):
+        raise site.refusal(f" with {' and '.join(fused)}")
+    y = b(site.node.op.removeprefix("_Fused"), *site.x[:2], like=site.node)
+    y = b("BiasAdd", y, site.x[2], like=site.node)
+    for op in fused[1:]:
+        y = b(op, y)
+    return [y]
+
+
+@rule("TopKV2")
+def _top_k(b: Builder, site: Site) -> Grads:
+    x, chosen = site.x[0], b.cast(site.y[1], dtypes.INT32)
+    size, length = b("Size", x), b("GatherV2", b("Shape", x), b("Sub", b("Rank", x), 1), 0)
+    starts = b("ExpandDims", b("Range", 0, size, length), 1)
+    rows = b("Pack", [b("Size", starts), b.cast(site.x[1], dtypes.INT32)])
+    positions = b("AddV2", starts, b("Reshape", chosen, rows))
+    return [b("Reshape", b("UnsortedSegmentSum", b("Reshape", site.dy, rows), positions, size), b("Shape", x))]
+
+
+@rule("MatrixInverse")
+def _inverse(b: Builder, site: Site) -> Grads:
+    y, adjoint = site.y[0], b.attrs(site.node)["adjoint"].b
+    right = b("BatchMatMulV2", site.dy, y, adj_x=adjoint, adj_y=not adjoint)
+    return [b("Neg", b("BatchMatMulV2", y, right, adj_x=not adjoint))]
+
+
+@rule("MatrixDeterminant")
+def _determinant(b: Builder, site: Site) -> Grads:
+    scale = b("ExpandDims", b("ExpandDims", b("Mul", site.dy, site.y[0]), -1), -1)
+    return [b("Mul", scale, b("MatrixInverse", site.x[0], adjoint=True))]
+
+
+@rule("Erfc")
+def _erfc(b: Builder, site: Site) -> Grads:
+    return [b("Mul", site.dy, b("Mul", -2 / math.sqrt(math.pi), b("Exp", b("Neg", b("Square", site.x[0])))))]
+
+
+@rule("ComplexAbs")
+def _complex_abs(b: Builder, site: Site) -> Grads:
+    dtype = b.dtype(site.x[0])
+    return [b("DivNoNan", b("Mul", b.cast(site.dy, dtype), site.x[0]), b.cast(site.y[0], dtype))]
+
+
+@rule("TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate")
+def _tensor_scatter(b: Builder, site: Site) -> Grads:
+    op, indices, dy = site.node.op, site.x[1], site.dy
+    taken = b("GatherNd", dy, indices)
+    rest = b(op, dy, indices, b("ZerosLike", taken)) if op.endswith("Update") else dy
+    return [rest, None, b("Neg", taken) if op.endswith("Sub") else taken]
+
+
+def _unbroadcast(b: Builder, site: Site, dx: Ref, dy: Ref) -> Grads:
+    shapes = [b("Shape", each) for each in site.x]
+    axes = b("BroadcastGradientArgs", *shapes).node
+    return [b("Reshape", b("Sum", each, Ref(axes, at)), shapes[at]) for at, each in enumerate((dx, dy))]
+
+
+@rule("Xlogy", "Xlog1py", "Xdivy")
+def _x_times(b: Builder, site: Site) -> Grads:
+    (x, y), op = site.x, site.node.op
+    of_x = b(op, b.cast(b("NotEqual", x, 0), b.dtype(x)), y)
+    below = b("Neg", b("Square", y)) if op == "Xdivy" else b("AddV2", y, 1) if op == "Xlog1py" else y
+    return _unbroadcast(b, site, b("Mul", site.dy, of_x), b("Mul", site.dy, b("Xdivy", x, below)))
+
+
+@rule("Atan2")
+def _atan2(b: Builder, site: Site) -> Grads:
+    y, x = site.x
+    scaled = b("RealDiv", site.dy, b("AddV2", b("Square", x), b("Square", y)))
+    return _unbroadcast(b, site, b("Mul", x, scaled), b("Neg", b("Mul", y, scaled)))
+
+
+@rule("MulNoNan")
+def _mul_no_nan(b: Builder, site: Site) -> Grads:
+    return _unbroadcast(b, site, b("MulNoNan", site.dy, site.x[1]), b("MulNoNan", site.x[0], site.dy))
+
+
+@rule("FloorMod")
+def _floor_mod(b: Builder, site: Site) -> Grads:
+    return _unbroadcast(b, site, site.dy, b("Neg", b("Mul", site.dy, b("FloorDiv", *site.x))))
+
+
+@rewrite("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN", "SegmentMean")
+def _segments(b: Builder, site: Site) -> list[Ref]:
+    op, segments = site.node.op, site.x[-1]
+    rows = b("GatherV2", site.x[0], site.x[1], 0) if op.startswith("Sparse") else site.x[0]
+    total, count = (b("SegmentSum", each, segments) for each in (rows, b("OnesLike", rows)))
+    return [total if op.endswith("Sum") else b("DivNoNan", total, b("Sqrt", count) if op.endswith("N") else count)]
+
+
+REWRITES.update(
+    BiasAddV1=lambda b, site: [b("AddV2", *site.x)],
+    Gather=lambda b, site: [b("GatherV2", *site.x, 0)],
+    Concat=lambda b, site: [b("ConcatV2", site.x[1:], site.x[0])],
+    EuclideanNorm=lambda b, site: [b("Sqrt", b("Sum", b("Square", site.x[0]), site.x[1], like=site.node))],
+)

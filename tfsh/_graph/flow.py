@@ -1,0 +1,85 @@
+"""Where nodes stand in control flow that is made of Switch, Merge, Enter and Exit nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_node, shape_proto, text_attr
+from tfsh._graph.graph import Ref, source
+
+ENTERS = ("Enter", "RefEnter")
+EXITS = ("Exit", "RefExit")
+SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
+MERGES = ("Merge", "RefMerge")
+BACK_EDGES = ("NextIteration", "RefNextIteration")
+BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+LOOPS = frozenset({"While", "StatelessWhile", "For"})
+_OPENERS = frozenset(ENTERS + SWITCHES)
+
+
+class Nesting(NamedTuple):
+    """Of a node's outputs. In a loop they have many values in one run; in a branch they may have none."""
+
+    loops: tuple[str, ...] = ()  # frame names, outermost first
+    branches: int = 0
+
+
+def in_order(nodes: Mapping[str, protos.NodeDef]) -> list[str]:
+    """Each node after its inputs, with loops cut at their back edges. Nodes on any other cycle are left out."""
+    back = {name for name, node in nodes.items() if node.op in BACK_EDGES}
+    users: dict[str, list[str]] = {}
+    waiting = {}
+    for name, node in nodes.items():
+        inputs = [each for each in map(source, node.input[:]) if each in nodes and each not in back]
+        waiting[name] = len(inputs)
+        for each in inputs:
+            users.setdefault(each, []).append(name)
+    order, passed = [], set()
+    for first in nodes:  # as close to the given order as the edges allow
+        passed.add(first)
+        ready = [] if waiting[first] else [first]
+        while ready:
+            order.append(name := ready.pop())
+            for user in users.get(name, ()):
+                waiting[user] -= 1
+                if not waiting[user] and user in passed:
+                    ready.append(user)
+    return order
+
+
+def nesting(nodes: Mapping[str, protos.NodeDef]) -> dict[str, Nesting]:
+    """The nodes that are inside a loop or a branch."""
+    if not any(node.op in _OPENERS for node in nodes.values()):
+        return {}
+    found: dict[str, Nesting] = {}
+    for name in in_order(nodes):
+        node = nodes[name]
+        above = [found[each] for each in map(source, node.input[:]) if each in found]
+        loops = max((each.loops for each in above), key=len, default=())
+        branches = max((each.branches for each in above), default=0)
+        if node.op in ENTERS:
+            loops += (text_attr(node, "frame_name"),)
+        elif node.op in EXITS:
+            loops = loops[:-1]
+        elif not loops:  # a loop has Switch and Merge nodes of its own
+            branches = max(branches + (node.op in SWITCHES) - (node.op in MERGES), 0)
+        if loops or branches:
+            found[name] = Nesting(loops, branches)
+    return found
+
+
+def loop_name(frame: str) -> str:
+    """The scope of the tf.while_loop that made a frame."""
+    return frame.removesuffix("/").removesuffix("/while_context")
+
+
+def or_nothing(name: str, ref: Ref, dtype: dtypes.DType | None) -> list[protos.NodeDef]:
+    """Nodes that make a tensor in a branch safe to fetch: `name:0` is it, unless `name:1` is 1."""
+    empty = protos.TensorProto(dtype=dtype and dtype.enum, tensor_shape=shape_proto((0,)))  # type: ignore[arg-type]
+    return [
+        make_node(f"{name}/settled", "ControlTrigger", [f"^{ref.node}"]),  # it fires after a dead input too
+        make_node(f"{name}/nothing", "Const", [f"^{name}/settled"], dtype=dtype, value=empty),
+        make_node(name, "Merge", [ref, f"{name}/nothing"], T=dtype, N=2),
+    ]

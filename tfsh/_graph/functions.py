@@ -1,0 +1,142 @@
+"""Functions: who calls whom, and the shape of their arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from tfsh._errors import InputError, listed, unknown
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import attr
+from tfsh._graph.dtypes import DType, Spec
+from tfsh._graph.graph import CALLS
+
+Functions = Mapping[str, "protos.FunctionDef"]
+Attrs = Mapping[str, "protos.AttrValue"]
+OpLookup = Callable[[str], "protos.OpDef | None"]
+
+# Scanning every attribute of every node is slow, and these never hold a function.
+_PLAIN_OPS = frozenset({"Const", "Identity", "Placeholder", "ReadVariableOp", "VarHandleOp", "NoOp", "AddV2", "Mul"})
+
+
+class Custom(NamedTuple):
+    """A saved tf.custom_gradient."""
+
+    function: str
+    captures: list[str]  # tensors of the function that uses it
+    gives: list[bool]  # for each input of its IdentityN, whether a gradient is returned
+
+
+def called(node: protos.NodeDef, functions: Functions) -> str | None:
+    """The function that `node` does nothing but call."""
+    if node.op in CALLS:
+        return attr(node, "f").func.name
+    return node.op if node.op in functions else None
+
+
+def mentioned(node: protos.NodeDef, functions: Functions) -> Iterator[str]:
+    """Every function that `node` may call: branches, loop bodies and dataset maps too."""
+    op = node.op
+    if op in functions:
+        yield op
+    if op not in _PLAIN_OPS:
+        for key, value in node.attr.items():
+            kind = value.WhichOneof("value")
+            if kind in ("func", "list") and not key.startswith("_"):
+                yield from (each.name for each in ([value.func] if kind == "func" else value.list.func) if each.name)
+
+
+def reachable(nodes: Iterable[protos.NodeDef], functions: Functions) -> list[str]:
+    """The functions that `nodes` may call at any depth, including any that the library lacks."""
+    found: dict[str, None] = {}
+    stack = [nodes]
+    while stack:
+        for node in stack.pop():
+            for name in mentioned(node, functions):
+                if name not in found:
+                    found[name] = None
+                    stack.append(functions[name].node_def if name in functions else ())
+    return list(found)
+
+
+def with_bodies(nodes: Iterable[protos.NodeDef], functions: Functions) -> list[protos.NodeDef]:
+    """`nodes`, then the nodes of every function that they reach."""
+    top = list(nodes)
+    names = reachable(top, functions) if functions else []
+    return top + [node for name in names if name in functions for node in functions[name].node_def]
+
+
+def find_recursion(names: Iterable[str], functions: Functions) -> list[str] | None:
+    """A chain of plain calls from one of `names` back to a function already in it."""
+    finished: set[str] = set()
+    path: dict[str, Iterator[str | None]] = {"": iter(names)}
+    while path:
+        for name in path[next(reversed(path))]:
+            if name and name in path:
+                chain = list(path)
+                return [*chain[chain.index(name) :], name]
+            if name and name in functions and name not in finished:
+                path[name] = (called(node, functions) for node in functions[name].node_def)
+                break
+        else:
+            finished.add(path.popitem()[0])
+    return None
+
+
+def refuse_recursion(nodes: Iterable[protos.NodeDef], functions: Functions) -> None:
+    """TensorFlow follows calls as it imports them, until its stack overflows."""
+    if find_recursion(functions, functions) and (chain := find_recursion(reachable(nodes, functions), functions)):
+        hint = "TensorFlow crashes on recursive calls; rewrite the function as a loop"
+        raise InputError(f"function {chain[0]} is recursive: {' → '.join(chain)}", hint)
+
+
+def short_name(name: str) -> str:
+    """A tf.function's name without what each export adds to it: '__inference_f_1240' is 'f'."""
+    return re.sub(r"^__(?:inference|forward)_(.+?)_\d+$", r"\1", name)
+
+
+def stem(name: str) -> str:
+    """Like `short_name`, for branches and loop bodies too: 'while_body_12_grad_40' is 'while_body_grad'."""
+    return re.sub(r"_\d+(?=$|_grad|_rewritten)", "", short_name(name))
+
+
+def find_function(name: str, functions: Functions) -> protos.FunctionDef:
+    if name in functions:
+        return functions[name]
+    matches = [each for each in functions if short_name(each) == name]
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be any of {len(matches)} functions", f"candidates: {listed(matches)}")
+    if not matches:
+        raise unknown("function", name, functions, "`funcs` lists them" if functions else "the model has no functions")
+    return functions[matches[0]]
+
+
+def with_defaults(signature: protos.OpDef, attrs: Attrs) -> dict[str, protos.AttrValue]:
+    return {**{each.name: each.default_value for each in signature.attr if each.HasField("default_value")}, **attrs}
+
+
+def arg_dtypes(arg: protos.OpDef.ArgDef, attrs: Attrs) -> list[DType | None]:
+    """The dtype of each tensor that an argument stands for; None where `attrs` does not settle it."""
+    if arg.type_list_attr:
+        known = arg.type_list_attr in attrs
+        return [dtypes.from_enum(each) for each in attrs[arg.type_list_attr].list.type] if known else [None]
+    enum = arg.type or (attrs[arg.type_attr].type if arg.type_attr in attrs else 0)
+    count = attrs[arg.number_attr].i if arg.number_attr in attrs else 1
+    return [dtypes.from_enum(enum) if enum else None] * min(count, 1 << 20)
+
+
+def arg_type_text(arg: protos.OpDef.ArgDef) -> str:
+    """'float32', 'T', 'N × T' or 'list(Tin)'."""
+    if arg.type_list_attr:
+        return f"list({arg.type_list_attr})"
+    one = arg.type_attr or dtypes.from_enum(arg.type).name
+    return f"{arg.number_attr} × {one}" if arg.number_attr else one
+
+
+def arg_spec(function: protos.FunctionDef, position: int) -> Spec:
+    """An argument's fixed dtype, and the shape that it was traced for."""
+    shapes = attr(function, "_input_shapes").list.shape
+    enum = function.signature.input_arg[position].type
+    shape = dtypes.shape_of(shapes[position]) if position < len(shapes) else None
+    return Spec(dtypes.from_enum(enum) if enum else None, shape)

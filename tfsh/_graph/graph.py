@@ -1,0 +1,106 @@
+"""A graph's nodes and edges. Nothing here recurses, so a chain may be as long as it likes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tfsh._graph import protos
+
+CONTROL = -1
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+QUEUES = frozenset(
+    f"{kind}Queue{version}" for kind in ("FIFO", "PaddingFIFO", "RandomShuffle", "Priority") for version in ("", "V2")
+)
+
+
+class Ref(NamedTuple):
+    """One output of a node, or the node as a control dependency."""
+
+    node: str
+    output: int = 0
+
+    def __str__(self) -> str:
+        return f"^{self.node}" if self.output == CONTROL else f"{self.node}:{self.output}"
+
+
+def parse_ref(text: str) -> Ref:
+    if text[:1] == "^":
+        return Ref(text[1:], CONTROL)
+    node, colon, index = text.rpartition(":")
+    return Ref(node, int(index)) if colon and index.isdecimal() and len(index) < 10 else Ref(text)
+
+
+def source(text: str) -> str:
+    """The node that an input comes from, in a graph ('a:1') or a function body ('a:z:0')."""
+    return text.lstrip("^").partition(":")[0]
+
+
+class Graph:
+    def __init__(self, nodes: dict[str, protos.NodeDef], functions: Mapping[str, protos.FunctionDef]) -> None:
+        self.nodes = nodes
+        self.functions = functions
+
+    @cached_property
+    def ops(self) -> dict[str, str]:
+        """Each node's op. Reading a message's field is slow enough to matter on a large graph."""
+        return {name: node.op for name, node in self.nodes.items()}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[str]]:
+        """For each node that has any, the nodes that depend on it: once per edge, control edges too."""
+        found: dict[str, list[str]] = {}
+        for name, node in self.nodes.items():
+            for text in node.input[:]:
+                found.setdefault(source(text), []).append(name)
+        return found
+
+    def inputs(self, name: str) -> list[Ref]:
+        return [parse_ref(text) for text in self.nodes[name].input[:]]
+
+    def named(self, ops: Collection[str]) -> list[str]:
+        """The nodes whose op is one of `ops`."""
+        return [name for name, op in self.ops.items() if op in ops]
+
+    def needed(self, roots: Iterable[Ref], fed: Collection[Ref] = ()) -> list[str]:
+        """The nodes that run to give `roots` when `fed` is fed, each after its inputs (but for a loop's back edge)."""
+        fed_placeholders = {
+            ref.node for ref in fed if ref.node in self.nodes and self.nodes[ref.node].op in PLACEHOLDERS
+        }
+        order: list[str] = []
+        seen = set(fed_placeholders)
+        stack: list[tuple[str, Iterator[Ref]]] = [("", iter(roots))]
+        while stack:
+            for ref in stack[-1][1]:
+                if ref.node not in seen and ref not in fed and ref.node in self.nodes:
+                    seen.add(ref.node)
+                    stack.append((ref.node, iter(self.inputs(ref.node))))
+                    break
+            else:
+                order.append(stack.pop()[0])
+        return order[:-1]
+
+    def downstream(self, names: Iterable[str]) -> set[str]:
+        """`names`, and everything that depends on them."""
+        seen = set(names)
+        stack = list(seen)
+        consumers = self.consumers
+        while stack:
+            for name in consumers.get(stack.pop(), ()):
+                if name not in seen:
+                    seen.add(name)
+                    stack.append(name)
+        return seen
+
+    def origin(self, ref: Ref) -> Ref:
+        """Where the tensor at `ref` comes from, looking through nodes that only pass it on."""
+        passing = ("Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch")
+        seen = set()
+        while ref.node not in seen and (node := self.nodes.get(ref.node)) and node.op in passing and node.input:
+            seen.add(ref.node)
+            ref = parse_ref(node.input[0])
+        return ref

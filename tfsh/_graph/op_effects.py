@@ -1,0 +1,66 @@
+"""The ops that reach outside the process."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from tfsh._graph import protos
+from tfsh._graph.attrs import attr
+
+READS, WRITES, NETWORK = "reads files", "writes files", "uses the network"
+RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+SAVES = frozenset({"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints"})
+
+_EFFECTS = (
+    (
+        READS,
+        "ReadFile|MatchingFiles(Dataset)?|(DTensor)?Restore(Slice)?|InitializeTableFromTextFile|ImmutableConst"
+        "|(TFRecord|TextLine|FixedLengthRecord|WholeFile|LMDB)(Reader|Dataset)|(CSV|Sql|Load|SnapshotChunk)Dataset"
+        "|ListSnapshotChunksDataset|SnapshotDatasetReader|RecordInput|Skipgram|GenerateVocabRemapping"
+        "|LoadAndRemapMatrix|IO>.*(Read|Dataset).*",
+    ),
+    (
+        WRITES,
+        "WriteFile|Save(Slices|Dataset)?|MergeV2Checkpoints|DatasetToTFRecord|SnapshotDataset|DumpTensor"
+        "|CreateSummary(File|Db)Writer|CalibrationStatisticsSaver",
+    ),
+    (
+        NETWORK,
+        "(Try)?Rpc.*|DataServiceDataset|RegisterDataset|DistributedSave|RemoteCall|_?(Host)?(Send|Recv)"
+        "|Collective(Bcast.*|Reduce.*|Gather|AllToAll|InitializeCommunicator)|FileSystemSetConfiguration"
+        "|IO>.*(Kafka|Kinesis|PubSub|Pulsar|BigQuery|Bigtable|Elasticsearch|Mongo|Prometheus|GRPC).*",
+    ),
+)
+# These ops only do so when an attribute names a place.
+_PLACES = {
+    "PrintV2": "output_stream",
+    "FixedUnigramCandidateSampler": "vocab_file",
+    **dict.fromkeys(("DebugIdentity", "DebugIdentityV2", "DebugIdentityV3"), "debug_urls"),
+    **dict.fromkeys(("DebugNanCount", "DebugNumericSummary"), "debug_urls"),
+}
+_CACHES = ("CacheDataset", "CacheDatasetV2")
+
+
+@cache
+def _always(op: str) -> str | None:
+    return next((effect for effect, names in _EFFECTS if re.fullmatch(rf"(Experimental)?({names})(V\d+)?", op)), None)
+
+
+def may_have_effect(op: str) -> bool:
+    return op in _PLACES or op in _CACHES or _always(op) is not None
+
+
+def effect(node: protos.NodeDef, file: bytes | None = None) -> str | None:
+    """`file` is the node's second input, where that is a constant: a cache with no file name is in memory."""
+    if node.op in _CACHES:
+        return None if file == b"" else WRITES
+    if node.op not in _PLACES:
+        return _always(node.op)
+    value = attr(node, _PLACES[node.op])
+    places = [value.s, *value.list.s]
+    if any(place.startswith(b"grpc://") for place in places):
+        return NETWORK
+    if any(place.startswith(b"file://") for place in places):
+        return WRITES
+    return READS if value.s and node.op == "FixedUnigramCandidateSampler" else None

@@ -1,0 +1,1 @@
+"""New graphs made from old ones: flattened, frozen, cut out or instrumented."""

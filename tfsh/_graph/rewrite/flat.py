@@ -1,0 +1,126 @@
+"""A graph whose calls have been inlined, and the names of what was in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_node
+from tfsh._graph.graph import Graph, Ref, source
+
+HELPER = "/."  # no name that TensorFlow makes has a scope that starts with a dot
+
+
+class Place(NamedTuple):
+    """Where an inlined node came from."""
+
+    call: str  # the top-level call
+    function: str
+
+
+class Flat(Graph):
+    """A graph with some calls inlined.
+
+    A call at `path` becomes a NoOp of that name, which stands for its side effects, and an Identity for each output.
+    `ref` leads from the call's outputs to those. Top-level nodes keep their names. An inlined If or Case counts as a
+    call, and so does each of its branches: `path/then` and `path/else`, or `path/branch0` and so on.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(dict(graph.nodes) if graph.functions else graph.nodes, graph.functions)
+        self.inner: dict[str, Place] = {}
+        self.calls: dict[str, protos.NodeDef] = {}  # what each inlined call was
+        self.outputs: dict[Ref, Ref] = {}
+
+    def ref(self, ref: Ref) -> Ref:
+        return self.outputs.get(ref, ref)
+
+    def unref(self, ref: Ref) -> Ref:
+        """The reverse of `ref`. Any other node of the flattener's stands for what it passes on, or for its call."""
+        while True:
+            call, helper, role = ref.node.rpartition(HELPER)
+            if not helper or call not in self.calls:
+                return ref
+            if (index := role.removeprefix("out").removeprefix("merge")).isdecimal():
+                return Ref(call, min(ref.output, 0) or int(index))
+            if ref.output != 1:  # only the Switch that brings an argument into a branch has such an output
+                return Ref(call, min(ref.output, 0))
+            ref = self.inputs(ref.node)[0]
+
+    def is_helper(self, name: str) -> bool:
+        return HELPER in name and name in self.inner
+
+    def is_plumbing(self, name: str) -> bool:
+        """Whether the flattener made this node, which then has no counterpart in the model."""
+        return name in self.calls or self.is_helper(name)
+
+    def is_wiring(self, name: str) -> bool:
+        """Whether this inner node only hands values on. The Merge that ends an If stands for the If, and is not."""
+        return name in self.inner and (self.nodes[name].op == "Identity" or (HELPER in name and ".merge" not in name))
+
+    def cut(self, fed: Mapping[Ref, dtypes.DType | None]) -> Flat:
+        """A copy with a placeholder for each of `fed`, which `ref` leads to.
+
+        Feeding any other node is unsafe: TensorFlow's optimiser rewrites a + (-b) as a - b, even if -b is fed.
+        """
+        cut = Flat(self)
+        cut.nodes, cut.inner, cut.outputs = dict(self.nodes), dict(self.inner), dict(self.outputs)
+        cut.calls = self.calls
+        replaced = {}
+        for ref, dtype in fed.items():
+            name, scopes = f"{ref.node}{HELPER}fed{ref.output}", ref.node.split("/")
+            calls = ["/".join(scopes[:end]) for end in range(1, len(scopes))]
+            # In a branch that is not taken, the value must not arrive.
+            gates = [f"^{gate}" for call in calls for gate in self._gates(call)]
+            for node in (
+                make_node(name, "Placeholder", dtype=dtype),
+                make_node(f"{name}_in", "Identity", [name, *gates], T=dtype),
+            ):
+                cut.nodes[node.name], cut.inner[node.name] = node, self.inner.get(ref.node, Place(ref.node, ""))
+            cut.outputs[ref], replaced[ref] = Ref(name), Ref(f"{name}_in")
+        for user in {user for ref in fed for user in self.consumers.get(ref.node, ())}:
+            cut.nodes[user] = rewired(self.nodes[user], (replaced.get(ref, ref) for ref in self.inputs(user)))
+        return cut
+
+    def _gates(self, call: str) -> list[str]:
+        controls = [source(text) for text in self.calls[call].input if text[:1] == "^"] if call in self.calls else []
+        return [name for name in [*controls, f"{call}{HELPER}gate"] if self.is_helper(name)]
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """The nodes that the original graph cannot stand in for."""
+        return self.downstream([*self.inner, *self.calls])
+
+    @cached_property
+    def _by_last_scope(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self.inner:
+            if HELPER not in path:
+                found.setdefault(path.rpartition("/")[2], []).append(path)
+        return found
+
+    def ending_with(self, suffix: str) -> list[str]:
+        """The inner nodes whose path is `suffix`, or else ends with it."""
+        if suffix in self.inner:
+            return [suffix]
+        return [path for path in self._by_last_scope.get(suffix.rpartition("/")[2], ()) if path.endswith(f"/{suffix}")]
+
+    def short(self, path: str) -> str:
+        """The name in its function, with as much of the call path as it takes to be unique."""
+        if path not in self.inner or HELPER in path:
+            return path
+        scopes = path.split("/")
+        starts = [at for at in range(len(scopes) - 1, 0, -1) if "/".join(scopes[:at]) in self.calls]
+        for suffix in ("/".join(scopes[at:]) for at in starts):
+            if suffix not in self.nodes and self.ending_with(suffix) == [path]:
+                return suffix
+        return path
+
+
+def rewired(node: protos.NodeDef, inputs: Iterable[Ref | str]) -> protos.NodeDef:
+    copy = protos.NodeDef()
+    copy.CopyFrom(node)
+    copy.input[:] = map(str, inputs)
+    return copy

@@ -1,0 +1,142 @@
+"""The life of the library: start a worker when one is needed, notice its death, and start another."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from tfsh._cancel import Cancel
+from tfsh._errors import InputError
+from tfsh._graph import protos
+
+if TYPE_CHECKING:
+    from tfsh._library.plugins.load import Plugin
+    from tfsh._library.process import Process
+    from tfsh._library.registry import Registry
+    from tfsh._library.worker import Worker
+
+
+def threads_of(config: protos.ConfigProto) -> tuple[int, int]:
+    return config.intra_op_parallelism_threads, config.inter_op_parallelism_threads
+
+
+class Host(ABC):
+    """Thread-safe. `Workspace` adds what lives in the library."""
+
+    def __init__(self, library: str | None, verbose: bool, process: Process | None) -> None:
+        self.library = library
+        self.verbose = verbose
+        self.notes: list[str] = []  # for the user, whenever there is a chance
+        self.log_listeners: list[Callable[[str], None]] = []
+        self.plugins: list[Plugin] = []  # every worker has them
+        self._process = process  # spawned early, to load while tfsh does
+        self._worker: Worker | None = None
+        self._registry: Registry | None = None
+        self._threads: tuple[int, int] | None = None
+        self._closed = False
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def _library_started(self, worker: Worker) -> None: ...
+
+    @abstractmethod
+    def _library_lost(self) -> list[str] | None:
+        """Forget what lived in the worker. Returns what the user has lost, or None if it was not in use."""
+
+    def locked(self, cancel: Cancel) -> AbstractContextManager[None]:
+        """Inside the block, no other thread starts or replaces the library or the session."""
+        return cancel.holding(self._lock)
+
+    def registry(self) -> Registry:
+        if self._registry is None:
+            from tfsh._library.registry import Registry
+            from tfsh._library.worker import require_library
+
+            cached = None if self.plugins else require_library(self.library)
+            self._registry = Registry(lambda request: self.worker().call(request), cached)
+        return self._registry
+
+    @property
+    def live_worker(self) -> Worker | None:
+        """The worker, if there is one already."""
+        self.settle()
+        return self._worker
+
+    def worker(self, cancel: Cancel | None = None) -> Worker:
+        worker = self._worker
+        if worker is not None and worker.alive:
+            return worker
+        with self._lock:
+            worker = self.live_worker
+            if worker is None and self.plugins:
+                from tfsh._library.plugins.load import restore_plugins
+
+                self.adopt(worker := restore_plugins(self, cancel or Cancel()))
+            elif worker is None:
+                self.adopt(worker := self.spawn())
+            return worker
+
+    def spawn(self) -> Worker:
+        """A new worker, without plugins. Stop it, or `adopt` it."""
+        from tfsh._library.process import Process
+        from tfsh._library.worker import Worker, require_library
+
+        with self._lock:
+            if self._closed:
+                raise InputError("the session is closed", code="FAILED_PRECONDITION")
+            process, self._process = self._process or Process(require_library(self.library), self.verbose), None
+        worker = Worker(process)
+        worker.log.listeners = self.log_listeners
+        return worker
+
+    def adopt(self, worker: Worker) -> None:
+        """Call with the lock held, when there is no worker."""
+        self._worker = worker
+        self._library_started(worker)
+
+    def set_plugins(self, plugins: list[Plugin]) -> None:
+        """Call with the lock held, when the worker has just these or there is none."""
+        self.plugins, self._registry = plugins, None
+
+    def pools_sized(self, config: protos.ConfigProto) -> None:
+        """Call on opening a session or an eager context: the first in a process sizes its thread pools."""
+        self._threads = self._threads or threads_of(config)
+
+    def restart(self, why: str | None = None) -> None:
+        """Stop the library. It starts again when it is next needed."""
+        with self._lock:
+            if self._worker is not None:
+                self._worker.stop()
+            self.settle(why)
+
+    def settle(self, why: str | None = None) -> None:
+        """If the library has died, forget what lived in it and leave a note of that."""
+        worker = self._worker
+        if worker is None or worker.alive:
+            return
+        with self._lock:
+            if self._worker is not worker:
+                return
+            self._worker = self._threads = None
+            lost = self._library_lost()
+            if lost is not None:
+                self.notes.append(
+                    why or f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
+                )
+                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+
+    def drain_log(self) -> None:
+        if self._worker is not None:
+            self._worker.log.drain()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._process is not None:
+            from tfsh._library.worker import Worker
+
+            self._worker, self._process = Worker(self._process), None
+        if self._worker is not None:
+            self._worker.stop()

@@ -1,0 +1,1 @@
+"""Find plugins, and load them into the worker."""

@@ -1,0 +1,46 @@
+"""The ops and kernels that the library has, cached on disk for each build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from tfsh import _cache
+from tfsh._files import stamp_of
+from tfsh._graph import protos
+
+
+class Registry:
+    """`ask` sends a request to the worker. Without `library` nothing is cached, as plugins change the answers."""
+
+    def __init__(self, ask: Callable[[str], bytes], library: str | None) -> None:
+        self._ask = ask
+        self._library = library
+
+    def _bytes(self, request: str) -> bytes:
+        if self._library is None:
+            return self._ask(request)
+        key = f"{request} {self._library} {stamp_of(self._library)}"
+        data = _cache.recall(key)
+        if data is None:
+            _cache.remember(key, data := self._ask(request))
+        return data
+
+    @cached_property
+    def ops(self) -> dict[str, protos.OpDef]:
+        return {op.name: op for op in protos.OpList.FromString(self._bytes("registry.ops")).op}
+
+    @cached_property
+    def kernels(self) -> dict[str, list[protos.KernelDef]]:
+        """By op."""
+        found: dict[str, list[protos.KernelDef]] = {}
+        for kernel in protos.KernelList.FromString(self._bytes("registry.kernels")).kernel:
+            found.setdefault(kernel.op, []).append(kernel)
+        return found
+
+    @cached_property
+    def producer(self) -> int:
+        """The GraphDef version that the library writes, and the newest that it knows."""
+        versions = protos.GraphDef().versions
+        versions.ParseFromString(self._bytes("registry.graph_versions"))
+        return versions.producer

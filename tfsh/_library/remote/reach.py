@@ -1,0 +1,82 @@
+"""Ask a port whether a server is there. The library cannot: it waits for ever for one that is down."""
+
+from __future__ import annotations
+
+import errno
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+from tfsh._errors import InputError, TensorFlowError
+from tfsh._library.remote.topology import Address, Task, Tasks
+
+PATIENCE = 5.0  # seconds in which a server has to answer
+# What opens every HTTP/2 connection, with empty settings. A server answers with its own, in a frame of type 4.
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+
+
+class Unreachable(TensorFlowError):
+    """A server or one of its peers is down."""
+
+    code = "UNAVAILABLE"
+
+
+def trouble(address: Address, seconds: float = PATIENCE) -> str | None:
+    """What is wrong with the server at `address`, if anything. It must speak, as a frozen one still accepts."""
+    seconds = max(seconds, 0.2)
+    try:
+        with socket.create_connection(address, seconds) as connection:
+            connection.sendall(_GREETING)
+            with connection.makefile("rb") as answer:
+                frame = answer.read(9)
+    except TimeoutError:
+        return f"no answer in {seconds:.2g} s"
+    except (socket.gaierror, UnicodeError):
+        return "unknown host"
+    except OSError as error:
+        return (error.strerror or str(error)).lower()
+    if not frame:
+        return "connection closed"
+    return None if frame[3:4] == b"\4" else "not a gRPC server"
+
+
+def troubles(tasks: Tasks, seconds: float = PATIENCE) -> dict[Task, str]:
+    """The tasks that are down."""
+    with ThreadPoolExecutor(min(len(tasks), 64) or 1) as pool:
+        found = pool.map(lambda address: trouble(address, seconds), tasks.values())
+        return {task: each for task, each in zip(tasks, found, strict=True) if each}
+
+
+def refuse_taken_port(task: Task, address: Address) -> None:
+    """The library says only that it could not start. Binding without listening opens nothing."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", address.port))
+        except OSError as error:
+            why = "it is in use" if error.errno == errno.EADDRINUSE else (error.strerror or "").lower()
+            raise TensorFlowError(
+                f"cannot listen on port {address.port}: {why}",
+                f"is {task} running already? Otherwise give it another port in --cluster",
+                code="UNAVAILABLE",
+            ) from None
+
+
+def own_address(towards: Address) -> Address:
+    """A free port, on the interface by which this machine reaches `towards`."""
+    try:
+        with socket.create_connection(towards, PATIENCE) as connection, socket.socket(connection.family) as probe:
+            probe.bind(("", 0))
+            return Address(connection.getsockname()[0], probe.getsockname()[1])
+    except OSError as error:
+        raise Unreachable(f"cannot reach {towards}: {(error.strerror or str(error)).lower()}") from None
+
+
+def require_consent(allowed: bool, command: str) -> None:
+    if not allowed:
+        raise InputError(
+            f"{command} opens a port on every interface, whatever address it is given, and TensorFlow has no "
+            "authentication",
+            "anyone who can reach that port can run code, and read and write files, as you\n"
+            "on a network that you trust, add --allow-network; `help serve` has a safe set-up",
+            code="PERMISSION_DENIED",
+        )

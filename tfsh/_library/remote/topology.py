@@ -1,0 +1,147 @@
+"""A cluster's tasks and their addresses: from --cluster and --task or from TF_CONFIG, and into a ServerDef."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfsh._errors import InputError, listed
+from tfsh._graph import protos
+
+_ADDRESS = re.compile(r"(?:([A-Za-z0-9_][\w.-]{0,252})|\[([0-9A-Fa-f:.]+(?:%\w+)?)\]):([0-9]{1,5})", re.ASCII)
+_JOB = "[A-Za-z][A-Za-z0-9_]*"
+_TASK = re.compile(rf"({_JOB})(?::([0-9]{{1,6}}))?|/job:({_JOB})(?:/replica:0)?/task:([0-9]{{1,6}})")
+_CLUSTER_FORM = "write it as worker=HOST:PORT,HOST:PORT,ps=HOST:PORT"
+_CONFIG_FORM = 'it looks like {"cluster": {"worker": ["HOST:PORT"]}, "task": {"type": "worker", "index": 0}}'
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Task(NamedTuple):
+    job: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.job}:{self.number}"
+
+    @property
+    def path(self) -> str:
+        """How the names of its devices begin."""
+        return f"/job:{self.job}/replica:0/task:{self.number}"
+
+
+Tasks = Mapping[Task, Address]
+
+
+def parse_address(text: str, hint: str) -> Address:
+    found = _ADDRESS.fullmatch(text.removeprefix("grpc://"))
+    if found is None:
+        raise InputError(f"{text[:80]!r} is not HOST:PORT", hint)
+    if not 0 < int(found[3]) < 2**16:
+        raise InputError(f"the port of {text} is not from 1 to 65535", hint)
+    return Address(found[1] or found[2], int(found[3]))
+
+
+def parse_target(text: str) -> Address:
+    return parse_address(text, "usage: --connect grpc://HOST:PORT")
+
+
+def parse_task(text: str) -> Task:
+    found = _TASK.fullmatch(text)
+    if found is None:
+        raise InputError(f"{text[:80]!r} is not a task", "write it as JOB:INDEX, such as worker:0")
+    return Task(found[1] or found[3], int(found[2] or found[4] or 0))
+
+
+def task_of(device: str) -> Task | None:
+    """The task that a device's name, or a message, mentions first."""
+    found = re.search(rf"/job:({_JOB})(?:/replica:\d+)?/task:(\d+)", device)
+    return Task(found[1], int(found[2])) if found else None
+
+
+def parse_cluster(items: Sequence[str]) -> Tasks:
+    """An address without JOB= is the next task of the job before it. JOB:INDEX= leaves a gap."""
+    listing: list[tuple[Task, Address]] = []
+    following: dict[str, int] = {}
+    job = None
+    for item in items:
+        name, equals, address = item.rpartition("=")
+        if not equals and job is None:
+            raise InputError(f"--cluster does not say which job {item[:80]} belongs to", _CLUSTER_FORM)
+        if equals:
+            job, number = parse_task(name)
+            following[job] = number if ":" in name else following.get(job, 0)
+        assert job is not None
+        listing.append((Task(job, following[job]), parse_address(address, _CLUSTER_FORM)))
+        following[job] += 1
+    return _distinct(listing)
+
+
+def _distinct(listing: Sequence[tuple[Task, Address]]) -> Tasks:
+    if not listing:
+        raise InputError("the cluster has no tasks", _CLUSTER_FORM)
+    tasks: dict[Task, Address] = {}
+    owners: dict[Address, Task] = {}
+    for task, address in listing:
+        if task in tasks:
+            raise InputError(f"the cluster has task {task} twice")
+        if owners.setdefault(address, task) != task:
+            raise InputError(f"{owners[address]} and {task} have the same address, {address}")
+        tasks[task] = address
+    return tasks
+
+
+def parse_tf_config(text: str) -> tuple[Tasks, Task | None]:
+    try:
+        config = json.loads(text)
+        listing = [
+            (parse_task(f"{job}:{number}"), parse_address(address, _CONFIG_FORM))
+            for job, addresses in config["cluster"].items()
+            for number, address in (addresses.items() if isinstance(addresses, dict) else enumerate(addresses))
+        ]
+        own = config.get("task")
+        return _distinct(listing), parse_task(f"{own['type']}:{own.get('index', 0)}") if own else None
+    except InputError as error:
+        raise InputError(f"TF_CONFIG: {error.message}", _CONFIG_FORM) from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise InputError("TF_CONFIG does not describe a cluster", _CONFIG_FORM) from None
+
+
+def described(
+    cluster: Sequence[str] | None, task: str | None, environment: Mapping[str, str]
+) -> tuple[Tasks, Task | None]:
+    """The tasks, and which of them this process is. Without --cluster they come from TF_CONFIG."""
+    if cluster is not None:
+        tasks, own = parse_cluster(cluster), None
+    elif environment.get("TF_CONFIG"):
+        tasks, own = parse_tf_config(environment["TF_CONFIG"])
+    else:
+        raise InputError("no cluster is given", "add --cluster worker=HOST:PORT,HOST:PORT or set TF_CONFIG")
+    own = own if task is None else parse_task(task)
+    if own is not None and own not in tasks:
+        raise InputError(f"the cluster has no task {own}", f"its tasks: {listed(tasks)}", code="NOT_FOUND")
+    return tasks, own
+
+
+def leader(tasks: Tasks) -> Task:
+    """Every task has to pick the same one. This is the choice of tf.distribute: the chief, else the first worker."""
+    return min(tasks, key=lambda task: (task.job != "chief", task.job != "worker", task))
+
+
+def server_def(tasks: Tasks, own: Task, config: protos.ConfigProto) -> protos.ServerDef:
+    definition = protos.ServerDef(job_name=own.job, task_index=own.number, protocol="grpc")
+    for job in sorted({task.job for task in tasks}):
+        addresses = {task.number: str(address) for task, address in tasks.items() if task.job == job}
+        definition.cluster.job.add(name=job, tasks=addresses)
+    definition.default_session_config.CopyFrom(config)
+    experimental = definition.default_session_config.experimental
+    experimental.collective_group_leader = experimental.collective_group_leader or leader(tasks).path
+    return definition

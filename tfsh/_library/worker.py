@@ -1,0 +1,187 @@
+"""Requests to the worker process.
+
+Each request in flight has a channel to itself, taken from a pool. So requests run concurrently, and the thread that
+asks reads its own answer, with no hand-over between threads to slow a small run down.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tfsh import _channel
+from tfsh._cancel import TICK, Cancel
+from tfsh._errors import Error, LibraryError, TensorFlowError
+from tfsh._library.log import Log
+from tfsh._library.process import Process, find_library
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+GET_LIBRARY = "pip install tensorflow, or point --lib or $TFSH_LIB at a libtensorflow"
+_transfer: Any = None  # the module of that name, which needs numpy; a request without tensors does without
+
+
+def require_library(wanted: str | None) -> str:
+    library = find_library(wanted)
+    if library is None:
+        wanted = wanted or os.environ.get("TFSH_LIB")
+        where = f"at {wanted}" if wanted else "here, and running a model needs it"
+        raise LibraryError(f"there is no libtensorflow {where}", GET_LIBRARY, code="NOT_FOUND")
+    return library
+
+
+def _tensors() -> Any:
+    global _transfer
+    if _transfer is None:
+        from tfsh._library import transfer
+
+        _transfer = transfer
+    return _transfer
+
+
+class _Channel:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.waiter = select.poll()
+        self.waiter.register(descriptor, select.POLLIN)
+
+    def __del__(self, close: Any = os.close) -> None:
+        close(self.descriptor)
+
+
+class Call:
+    """A request in flight. Dropping it leaves the worker to finish alone."""
+
+    __slots__ = ("_channel", "_worker")
+
+    def __init__(self, worker: Worker, channel: _Channel) -> None:
+        self._worker = worker
+        self._channel = channel
+
+    def done(self, seconds: float = 0) -> bool:
+        return bool(self._channel.waiter.poll(seconds * 1000))
+
+    def wait(self, cancel: Cancel) -> None:
+        """Return when the answer is there. If `cancel` comes first it raises, and the request is still in flight."""
+        while not self.done(TICK):
+            cancel.check()
+
+    def result(self) -> tuple[Any, list[Tensor]]:
+        """The answer's value and tensors. Ask only once."""
+        worker, descriptor = self._worker, self._channel.descriptor
+        try:
+            (kind, value), described = _channel.receive(descriptor)
+            tensors = _tensors().receive(descriptor, described) if described else []
+        except (EOFError, OSError):
+            raise worker._death() from None
+        if kind == "unloadable":
+            raise worker._unloadable(value)
+        worker._idle.append(self._channel)
+        if kind == "ok":
+            return value, tensors
+        if kind == "failed":
+            raise TensorFlowError(value[1], code=value[0])
+        if kind == "lacking":
+            symbol = value.split("'")[1]
+            message = f"this build of the library lacks {symbol}, which this command needs"
+            raise LibraryError(message, f"{worker.library}\nuse another build: {GET_LIBRARY}", code="UNIMPLEMENTED")
+        raise LibraryError(f"the worker failed: {value}", code="INTERNAL")
+
+
+class Worker:
+    def __init__(self, process: Process) -> None:
+        self.library = process.library
+        self.log = Log(process.log)
+        self.pid = process.pid
+        self._process = process
+        self._idle: list[_Channel] = []
+        self._lock = threading.RLock()
+        self._status: int | None = None
+        self._stopped = False
+
+    def start(self, request: str, *arguments: object, tensors: Sequence[Tensor] | None = None) -> Call:
+        """Send a request to the function `request` of the native package."""
+        described = None if tensors is None else _tensors().describe(tensors)
+        try:
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                channel = _Channel(self._process.new_channel())
+            _channel.send(channel.descriptor, (request, arguments), described)
+            if tensors:
+                _transfer.send_large(channel.descriptor, tensors, described)
+        except OSError:
+            raise self._death() from None
+        return Call(self, channel)
+
+    def fetch(
+        self, request: str, *arguments: object, tensors: Sequence[Tensor] | None = None, cancel: Cancel | None = None
+    ) -> tuple[Any, list[Tensor]]:
+        call = self.start(request, *arguments, tensors=tensors)
+        if cancel is not None:
+            call.wait(cancel)
+        return call.result()
+
+    def call(self, request: str, *arguments: object, cancel: Cancel | None = None) -> Any:
+        """A request with no tensors either way."""
+        return self.fetch(request, *arguments, cancel=cancel)[0]
+
+    @property
+    def alive(self) -> bool:
+        return not self._reap(os.WNOHANG)
+
+    def _reap(self, options: int) -> bool:
+        with self._lock:
+            if self._status is None:
+                try:
+                    pid, status = os.waitpid(self.pid, options)
+                except ChildProcessError:  # the host program reaps children itself
+                    pid, status = self.pid, 0
+                if pid:
+                    self._status = os.waitstatus_to_exitcode(status)
+                    self._process.control.close()
+                    self._idle.clear()
+            return self._status is not None
+
+    def stop(self) -> None:
+        with self._lock:
+            if self.alive:
+                self._stopped = True
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+                self._reap(0)
+
+    def cause_of_death(self) -> str:
+        status = self._status or 0
+        if self._stopped:
+            return "was stopped"
+        if status == -signal.SIGKILL:
+            return "was killed (SIGKILL), perhaps for lack of memory"
+        return f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+
+    def _death(self) -> Error:
+        deadline = time.monotonic() + 3
+        while self.alive:
+            if time.monotonic() > deadline:
+                return LibraryError(
+                    "lost the connection to the library", "is the machine out of memory or of open files?"
+                )
+            time.sleep(0.005)
+        words = "" if self._stopped else self.log.last_words()
+        return LibraryError(
+            f"the TensorFlow library {self.cause_of_death()}",
+            f"its last words: {words}" if words else None,
+            code="ABORTED",
+        )
+
+    def _unloadable(self, reason: str) -> Error:
+        self.stop()
+        reason = "it has no TensorFlow C API" if "TF_Version" in reason else reason.rpartition(f"{self.library}: ")[2]
+        return LibraryError(f"cannot load {self.library}: {reason}", GET_LIBRARY, code="FAILED_PRECONDITION")

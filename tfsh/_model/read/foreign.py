@@ -1,0 +1,90 @@
+"""Files that people take for a TensorFlow model: what each is, and what to do instead."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from itertools import islice
+
+from tfsh._errors import InputError
+from tfsh._graph import wire
+from tfsh._model.read.recognise import is_text, text_head
+
+_LFS = b"version https://git-lfs"
+_EXPORT = "export a SavedModel from Python: keras.models.load_model(PATH).export('model/')"
+_FORMATS = "tfsh opens a SavedModel, GraphDef, MetaGraphDef, FunctionDefLibrary or checkpoint"
+_PYTORCH = "tfsh opens TensorFlow models only, and never loads a pickle"
+_MAGIC = (
+    (0, b"\x89HDF\r\n", "a Keras model or weights file (HDF5)", _EXPORT),
+    (4, b"TFL3", "a TFLite model", "libtensorflow cannot run it: use LiteRT, or open the model it was converted from"),
+    (0, b"\x1f\x8b", "a gzip archive", "unpack it first: tar -xzf FILE, or gunzip FILE"),
+    (0, b"BZh", "a bzip2 archive", "unpack it first: tar -xjf FILE"),
+    (0, b"\xfd7zXZ", "an xz archive", "unpack it first: tar -xJf FILE"),
+    (0, b"\x28\xb5\x2f\xfd", "a Zstandard archive", "unpack it first: tar --zstd -xf FILE"),
+    (0, b"7z\xbc\xaf", "a 7-Zip archive", "unpack it first: 7z x FILE"),
+    (0, b"Rar!", "a RAR archive", "unpack it first: unrar x FILE"),
+    (257, b"ustar", "a tar archive", "unpack it first: tar -xf FILE"),
+    (0, b"\x93NUMPY", "a numpy array", "feed it to a model as NAME=@FILE, or look at it: tfsh print @FILE"),
+    (0, b"\x89PNG", "an image", "the model comes first: tfsh run MODEL NAME=@FILE"),
+    (0, b"\xff\xd8\xff", "an image", "the model comes first: tfsh run MODEL NAME=@FILE"),
+    (0, b"\x7fELF", "a program or shared library", "use --lib for a libtensorflow, or --plugin for an op library"),
+    (0, b"GGUF", "a GGUF model", _FORMATS),
+    (8, b'{"', "a safetensors file", _FORMATS),
+    *((0, bytes([0x80, protocol]), "a Python pickle", _PYTORCH) for protocol in (2, 3, 4, 5)),
+)
+
+
+def refuse_lfs_pointer(path: str, head: bytes) -> None:
+    if _LFS in head[: len(_LFS) + 3]:
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself", "in its repository, run: git lfs pull")
+
+
+def explain(path: str, data: wire.Buffer) -> InputError:
+    """Why the file at `path` is not a model."""
+    refuse_lfs_pointer(path, data[:64])
+    what, advice = _identify(data)
+    return InputError(f"{path} is {what}", advice)
+
+
+def _identify(data: wire.Buffer) -> tuple[str, str]:
+    for offset, magic, what, advice in _MAGIC:
+        if data[offset : offset + len(magic)] == magic:
+            return what, advice
+    if data[:4] == b"PK\x03\x04":
+        return _identify_zip(data)
+    if is_text(text := text_head(data)):
+        return _identify_text(text)
+    with suppress(wire.Malformed):
+        kinds = {number: kind for number, kind, *_ in islice(wire.fields(data, clip=True), 16)}
+        if kinds.get(1) == wire.VARINT and kinds.get(7) == wire.SIZED:
+            return "an ONNX model", "run it with onnxruntime, or convert it to a SavedModel with onnx2tf"
+    if not data[:4096].strip(b"\0"):
+        return "only zero bytes at its start, like an incomplete download", "download or copy it again"
+    return "not a TensorFlow model", _FORMATS
+
+
+def _identify_text(text: str) -> tuple[str, str]:
+    start = text.lstrip()[:4096].lower()
+    if not re.sub("#.*", "", text).strip():
+        return "empty", "download or export it again"
+    if "\x1b[" in start:
+        return "text with a terminal's colour codes in it", "save it again without colour"
+    if start.startswith("<") and re.search("<!doctype html|<html|<head|<body", start):
+        return "a web page (HTML), not a model", "download the raw file, not the page that shows it"
+    if start.startswith("<"):
+        return "an XML document, perhaps a server's error message", "read it, then download the model again"
+    if re.search('"(modeltopology|weightsmanifest)"', start):
+        return "a TensorFlow.js model", "convert it with tensorflowjs_converter, or open the model it was made from"
+    if '"class_name"' in start:
+        return "a Keras model's configuration (JSON)", _EXPORT
+    return "text, but not a TensorFlow model", _FORMATS
+
+
+def _identify_zip(data: wire.Buffer) -> tuple[str, str]:
+    # The member names are in the first and last bytes, even when the archive is too damaged to open.
+    ends = data[: 1 << 16] + data[-(1 << 16) :]
+    if b"config.json" in ends and (b"model.weights" in ends or b"metadata.json" in ends):
+        return "a Keras model (.keras)", _EXPORT
+    if b"data.pkl" in ends:
+        return "a PyTorch model", _PYTORCH
+    return "a zip archive", "unpack it first: unzip FILE"

@@ -1,0 +1,88 @@
+"""Tell by content which message a file holds. A successful parse proves nothing, so this looks at structure."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from itertools import islice
+
+from tfsh._files import text_encoding
+from tfsh._graph import wire
+
+_Span = tuple[int, int]
+_TEXT_FIELDS = {
+    "GraphDef": "node versions version library debug_info",
+    "FunctionDefLibrary": "function gradient registered_gradients",
+    "FunctionDef": "signature node_def ret attr arg_attr control_ret",
+    "MetaGraphDef": "meta_info_def graph_def saver_def collection_def signature_def asset_file_def object_graph_def",
+    "SavedModel": "saved_model_schema_version meta_graphs",
+    "CheckpointState": "model_checkpoint_path all_model_checkpoint_paths",
+}
+_HEAD = 1 << 16
+
+
+def recognise(data: wire.Buffer) -> tuple[str | None, bool]:
+    """The name of the message, if there is one, and whether it is in text form."""
+    head = text_head(data)
+    in_text = _text_message(head)
+    # A very short binary message can pass for text, but real text that is no model must not pass for binary.
+    if (not is_text(head) or (len(data) < 200 and not in_text)) and (name := _binary_message(data)):
+        return name, False
+    return in_text, True
+
+
+def text_head(data: wire.Buffer) -> str:
+    head = data[:_HEAD]
+    return head.decode(text_encoding(head), "replace")
+
+
+def is_text(head: str) -> bool:
+    return not re.search("[\x00-\x08\x0e-\x19\x1c-\x1f]", head)
+
+
+def _text_message(head: str) -> str | None:
+    """The message that a text starts to describe: by its first field, or by a later one if that has a typo."""
+    code = re.sub("#.*", "", head.replace("\r", "\n"))
+    if not re.match(r"\s*\w+\s*[:{<]", code):
+        return None
+    for word in re.findall(r"(?m)^[ \t]*(\w{1,40})\s{0,99}[:{<]", code):
+        for message, names in _TEXT_FIELDS.items():
+            if word in names.split() and (word != "version" or "{" in code):
+                return message
+    return "GraphDef" if re.search(r'\bop\s*:\s*"', code) else None
+
+
+def _binary_message(data: wire.Buffer) -> str | None:
+    """The message that the bytes start to encode."""
+
+    def field(span: _Span | None, wanted: int) -> _Span | None:
+        if span is not None:
+            with suppress(wire.Malformed):
+                for number, kind, _, start, end in islice(wire.fields(data, *span, clip=True), 64):
+                    if number == wanted and kind == wire.SIZED:
+                        return start, end
+        return None
+
+    def is_name(span: _Span | None) -> bool:
+        # A nested message starts with a tag, which for the low field numbers is a control character.
+        return span is not None and span[0] < span[1] and (data[span[0]] == 0x1B or 0x2E <= data[span[0]] < 0xF5)
+
+    def is_function(span: _Span | None) -> bool:
+        return is_name(field(field(span, 1), 1))
+
+    def is_graph(span: _Span | None) -> bool:
+        node = field(span, 1)
+        return (field(node, 1) is not None and is_name(field(node, 2))) or is_function(field(field(span, 2), 1))
+
+    whole = (0, len(data))
+    if is_graph(whole):
+        return "GraphDef"
+    if is_graph(field(whole, 2)):
+        return "MetaGraphDef"
+    if is_graph(field(field(whole, 2), 2)) or (data[:3] == b"\x08\x01\x12" and field(field(whole, 2), 1)):
+        return "SavedModel"
+    if is_function(field(whole, 1)):
+        return "FunctionDefLibrary"
+    if is_function(whole):
+        return "FunctionDef"
+    return None

@@ -1,0 +1,1 @@
+"""The eager context as a member of a cluster."""

@@ -1,0 +1,125 @@
+"""What the tasks of a cluster do together: all-reduce, the key-value store and barriers."""
+
+from __future__ import annotations
+
+import re
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from tfsh._cancel import Cancel
+from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, TimedOut, listed
+from tfsh._graph import dtypes
+from tfsh._library.remote.topology import task_of
+from tfsh._runtime.cluster.membership import REJOIN, Joined
+from tfsh._runtime.eager.context import Eager
+from tfsh._values.tensor import Tensor
+
+REDUCTIONS = {
+    "sum": ("Add", "Id"),
+    "mean": ("Add", "Div"),
+    "prod": ("Mul", "Id"),
+    "min": ("Min", "Id"),
+    "max": ("Max", "Id"),
+}
+_FIRST_KEY = 1 << 30  # well above the keys that users and tf.distribute count up to
+_YEAR = 365 * 86_400.0
+
+
+def all_reduce(eager: Eager, joined: Joined, value: Tensor, reduction: str, cancel: Cancel) -> Tensor:
+    """Only for peers. A client could run every part on the servers, but after an update that crashes them."""
+    if joined.aborted:
+        raise TensorFlowError(f"collectives were aborted: {joined.aborted}", REJOIN, code="ABORTED")
+    (types,) = (each for each in eager.workspace.registry().ops["CollectiveReduceV2"].attr if each.name == "T")
+    allowed = [dtypes.from_enum(enum) for enum in types.allowed_values.list.type]
+    if value.dtype not in allowed:
+        raise InputError(f"an all-reduce cannot take {value.dtype}", f"it takes {listed(allowed)}")
+    keys = (len(joined.tasks), _FIRST_KEY, _FIRST_KEY + joined.count("all-reduce"))
+    inputs = [value, *(Tensor(dtypes.INT32, np.array(key, np.int32)) for key in keys)]
+    merge, final = REDUCTIONS[reduction]
+    attrs = {"T": value.dtype, "merge_op": merge, "final_op": final, "Nordering_token": 0}
+
+    def abort(reason: Error) -> None:
+        """Else the abandoned part would stay, to be matched with a peer's next one."""
+        with suppress(Error):
+            joined.abort(f"an all-reduce failed: {reason.message}")
+
+    try:
+        with joined.watching(cancel, stop=abort) as watch:
+            try:
+                return eager.op("CollectiveReduceV2", inputs, watch, f"{joined.own.path}/device:CPU:0", **attrs)[0]
+            except TensorFlowError as error:
+                raise watch.reason() or error from None
+    except LibraryError:
+        raise
+    except Error as error:
+        error.message = _plain(error.message)
+        if isinstance(error, TimedOut):
+            error.message += f", waiting for {listed(joined.others)}"
+        abort(error)
+        error.hint = f"collectives are aborted on this task; {REJOIN}"
+        raise
+
+
+def _plain(text: str) -> str:
+    """Without the library's remarks on gRPC, and on errors that may be older than they seem."""
+    text = re.split(r"\s*(?:Additional GRPC error|The error could be from a previous|\[type\.googleapis|RPC: /)", text)[
+        0
+    ]
+    return " ".join(re.sub("Collective ops is aborted by: ", "", text).split())[:400]
+
+
+def _coordinate(joined: Joined, cancel: Cancel, function: str, *arguments: object) -> bytes:
+    leader = task_of(joined.config.experimental.coordination_config.service_leader)
+    try:
+        with joined.watching(cancel, None if function == "barrier" else leader) as watch:
+            result: bytes = joined.call(function, *arguments, cancel=watch)
+            return result
+    except TensorFlowError as error:
+        if type(error) is TensorFlowError:
+            error.message, error.hint = _plain(error.message), REJOIN
+        raise
+
+
+def put(joined: Joined, key: str, value: str, cancel: Cancel) -> None:
+    try:
+        _coordinate(joined, cancel, "put", key, value)
+    except TensorFlowError as error:
+        if error.code == "ALREADY_EXISTS":
+            raise InputError(f"key {key} has a value already", f"cluster kv delete {key}", code=error.code) from None
+        raise
+
+
+def get(joined: Joined, key: str, cancel: Cancel) -> bytes:
+    """Waits until the key has a value. A request that is given up stays in the library, so each has a limit."""
+    while True:
+        try:
+            return _coordinate(joined, Cancel(10), "get", key, 400)
+        except TensorFlowError as error:
+            if error.code != "DEADLINE_EXCEEDED":
+                raise
+        if reason := cancel.reason():
+            reason.hint = f"no task has put key {key}"
+            raise reason
+
+
+def delete(joined: Joined, key: str, cancel: Cancel) -> None:
+    _coordinate(joined, cancel, "delete", key)
+
+
+def barrier(joined: Joined, name: str, cancel: Cancel) -> None:
+    """The service keeps the time, so that all who wait fail together and learn who was missing."""
+    seconds, cancel.deadline = _YEAR if cancel.deadline is None else cancel.deadline - time.monotonic(), None
+    milliseconds = max(int(min(seconds, _YEAR) * 1000), 1)
+    cancel.deadline = time.monotonic() + seconds + 5
+    # Older libraries let everyone through a barrier that has been passed before.
+    uses = joined.count(f"barrier {name}")
+    try:
+        _coordinate(joined, cancel, "barrier", f"{name}#{uses}" if uses else name, milliseconds)
+    except TensorFlowError as error:
+        if error.code != "DEADLINE_EXCEEDED":
+            raise
+        late = re.findall(r"/job:\S+/task:\d+", error.message.partition("out task names")[2])
+        who = listed(filter(None, map(task_of, late))) or "another task"
+        raise TimedOut(f"barrier {name} timed out, waiting for {who}", "it has failed for every task") from None

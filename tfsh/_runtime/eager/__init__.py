@@ -1,0 +1,1 @@
+"""The eager context, its handles and the tape."""

@@ -1,0 +1,75 @@
+"""What some kernels take for granted, and abort the library without.
+
+These are the known cases. To find more, run an op with other ranks and dtypes, and empty, zero or negative attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tfsh._errors import InputError, counted
+from tfsh._graph import dtypes
+from tfsh._graph.attrs import attr_document
+from tfsh._graph.functions import arg_dtypes
+from tfsh._runtime.eager.context import Operation
+from tfsh._runtime.eager.handles import Held
+from tfsh._values.tensor import Tensor
+
+_CELL = dict.fromkeys(("x", "cs_prev", "h_prev", "w"), 2)
+_RANKS = {
+    "CombinedNonMaxSuppression": {"boxes": 4, "scores": 3},
+    "Conv2DBackpropInput": {"input_sizes": 1},
+    "DepthwiseConv2dNativeBackpropInput": {"input_sizes": 1},
+    "FusedPadConv2D": {"input": 4},
+    "LSTMBlockCell": _CELL,
+    "LSTMBlockCellGrad": _CELL,
+    "RaggedTensorToVariantGradient": {"row_splits": 1, "dense_values_shape": 1},
+    "XlaDynamicSlice": {"start_indices": 1, "size_indices": 1},
+}
+# An attribute, and its length or the attribute whose length it must have.
+_LENGTHS: dict[str, tuple[str, int | str]] = {
+    **{
+        f"{conv}Backprop{part}": ("strides", 4)
+        for conv in ("Conv2D", "DepthwiseConv2dNative")
+        for part in ("Input", "Filter")
+    },
+    **dict.fromkeys(
+        ("ParseExampleDataset", "ParseExampleDatasetV2", "ExperimentalParseExampleDataset"),
+        ("dense_shapes", "dense_keys"),
+    ),
+}
+
+
+def refuse_fatal(operation: Operation) -> None:
+    name, attrs = operation.definition.name, operation.attrs
+    if name in _LENGTHS:
+        key, wanted = _LENGTHS[name]
+        count = wanted if isinstance(wanted, int) else len(attr_document(attrs[wanted]))
+        if (given := len(attr_document(attrs[key]))) != count:
+            raise InputError(f"{key} needs {counted(count, 'item')}, not {given}")
+    if name == "Conv" and (value := attrs["batch_dims"].i) < 0:
+        raise InputError(f"batch_dims is at least 0, not {value}")
+    if name in _RANKS:
+        _check_ranks(operation, _RANKS[name])
+    if name.startswith("Resource") or name.endswith("VariableOp"):
+        _check_variables(operation)
+
+
+def _inputs(operation: Operation) -> Iterator[tuple[str, Tensor]]:
+    args = operation.definition.input_arg
+    return zip((arg.name for arg in args for _ in arg_dtypes(arg, operation.attrs)), operation.inputs, strict=True)
+
+
+def _check_ranks(operation: Operation, ranks: Mapping[str, int]) -> None:
+    for name, tensor in _inputs(operation):
+        shape = tensor.spec.shape  # unknown while it is queued
+        if name in ranks and shape is not None and len(shape) != ranks[name]:
+            raise InputError(f"{name} must have rank {ranks[name]}, not {len(shape)}")
+
+
+def _check_variables(operation: Operation) -> None:
+    for key in (key for key in ("dtype", "T") if key in operation.attrs):
+        wanted = dtypes.from_enum(operation.attrs[key].type)
+        for name, tensor in _inputs(operation):
+            if isinstance(tensor, Held) and tensor.holds and tensor.holds.dtype != wanted:
+                raise InputError(f"{name} is a variable of {tensor.holds.dtype}, but {key} is {wanted}")

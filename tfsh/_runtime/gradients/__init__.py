@@ -1,0 +1,1 @@
+"""Differentiate a model or the tape with the library's help."""

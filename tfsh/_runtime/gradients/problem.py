@@ -1,0 +1,185 @@
+"""A tensor to differentiate, whether it is in the session's graph or on the tape."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from tfsh._cancel import Cancel
+from tfsh._errors import InputError, TensorFlowError, listed
+from tfsh._graph import dtypes
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import make_node
+from tfsh._graph.autodiff import adjoints, control, ops  # noqa: F401  (they register their rules)
+from tfsh._graph.autodiff.backprop import backprop, tangent
+from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.rules import NoGradient
+from tfsh._graph.dtypes import DType
+from tfsh._graph.effects import Effects
+from tfsh._graph.graph import VARIABLES, Ref, parse_ref
+from tfsh._model.names import Names, Role
+from tfsh._runtime.gradients.library import Building
+from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.step import Step, may_block
+from tfsh._values.tensor import Tensor
+
+_T = TypeVar("_T")
+Feeds = Mapping[Ref, Tensor]
+
+
+class Problem(ABC):
+    """`xs` has several tensors under one name where a variable was read at several times."""
+
+    def __init__(self, b: Builder, name: str, y: Ref, xs: dict[str, list[Ref]], cut: Collection[Ref]) -> None:
+        self.b, self.name, self.y, self.xs, self.cut = b, name, y, xs, cut
+        self._built: dict[object, Any] = {}
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def _run(self, fetches: Sequence[Ref], feeds: Feeds, cancel: Cancel) -> list[Tensor]: ...
+
+    @abstractmethod
+    def where(self, node: str) -> str:
+        """A node, in the user's terms."""
+
+    def unconnected(self, names: Sequence[str]) -> InputError:
+        hint = "no path of floating-point tensors leads from one to the other"
+        return InputError(f"{self.name} does not depend on {listed(names)}", hint)
+
+    def once(self, key: object, make: Callable[[], _T]) -> _T:
+        with self._lock:
+            built: dict[object, _T] = self._built
+            if key not in built:
+                try:
+                    built[key] = make()
+                except NoGradient as error:
+                    place = self.where(self.b.origins.get(error.node) or error.node)
+                    hint = f"at {place}\ndifferentiate a tensor before it, or with respect to one after it"
+                    raise TensorFlowError(error.message, hint, code=error.code) from None
+            return built[key]
+
+    def dtype(self, ref: Ref) -> DType:
+        """Of the value, for a variable."""
+        dtype = self.b.dtype(ref)
+        return self.b.held(ref) or dtype if dtype == dtypes.RESOURCE else dtype
+
+    def _read(self, ref: Ref) -> Ref:
+        b = self.b
+        return (
+            b("ReadVariableOp", ref, dtype=self.dtype(ref)) if b.dtype(ref) == dtypes.RESOURCE else b("Identity", ref)
+        )
+
+    def values(self, refs: Sequence[Ref], feeds: Feeds, cancel: Cancel) -> list[Tensor]:
+        return self._run(self.once(("values", *refs), lambda: [self._read(ref) for ref in refs]), feeds, cancel)
+
+    def _backward(self, seeded: bool) -> tuple[Ref, dict[str, Ref]]:
+        b = self.b
+        dy = b.placeholder(self.dtype(self.y)) if seeded else b("OnesLike", self._read(self.y))
+        found = iter(backprop(b, [(self.y, dy)], [ref for refs in self.xs.values() for ref in refs], self.cut))
+        terms = {name: [dx for _ in refs if (dx := next(found))] for name, refs in self.xs.items()}
+        return dy, {name: b("AddN", each) for name, each in terms.items() if each}
+
+    def connected(self, seeded: bool) -> list[str]:
+        """The names in `xs` that have a gradient."""
+        return list(self.once(("backward", seeded), lambda: self._backward(seeded))[1])
+
+    def backward(self, dy: Tensor | None, feeds: Feeds, cancel: Cancel) -> dict[str, Tensor]:
+        seed, dxs = self.once(("backward", dy is not None), lambda: self._backward(dy is not None))
+        feeds = feeds if dy is None else {**feeds, seed: dy}
+        return dict(zip(dxs, self._run(list(dxs.values()), feeds, cancel), strict=True))
+
+    def _seeds(self, names: Collection[str]) -> dict[str, Ref]:
+        return {name: self.b.placeholder(self.dtype(self.xs[name][0])) for name in names}
+
+    def forward(self, dxs: Mapping[str, Tensor], feeds: Feeds, cancel: Cancel) -> Tensor:
+        def build() -> tuple[dict[str, Ref], Ref]:
+            seeds, y = self._seeds(dxs), self._read(self.y)
+            product = tangent(self.b, y, {ref: seeds[name] for name in dxs for ref in self.xs[name]}, self.cut)
+            return seeds, self.b("Identity", product or self.b.zeros(y))
+
+        seeds, product = self.once(("forward", *dxs), build)
+        return self._run([product], {**feeds, **{seeds[name]: dx for name, dx in dxs.items()}}, cancel)[0]
+
+    def moved(self, steps: Mapping[str, Tensor], feeds: Feeds, cancel: Cancel) -> Tensor:
+        """y, with `steps` added to those xs. A variable is copied for this, and never changed."""
+        b = self.b
+
+        def shift(step: Ref, ref: Ref) -> Ref:
+            value = b("AddV2", self._read(ref), step)
+            return b.variable(value) if b.dtype(ref) == dtypes.RESOURCE else value
+
+        def build() -> tuple[dict[str, Ref], Ref]:
+            seeds = self._seeds(steps)
+            changes = {ref: partial(shift, seeds[name]) for name in steps for ref in self.xs[name]}
+            return seeds, self._read(b.altered(self.y, changes, self.cut))
+
+        seeds, y = self.once(("moved", *steps), build)
+        return self._run([y], {**feeds, **{seeds[name]: step for name, step in steps.items()}}, cancel)[0]
+
+
+class GraphProblem(Problem):
+    """The gradient's nodes join the live graph only when they are complete and have passed in a scratch session."""
+
+    def __init__(
+        self, building: Building, session: Session, names: Names, y: str, xs: Sequence[str], fed: Mapping[str, DType]
+    ) -> None:
+        self.session = session
+        deep = names.reaching([y, *xs, *fed])
+        self.names = names = session.once(
+            (GraphProblem, deep, deep.tensor(y).node), lambda: deep.opening([deep.tensor(y)])
+        )
+        flat = names.flat
+        inner = {
+            ref: dtype
+            for name, dtype in fed.items()
+            if (ref := flat.ref(names.tensor(name, "feed"))) and ref.node in flat.changed
+        }
+        whole, flat = flat, session.once((flat, frozenset(inner)), partial(flat.cut, inner)) if inner else flat
+
+        def find(name: str, role: Role) -> Ref:
+            return flat.ref(whole.ref(names.tensor(name, role)))
+
+        self.fed = {name: find(name, "feed") for name in fed}
+        self._locate = session.expose(flat) if flat.calls else lambda ref: ref
+        refs = {name: find(name, "feed") for name in xs}
+        result = find(y, "fetch")
+        b = building.builder(session.scope(), flat.nodes)
+        b.keep_calls(flat, [result, *refs.values(), *self.fed.values()])
+        found = {name: [ref] if ref in b.outputs(ref.node) else [] for name, ref in refs.items()}
+        super().__init__(b, y, result, found, set(self.fed.values()))
+        if Effects(b.functions, b.definition).writes(flat.nodes[name] for name in flat.needed([result], self.cut)):
+            b.notes[f"computing {y} changes the model's state, and does so here as it does in `run`"] = None
+        self._added: set[str] = set()
+
+    def where(self, node: str) -> str:
+        return f"node {self.names.short(node) if node in self.names.flat.nodes else node}"
+
+    def unconnected(self, names: Sequence[str]) -> InputError:
+        error, graph = super().unconnected(names), self.b.graph
+        if any(graph.nodes[ref.node].op in VARIABLES for name in names for ref in self.xs.get(name, ())):
+            used = [name for name in graph.needed([self.y], self.cut) if graph.nodes[name].op in VARIABLES]
+            error.hint = f"it reads these variables: {listed(used)}" if used else error.hint
+        return error
+
+    def _here(self, ref: Ref) -> Ref:
+        return ref if ref.node.startswith(self.b.scope) else self._locate(ref)
+
+    def _step(self, fetches: Sequence[Ref], fed: Sequence[Ref]) -> Step:
+        b = self.b
+        new = [node for node in b.new_nodes([*fetches, *fed]) if node.name not in self._added]
+        nodes = [
+            make_node(n.name, n.op, [self._here(parse_ref(text)) for text in n.input[:]], dict(n.attr)) for n in new
+        ]
+        own = [b.made[name] for name in fn.reachable(nodes, b.functions) if name in b.made]
+        self.session.extend(nodes, own=own)
+        self._added.update(node.name for node in new)
+        used = fn.with_bodies((b.nodes[name] for name in b.graph.needed(fetches, fed)), b.functions)
+        return Step(self.session, [self._here(ref) for ref in fed], fetches, blocks=may_block(node.op for node in used))
+
+    def _run(self, fetches: Sequence[Ref], feeds: Feeds, cancel: Cancel) -> list[Tensor]:
+        step = self.once(("step", tuple(fetches), *feeds), lambda: self._step(fetches, list(feeds)))
+        self.session.used = True
+        return step.run(list(feeds.values()), cancel)

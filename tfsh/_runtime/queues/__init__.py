@@ -1,0 +1,1 @@
+"""Move elements in and out of queues without losing or repeating one."""

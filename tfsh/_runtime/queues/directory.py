@@ -1,0 +1,98 @@
+"""The queues that `queue new --shared` has made, so that a client without a model can find them by id.
+
+TensorFlow opens a shared queue only for a node with the same dtypes, shapes and capacity. Each task keeps the nodes of
+its queues in a table, which lasts exactly as long as they do.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph.graph import Ref
+from tfsh._library.remote.topology import Task, task_of
+from tfsh._model.queues import QueueNode, describe_queue
+from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.step import Step
+from tfsh._values.tensor import Tensor
+
+_OPS = ("FIFOQueueV2", "PaddingFIFOQueueV2")
+
+
+class Directory:
+    def __init__(self, session: Session) -> None:
+        assert session.link is not None
+        self._session, self._tasks = session, session.link.tasks
+        self._scopes = {task: session.scope() for task in self._tasks}
+        nodes, whole, text = [], dtypes.INT64, dtypes.STRING
+        for task, scope in self._scopes.items():
+            table, key, value = f"{scope}table", f"{scope}key", f"{scope}value"
+            for node in (
+                make_node(table, "MutableHashTableV2", key_dtype=whole, value_dtype=text, shared_name="tfsh_queues"),
+                make_placeholder(key, whole),
+                make_placeholder(value, text),
+                make_node(f"{scope}all", "LookupTableExportV2", [table], Tkeys=whole, Tvalues=text),
+                make_node(f"{scope}add", "LookupTableInsertV2", [table, key, value], Tin=whole, Tout=text),
+                make_node(f"{scope}remove", "LookupTableRemoveV2", [table, key], Tin=whole),
+            ):
+                node.device = task.path
+                nodes.append(node)
+        session.extend(nodes, rehearse=False, placed=True)
+        self._all = Step(session, [], [Ref(f"{scope}all", at) for scope in self._scopes.values() for at in (0, 1)])
+
+    def definitions(self) -> dict[int, protos.NodeDef]:
+        """Each queue's node, pinned to its task."""
+        columns = self._all.run()
+        found: dict[int, protos.NodeDef] = {}
+        for task, keys, values in zip(self._tasks, columns[::2], columns[1::2], strict=True):
+            for key, value in zip(keys.array.flat, values.array.flat, strict=True):
+                try:
+                    node = protos.NodeDef.FromString(value)
+                except DecodeError:
+                    continue
+                if node.op in _OPS:
+                    node.device = task.path
+                    found.setdefault(int(key), node)
+        return dict(sorted(found.items()))
+
+    def attach(self, number: int, definition: protos.NodeDef) -> QueueNode:
+        """The queue as a private node of this session."""
+
+        def add() -> QueueNode:
+            node = protos.NodeDef()
+            node.CopyFrom(definition)
+            node.name = f"{self._session.scope()}queue"
+            self._session.extend([node], placed=True)
+            return describe_queue(node)._replace(alias=str(number))
+
+        return self._session.once((Directory, number, describe_queue(definition)[:4], *_place(definition)), add)
+
+    def add(self, number: int, definition: protos.NodeDef) -> None:
+        self._change(
+            definition,
+            "add",
+            key=_key(number),
+            value=Tensor(dtypes.STRING, np.array([definition.SerializeToString()], object)),
+        )
+
+    def remove(self, number: int, definition: protos.NodeDef) -> None:
+        self._change(definition, "remove", key=_key(number))
+
+    def _change(self, definition: protos.NodeDef, verb: str, **values: Tensor) -> None:
+        scope = self._scopes[task_of(definition.device) or self._tasks[0]]
+        step = Step(self._session, [Ref(scope + name) for name in values], [], [scope + verb])
+        step.run(list(values.values()))
+
+
+def _key(number: int) -> Tensor:
+    return Tensor(dtypes.INT64, np.array([number], np.int64))
+
+
+def _place(definition: protos.NodeDef) -> tuple[Task | None, str]:
+    return task_of(definition.device), describe_queue(definition).shared_name
+
+
+def directory(session: Session) -> Directory:
+    return session.once(Directory, lambda: Directory(session))

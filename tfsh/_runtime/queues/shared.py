@@ -1,0 +1,169 @@
+"""Queues that live on a server under a shared name, where other clients compete for both ends.
+
+Waiting is done here, by asking for the size, so a client that waits and is killed has nothing parked on the server.
+Only then is an element moved (see remote_moves.py). Nothing may stay in `held`, which dies with the client,
+and TensorFlow cannot put an element back at the front, or into a full or closed queue. So each queue has a companion on
+the server for returned elements, which tfsh empties first.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tfsh._cancel import Cancel
+from tfsh._errors import Error, TensorFlowError, TimedOut
+from tfsh._graph.attrs import make_node
+from tfsh._model.queues import QueueNode
+from tfsh._runtime.queues.local import Element, Queue
+from tfsh._runtime.session.session import Session
+
+_GRACE = 1.0  # seconds for a request that should not block, whatever the time-out
+_PAUSES = (0.002, 0.005, 0.01, 0.02, 0.04)
+
+
+class _Outpaced(TimedOut):
+    """Another client took the element, or the room, that was there."""
+
+
+class _Lenient(Cancel):
+    """Stops a request no sooner than it can have made the trip to the server."""
+
+    def __init__(self, outer: Cancel) -> None:
+        super().__init__()
+        self._outer, self._from = outer, time.monotonic() + _GRACE
+
+    def reason(self) -> Error | None:
+        return self._outer.reason() if time.monotonic() > self._from else None
+
+
+class _Brief(Cancel):
+    """Stops a move that has blocked, and only that: it is over too soon for Ctrl-C to matter."""
+
+    def reason(self) -> Error | None:
+        if self.deadline is None:  # its time starts when it is first waited for
+            self.limit(_GRACE)
+        return super().reason() and _Outpaced("outpaced")
+
+
+class _Remote(Queue):
+    def look(self, cancel: Cancel) -> tuple[int, bool]:
+        size, closed = self._state.run((), _Lenient(cancel))
+        return int(size.array), bool(closed.array)
+
+    def attempt(self, way: str, element: Element) -> Element | None:
+        """None if nothing happened, because another client came first."""
+        try:
+            return self._contest(way, element, _Brief())
+        except _Outpaced:
+            return None
+        except TensorFlowError as error:
+            if error.code in ("OUT_OF_RANGE", "CANCELLED") and self.state()[1]:
+                return None
+            raise
+
+    def put(self, element: Element) -> None:
+        """For a queue that is never full or closed."""
+        self._put_now(element)
+
+
+class SharedQueue(_Remote):
+    def __init__(self, session: Session, node: QueueNode) -> None:
+        super().__init__(session, node)
+        name = f"{self._scope}returned"
+        companion = make_node(
+            name,
+            "FIFOQueueV2",
+            component_types=self._types,
+            shared_name=f"{node.shared_name}/tfsh_returned",
+            container=node.container,
+        )
+        destroyers = [
+            make_node(f"{self._scope}delete{at}", "DestroyResourceOp", [each], ignore_lookup_error=True)
+            for at, each in enumerate([name, node.name] if node.op.endswith("V2") else [name])
+        ]
+        self._destroyers = [each.name for each in destroyers]
+        self._add([companion, *destroyers], rehearse=False)
+        self._returned = _Remote(session, node._replace(name=name, op="FIFOQueueV2", capacity=None, ids={}))
+        self._sizes = [*self.state_refs, self._returned.state_refs[0]]
+        session.before_closing.insert(0, self._leave)
+
+    def set_aside(self) -> int:
+        return len(self.held) + self._returned.state()[0]
+
+    def destroy(self) -> None:
+        self.close()  # which wakes whoever waits in it
+        self._step("delete", [], [], self._destroyers).run()
+
+    def enqueue(self, element: Element, cancel: Cancel) -> None:
+        self.session.used = True
+        with self._turn("enqueue", cancel):
+            for tries in itertools.count():
+                if cancel.interrupts:
+                    cancel.check()
+                size, closed = self.look(cancel)
+                if closed:
+                    raise TensorFlowError(f"queue {self.node.label} is closed", code="CANCELLED")
+                room = self.node.capacity is None or size < self.node.capacity
+                if room and self.attempt("enqueue", element) is not None:
+                    return
+                _rest(tries, cancel)
+
+    @contextmanager
+    def dequeue(self, count: int, cancel: Cancel) -> Iterator[list[Element]]:
+        self.session.used = True
+        with self._turn("dequeue", cancel):
+            try:
+                self._collect(count, cancel)
+                if cancel.interrupts:
+                    cancel.check()
+                elements = list(itertools.islice(self.held, count))
+                yield elements
+            except BaseException:
+                with suppress(TensorFlowError):  # without the server they stay here
+                    self._give_back()
+                raise
+            for _ in elements:
+                self.held.popleft()
+
+    def _collect(self, count: int, cancel: Cancel) -> None:
+        tries, sizes = 0, self._step("sizes", [], self._sizes, [])
+        while (wanted := count - len(self.held)) > 0:
+            size, closed, returned = (int(each.array) for each in sizes.run((), _Lenient(cancel)))
+            if closed and not size + returned:
+                return
+            ready = size if closed else max(size - self.node.reserve, 0)
+            # Elements stay where other clients can reach them until there are enough, or no room for more.
+            if ready + returned >= wanted or closed or (ready and size == self.node.capacity):
+                source, before = self._returned if returned else self, len(self.held)
+                for _ in range(min(returned or ready, wanted)):
+                    if cancel.interrupts or (element := source.attempt("dequeue", [])) is None:
+                        break
+                    self.held.append(element)
+                if len(self.held) > before:
+                    tries = 0
+                    continue
+            _rest(tries, cancel)
+            tries += 1
+
+    def _give_back(self) -> None:
+        later = self._returned.state()[0] if self.held else 0
+        while self.held:
+            self._returned.put(self.held[0])
+            self.held.popleft()
+            if not self.held and later:  # what was returned earlier follows these, and so goes round once
+                later -= 1
+                if (element := self._returned.attempt("dequeue", [])) is not None:
+                    self.held.append(element)
+
+    def _leave(self) -> None:
+        """An interrupted job may still be returning what it took."""
+        with Cancel(5 * _GRACE).holding(self._turns["dequeue"]):
+            self._give_back()
+
+
+def _rest(tries: int, cancel: Cancel) -> None:
+    cancel.check()
+    time.sleep(_PAUSES[min(tries, len(_PAUSES) - 1)])

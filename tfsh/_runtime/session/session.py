@@ -1,0 +1,304 @@
+"""A TF_Session in the worker, and the nodes that tfsh adds to its graph."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tfsh._cancel import Cancel
+from tfsh._errors import Error, InputError, TensorFlowError, counted, listed
+from tfsh._graph import dtypes, protos
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import make_node, shape_proto
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
+from tfsh._library import failures
+from tfsh._library.registry import Registry
+from tfsh._library.worker import Worker
+from tfsh._model.model import Model
+from tfsh._model.options import LoadOptions
+from tfsh._runtime.session.pools import add_spare_pool
+
+if TYPE_CHECKING:
+    from tfsh._graph.rewrite.flat import Flat
+    from tfsh._library.remote.link import Link
+
+_T = TypeVar("_T")
+_PARTING = 3.0  # seconds for a server to close a session
+
+
+def pairs(refs: Iterable[Ref]) -> list[tuple[str, int]]:
+    """Refs as the worker takes them."""
+    return [(ref.node, ref.output) for ref in refs]
+
+
+def _link(worker: Worker, target: str) -> Link:
+    from tfsh._library.remote.link import Link
+    from tfsh._library.remote.topology import parse_target
+
+    return Link(worker, parse_target(target))
+
+
+class Session:
+    def __init__(
+        self, worker: Worker, model: Model, options: LoadOptions, registry: Callable[[], Registry], cancel: Cancel
+    ) -> None:
+        self.link = _link(worker, options.connect) if options.connect else None
+        self.worker = self.link or worker
+        self.model = model
+        self.options = options
+        self.registry = registry
+        self.config = options.config_proto()
+        self.target = self.link.target if self.link else ""
+        if not self.target:
+            add_spare_pool(self.config)
+        self.lock = threading.RLock()  # over growing the graph and the caches that go with it
+        self.used = False  # whether anything has run that may have changed state
+        self.partial = False  # whether a partial run was ever set up, which may fail at any time
+        self.generation = 0  # how often the TF_Session has been replaced
+        self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
+        self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
+        self._outputs: dict[str, list[tuple[int, list[int] | None]]] = {}
+        self._made: dict[object, Any] = {}
+        self._scopes = itertools.count(1)
+        self._functions = {function.signature.name for function in model.graph_def.library.function}
+        self.by_c_loader = self._suits_c_loader()
+        fn.refuse_recursion(model.graph.nodes.values(), model.functions)
+        if self.link:
+            self.link.connect(self.config, cancel)
+        self.number: int = self._open(cancel)
+
+    def _suits_c_loader(self) -> bool:
+        """A SavedModel goes through TF_LoadSessionFromSavedModel, as it does in C, unless it must be altered.
+
+        On a server that loader would overwrite the variables that other clients share.
+        """
+        source, options = self.model.source, self.options
+        altered = options.clear_devices or options.checkpoint or options.connect or self.model.added
+        return (
+            source.format == "savedmodel"
+            and os.path.basename(source.file) == "saved_model.pb"
+            and not (source.text or altered)
+        )
+
+    def _open(self, cancel: Cancel) -> Any:
+        model, source = self.model, self.model.source
+        if model.changed_on_disk:
+            raise InputError(f"{source.path} changed on disk since it was loaded", f"load {source.path}")
+        settings = (self.config.SerializeToString(), self.target)
+        if self.by_c_loader:
+            return self.call("sessions.open_saved_model", model.folder or ".", model.tags, *settings, cancel=cancel)
+        if (
+            source.format == "graphdef"
+            and source.stamp
+            and not (source.text or self.options.clear_devices or model.added)
+        ):
+            return self.call("sessions.open_graph", source.file, *settings, cancel=cancel)
+        whole = model.whole
+        graph_def = whole.graph_def
+        if self.options.clear_devices or model.added:
+            graph_def = protos.GraphDef(
+                node=graph_def.node, versions=graph_def.versions, library=whole.library(whole.functions)
+            )
+            self._functions.update(whole.functions)
+            self._clear_devices(graph_def)
+        return self.call("sessions.open_graph", graph_def.SerializeToString(), *settings, cancel=cancel)
+
+    def _clear_devices(self, graph_def: protos.GraphDef) -> None:
+        if self.options.clear_devices:
+            for node in itertools.chain(
+                graph_def.node, *(function.node_def for function in graph_def.library.function)
+            ):
+                node.ClearField("device")
+
+    def explain(self, error: Error) -> Error:
+        lacking = re.search("Op type not registered '([^']*)'", error.message) if self.link else None
+        if lacking and lacking[1] in self.registry().ops:
+            hint = "give --plugin to `tfsh serve` too, on every task"
+            return TensorFlowError(f"the cluster at {self.target} lacks op {lacking[1]}", hint, code=error.code)
+        return failures.explain(error, self.model, lambda: self.registry().ops)
+
+    def call(self, request: str, *arguments: object, cancel: Cancel | None = None) -> Any:
+        try:
+            return self.worker.call(request, *arguments, cancel=cancel)
+        except TensorFlowError as error:
+            raise self.explain(error) from None
+
+    def close(self) -> None:
+        while self.before_closing:
+            with suppress(Error):
+                self.before_closing.pop(0)()
+        with suppress(Error):
+            self.worker.call("sessions.close", self.number, cancel=Cancel(_PARTING) if self.link else None)
+
+    @property
+    def cut_off(self) -> bool:
+        return self.link is not None and self.link.broken
+
+    def reconnect(self, cancel: Cancel, start: Callable[[], _T]) -> _T:
+        """Open a new session on the server, with the same graph, and `start` it."""
+        assert self.link is not None
+        self.link.connect(self.config, cancel)
+        self.call("sessions.renew", self.number, True, cancel=cancel)
+        self.generation += 1
+        started = start()
+        self.link.broken = False
+        return started
+
+    def once(self, key: object, make: Callable[[], _T]) -> _T:
+        """What `make` gave the first time for `key`. Nodes cannot be removed, so each addition is made once."""
+        made: dict[object, _T] = self._made
+        if key not in made:
+            with self.lock:
+                if key not in made:
+                    made[key] = make()
+        return made[key]
+
+    def scope(self) -> str:
+        """A prefix for new nodes that nothing else uses."""
+        while True:
+            scope = f"tfsh_{next(self._scopes)}/"
+            if scope not in self.once("scopes taken", self._scopes_taken):
+                return scope
+
+    def _scopes_taken(self) -> set[str]:
+        return {name.partition("/")[0] + "/" for name in self.model.graph.nodes if name.startswith("tfsh_")}
+
+    def _described(self, nodes: Iterable[str]) -> dict[str, list[tuple[int, list[int] | None]]]:
+        if new := [node for node in dict.fromkeys(nodes) if node not in self._outputs]:
+            self._outputs.update(zip(new, self.call("sessions.describe", self.number, new), strict=True))
+        return self._outputs
+
+    def outputs(self, nodes: Sequence[str]) -> list[list[Spec]]:
+        """The dtype and inferred shape of every output of each node."""
+        described = self._described(nodes)
+        return [
+            [
+                Spec(
+                    dtypes.from_enum(enum),
+                    None if sizes is None else tuple(None if size < 0 else size for size in sizes),
+                )
+                for enum, sizes in described[node]
+            ]
+            for node in nodes
+        ]
+
+    def specs(self, refs: Sequence[Ref]) -> list[Spec]:
+        found = self.outputs([ref.node for ref in refs])
+        for ref, outputs in zip(refs, found, strict=True):
+            if not 0 <= ref.output < len(outputs):
+                node = failures.PRIVATE_SCOPE.sub("", ref.node)
+                if not outputs:
+                    raise InputError(f"{node} has no outputs", f"run it for its effect: run ^{node}")
+                message = f"{node} has {counted(len(outputs), 'output')}, so there is no {node}:{ref.output}"
+                raise InputError(message, code="OUT_OF_RANGE")
+        return [outputs[ref.output] for ref, outputs in zip(refs, found, strict=True)]
+
+    def extend(
+        self,
+        nodes: Sequence[protos.NodeDef],
+        *,
+        rehearse: bool = True,
+        producer: int | None = None,
+        placed: bool = False,
+        own: Sequence[protos.FunctionDef] = (),
+    ) -> None:
+        """Add nodes, whose inputs may name nodes of the graph, and any of the model's functions that they need.
+
+        One node that cannot be placed breaks every later run, so they are first tried in a scratch session.
+        Nodes that are `placed` keep their devices in spite of --clear-devices. `own` are functions with fresh names
+        that come with the nodes.
+        """
+        brought = {function.signature.name: function for function in own}
+        functions = {**self.model.functions, **brought} if own else self.model.functions
+        fn.refuse_recursion(nodes, functions)
+        wanted = fn.reachable(nodes, functions)
+        if absent := [name for name in wanted if name not in functions]:
+            raise InputError(
+                f"the library lacks a function that is called: {listed(absent)}", "add it with --functions FILE"
+            )
+        source = self.model.whole if wanted else self.model
+        names = {node.name for node in nodes}
+        existing = sorted({ref for node in nodes for ref in map(parse_ref, node.input[:]) if ref.node not in names})
+        graph_def = protos.GraphDef(node=nodes)
+        graph_def.versions.producer = (
+            producer if producer is not None else max(self.model.graph_def.versions.producer, 27)
+        )
+        with self.lock:
+            if rehearse:
+                library = source.library(wanted)
+                library.function.extend(own)
+                self._rehearse(graph_def, library, existing, placed)
+            graph_def.library.CopyFrom(source.library(name for name in wanted if name not in self._functions))
+            graph_def.library.function.extend(own)
+            if not placed:
+                self._clear_devices(graph_def)
+            if self.link:
+                self._keep_together(graph_def, existing)
+            self.call("sessions.extend", self.number, graph_def.SerializeToString(), pairs(existing))
+            self._functions.update(wanted)
+
+    def _keep_together(self, addition: protos.GraphDef, existing: list[Ref]) -> None:
+        """Put a guard on the task of the added nodes that it guards: a failed step does not wait for other tasks."""
+        beside = {self._devices.get(ref.node, "") for ref in existing}
+        for node in addition.node:
+            if len(beside) == 1 and not node.device:
+                (node.device,) = beside
+            if node.device:
+                self._devices[node.name] = "".join(re.findall("/(?:job|replica|task):[^/]+", node.device))
+
+    def _rehearse(
+        self, addition: protos.GraphDef, library: protos.FunctionDefLibrary, existing: list[Ref], placed: bool
+    ) -> None:
+        scratch = protos.GraphDef(node=addition.node, versions=addition.versions, library=library)
+        if not placed:
+            self._clear_devices(scratch)
+        scope = self.scope()
+        stand_ins = {ref: f"{scope}{at}" for at, ref in enumerate(existing)}
+        self.specs([ref for ref in existing if ref.output != CONTROL])
+        for ref, name in stand_ins.items():
+            if ref.output == CONTROL:
+                scratch.node.append(make_node(name, "NoOp"))
+            else:
+                enum = self._outputs[ref.node][ref.output][0]
+                op = "VariableV2" if dtypes.is_ref(enum) else "Placeholder"
+                scratch.node.append(make_node(name, op, dtype=dtypes.from_enum(enum), shape=shape_proto(None)))
+        for node in scratch.node:
+            for at, ref in enumerate(map(parse_ref, node.input[:])):
+                if ref in stand_ins:
+                    node.input[at] = str(Ref(stand_ins[ref], min(ref.output, 0)))
+        scratch.node.append(make_node(f"{scope}probe", "NoOp"))
+        config = protos.ConfigProto()
+        config.CopyFrom(self.config)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        self.call(
+            "sessions.rehearse", scratch.SerializeToString(), f"{scope}probe", config.SerializeToString(), self.target
+        )
+
+    def expose(self, flat: Flat) -> Callable[[Ref], Ref]:
+        """Add a flattened graph, wired to the live variables. Returns what each of its tensors is called here."""
+
+        def add() -> str:
+            scope, nodes = self.scope(), []
+            for name, original in flat.nodes.items():
+                if name in flat.changed:
+                    node = protos.NodeDef()
+                    node.CopyFrom(original)
+                    node.name = scope + name
+                    node.input[:] = [str(rename(scope, ref)) for ref in flat.inputs(name)]
+                    if "_class" in node.attr:
+                        del node.attr["_class"]
+                    nodes.append(node)
+            self.extend(nodes, producer=self.model.graph_def.versions.producer)
+            return scope
+
+        def rename(scope: str, ref: Ref) -> Ref:
+            return Ref(scope + ref.node, ref.output) if ref.node in flat.changed else ref
+
+        scope = self.once(flat, add)
+        return lambda ref: rename(scope, flat.ref(ref))

@@ -1,0 +1,155 @@
+"""One call of TF_SessionRun that can be stopped without losing the session.
+
+TensorFlow can only cancel a whole session. So a step that may block gets a guard: one more target, which waits on a
+private queue until the real work is done. Closing that queue fails the step, and a failing step cancels its blocked
+ops and loops while variables and queues live on.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfsh._cancel import TICK, Cancel
+from tfsh._errors import Error, Interrupted, LibraryError, TensorFlowError
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_node, make_strings
+from tfsh._graph.graph import Ref
+from tfsh._library.worker import Call, Worker
+from tfsh._runtime.session.pools import spare_pool_options
+from tfsh._runtime.session.session import Session, pairs
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+_MAY_BLOCK = re.compile(
+    "Queue(En|De)queue|QueueClose|(Stateless)?While|LoopCond|IteratorGetNext|ReduceDataset|Reader(Read|Restore)|Barrier"
+    "|(Ordered)?(Map)?(Uns|S)tage|MutexLock|_?(Host)?Recv|Collective|(Resource|Sparse)?AccumulatorTake"
+)
+_GRACE = 0.6  # seconds for a cancelled step to end
+_BRIEF = 0.0005  # after a run this short, handing the next one to the thread pool would cost more than it gains
+_ON_CALLER = protos.RunOptions(inter_op_thread_pool=-1).SerializeToString()
+
+
+def may_block(ops: Iterable[str]) -> bool:
+    return any(_MAY_BLOCK.match(op) for op in set(ops))
+
+
+class _Guard(NamedTuple):
+    step: int
+    abort: int
+
+
+class Step:
+    def __init__(
+        self,
+        session: Session,
+        feeds: Sequence[Ref],
+        fetches: Sequence[Ref],
+        targets: Sequence[str] = (),
+        blocks: bool = False,
+    ) -> None:
+        self.session = session
+        self.feeds, self.fetches, self.targets = feeds, fetches, targets
+        self.blocks = blocks
+        self.grace = _GRACE  # how long it may take to end once it is cancelled
+        self._brief = False
+        self._pool = spare_pool_options(session.config) if blocks else None
+        self.number = self._prepare(feeds, fetches, targets)
+        self._guards: list[_Guard] = []  # one for each concurrent run
+
+    def _prepare(self, feeds: Sequence[Ref], fetches: Sequence[Ref], targets: Sequence[str]) -> int:
+        number: int = self.session.call(
+            "sessions.prepare", self.session.number, pairs(feeds), pairs(fetches), list(targets)
+        )
+        return number
+
+    def _guard(self) -> _Guard:
+        with suppress(IndexError):
+            return self._guards.pop()
+        scope = self.session.scope()
+        queue, types = f"{scope}guard", [dtypes.STRING]
+        work = dict.fromkeys(f"^{name}" for name in [*(ref.node for ref in self.fetches), *self.targets])
+        nodes = [
+            make_node(queue, "FIFOQueueV2", component_types=types),
+            make_strings(f"{scope}token", []),
+            make_node(f"{scope}done", "ControlTrigger", work),  # fires even when a fetch is on a dead branch
+            make_node(
+                f"{scope}release", "QueueEnqueueV2", [queue, f"{scope}token", f"^{scope}done"], Tcomponents=types
+            ),
+            make_node(f"{scope}wait", "QueueDequeueV2", [queue], component_types=types),
+            make_node(f"{scope}abort", "QueueCloseV2", [queue], cancel_pending_enqueues=True),
+        ]
+        self.session.extend(nodes, rehearse=False)
+        targets = [*self.targets, f"{scope}release", f"{scope}wait"]
+        return _Guard(self._prepare(self.feeds, self.fetches, targets), self._prepare([], [], [f"{scope}abort"]))
+
+    def run(self, tensors: Sequence[Tensor] = (), cancel: Cancel | None = None) -> list[Tensor]:
+        return self.run_with(None, tensors, cancel)[1]
+
+    def run_with(
+        self, options: bytes | None, tensors: Sequence[Tensor], cancel: Cancel | None
+    ) -> tuple[bytes, list[Tensor]]:
+        """With RunOptions, the first result is the RunMetadata. Without `cancel` the step must not block."""
+        session = self.session
+        guard = self._guard() if self.blocks else None
+        if self._pool:
+            options = self._pool + (options or b"")  # joining two messages merges them
+        elif self._brief and options is None:
+            options = _ON_CALLER
+        started = time.perf_counter()
+        call = session.worker.start(
+            "sessions.run", session.number, guard.step if guard else self.number, options, tensors=tensors
+        )
+        try:
+            if cancel is not None:
+                with cancel:
+                    try:
+                        call.wait(cancel)
+                    except KeyboardInterrupt:  # in a program that has no handler of ours
+                        with suppress(Error):
+                            self._stop(call, guard, Cancel(), Interrupted("interrupted"))
+                        raise
+                    except Error as reason:
+                        return self._stop(call, guard, cancel, reason)
+            result = call.result()
+        except TensorFlowError as error:
+            raise session.explain(error) from None
+        self._brief = time.perf_counter() - started < _BRIEF and not (guard or session.target)
+        if guard:  # after a failure it may hold a stale token, and is not used again
+            self._guards.append(guard)
+        return result
+
+    def _stop(self, call: Call, guard: _Guard | None, cancel: Cancel, reason: Error) -> tuple[bytes, list[Tensor]]:
+        if guard is None:
+            outwait(self.session.worker, call, cancel, reason, _GRACE if cancel.interrupts else 0)
+            raise reason
+        # On the caller's thread, since an endless loop may occupy all the others.
+        aborting = self.session.worker.start("sessions.run", self.session.number, guard.abort, _ON_CALLER, tensors=())
+        outwait(self.session.worker, call, cancel, reason, self.grace)
+        del aborting
+        try:
+            return call.result()  # it finished first, and may have taken elements from a queue
+        except LibraryError:
+            raise
+        except TensorFlowError:
+            raise reason from None
+
+
+def outwait(worker: Worker, call: Call, cancel: Cancel, reason: Error, grace: float = _GRACE) -> None:
+    """Wait for a cancelled call to end. If it will not, raise `reason`; a second Ctrl-C stops the library too."""
+    if call.done(grace):
+        return
+    if not cancel.interrupts or cancel.say is None:
+        reason.hint = "the running kernel cannot be stopped, and goes on in the background; `reset --restart` ends it"
+        raise reason
+    cancel.say("the running kernel cannot be stopped; wait for it, or press Ctrl-C again to restart the library")
+    while not call.done(TICK):
+        if cancel.say is None:
+            raise reason
+        if cancel.interrupts > 1:
+            worker.stop()
+            raise reason

@@ -1,0 +1,103 @@
+"""Time many runs of a plan. The loop is in the worker, so the channel and the tensors' travel are not counted."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tfsh._cancel import TICK, Cancel
+from tfsh._errors import Error, Interrupted, TensorFlowError, counted
+from tfsh._library.worker import Call
+from tfsh._runtime.session.plan import Plan
+from tfsh._runtime.session.step import Step
+from tfsh._runtime.session.traffic import traffic
+from tfsh._values.tensor import Array, Tensor
+
+_REPORT_EVERY = 0.25  # seconds; each report takes a moment from the loops
+_GRACE = 0.3  # seconds for the runs in flight to end by themselves
+
+
+class Schedule(NamedTuple):
+    concurrency: int
+    warmup: int  # runs of each loop
+    runs: int  # of all loops together, at most
+    seconds: float | None
+
+
+class Timings(NamedTuple):
+    nanos: Array  # of each run
+    span: int  # from the start of the first to the end of the last
+
+
+def time_runs(
+    plan: Plan, feeds: Mapping[str, Tensor], schedule: Schedule, cancel: Cancel, report: Callable[[int], None]
+) -> Timings:
+    """`report` is told now and then how many runs are done."""
+    session = plan.session
+    session.used = True
+    loops = session.once((_Loops, plan), lambda: _Loops(plan.step))
+    with traffic(session).using(plan.queue_uses):
+        try:
+            return loops.race([feeds[name] for name in plan.feeds], schedule, cancel, report)
+        except TensorFlowError as error:
+            raise session.explain(error) from None
+
+
+class _Loops(Step):
+    """A step that is run many times for each request."""
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(step.session, step.feeds, step.fetches, step.targets, step.blocks)
+        self._guards = step._guards  # TensorFlow optimises the graph anew for each guard
+
+    def race(
+        self, tensors: Sequence[Tensor], schedule: Schedule, cancel: Cancel, report: Callable[[int], None]
+    ) -> Timings:
+        worker, session = self.session.worker, self.session.number
+        guards = [self._guard() if self.blocks else None for _ in range(schedule.concurrency)]
+        race = worker.call("timing.new", *schedule)
+        calls: list[Call] = []
+        try:
+            with cancel:
+                for guard in guards:
+                    step = guard.step if guard else self.number
+                    calls.append(worker.start("timing.loop", race, session, step, tensors=tensors))
+                reason = self._watch(race, calls, cancel, report)
+                if reason is None:
+                    for call in calls:
+                        call.result()
+                    self._guards += filter(None, guards)
+                    data, span = worker.call("timing.result", race)
+                    return Timings(np.frombuffer(data, np.int64), span)
+                worker.call("timing.stop", race)
+                deadline = time.monotonic() + _GRACE
+                for call, guard in zip(calls, guards, strict=True):
+                    if not call.done(max(deadline - time.monotonic(), 0)):
+                        with suppress(Error):  # it is `reason`, with a hint if the kernel goes on
+                            self._stop(call, guard, cancel, reason)
+                if worker.alive and reason.hint is None:
+                    reason.hint = f"after {counted(worker.call('timing.count', race), 'timed run')}"
+                raise reason
+        finally:
+            with suppress(Error):
+                worker.call("timing.stop", race)
+                worker.call("api.release", race)
+
+    def _watch(self, race: int, calls: list[Call], cancel: Cancel, report: Callable[[int], None]) -> Error | None:
+        """Wait for the loops. Returns why they must end early, if they must."""
+        reported = time.monotonic()
+        try:
+            for call in calls:
+                while not call.done(TICK):
+                    if reason := cancel.reason():
+                        return reason
+                    if time.monotonic() - reported > _REPORT_EVERY:
+                        report(self.session.worker.call("timing.count", race))
+                        reported = time.monotonic()
+        except KeyboardInterrupt:  # in a program that has no handler of ours
+            return Interrupted("interrupted")
+        return None

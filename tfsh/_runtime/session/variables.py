@@ -1,0 +1,81 @@
+"""Read and write the variables of a live session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tfsh._errors import listed, unknown
+from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph.graph import Ref
+from tfsh._model.state import Variable, assign_node, variables
+from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.step import Step
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+Fetcher = Callable[[Sequence[Ref]], "list[Tensor]"]
+
+
+class Variables:
+    """Those whose values can be carried: not variants."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.all = {
+            name: each
+            for name, each in variables(session.model).items()
+            if each.spec.dtype and each.spec.dtype.kind != "opaque"
+        }
+        self._scope = session.scope()
+        nodes = []
+        for name, variable in self.all.items():
+            dtype, scope = variable.spec.dtype, f"{self._scope}{name}"
+            assert dtype is not None
+            if variable.resource:
+                nodes += [make_node(f"{scope}/is_set", "VarIsInitializedOp", [name])]
+                nodes += [make_node(f"{scope}/get", "ReadVariableOp", [name], dtype=dtype)]
+            else:
+                nodes += [make_node(f"{scope}/is_set", "IsVariableInitialized", [name], dtype=dtype)]
+                nodes += [make_node(f"{scope}/get", "Identity", [name], T=dtype)]
+            nodes += [make_placeholder(f"{scope}/new", dtype), assign_node(f"{scope}/set", variable, f"{scope}/new")]
+        if nodes:
+            session.extend(nodes)
+
+    def find(self, name: str) -> Variable:
+        """By node name, with or without ':0', or by the name that it had in Python."""
+        name = name.removesuffix(":0")
+        found = self.all.get(name) or next((each for each in self.all.values() if each.shared_name == name), None)
+        if found is None:
+            raise unknown(
+                "variable", name, self.all, f"variables: {listed(self.all)}" if self.all else "the model has none"
+            )
+        return found
+
+    def _refs(self, names: Iterable[str], what: str) -> list[Ref]:
+        return [Ref(f"{self._scope}{name}/{what}") for name in names]
+
+    def _step(self, feeds: Sequence[Ref], fetches: Sequence[Ref], targets: Sequence[str] = ()) -> Step:
+        return self._session.once((Variables, *feeds, *fetches), lambda: Step(self._session, feeds, fetches, targets))
+
+    def _fetch(self, refs: Sequence[Ref]) -> list[Tensor]:
+        return self._step([], refs).run()
+
+    def initialised(self, fetch: Fetcher | None = None) -> list[str]:
+        flags = (fetch or self._fetch)(self._refs(self.all, "is_set")) if self.all else []
+        return [name for name, flag in zip(self.all, flags, strict=True) if flag.array]
+
+    def read(self, names: Sequence[str], fetch: Fetcher | None = None) -> dict[str, Tensor]:
+        return dict(zip(names, (fetch or self._fetch)(self._refs(names, "get")) if names else [], strict=True))
+
+    def write(self, values: Mapping[str, Tensor]) -> None:
+        if values:
+            self._session.used = True
+            self._step(self._refs(values, "new"), [], [ref.node for ref in self._refs(values, "set")]).run(
+                list(values.values())
+            )
+
+
+def session_variables(session: Session) -> Variables:
+    return session.once(Variables, lambda: Variables(session))

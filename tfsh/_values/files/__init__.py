@@ -1,0 +1,1 @@
+"""Tensors read from files and written to them."""

@@ -1,0 +1,216 @@
+"""The tensor in a file, or the tensors that a file holds by name."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfsh._errors import InputError, listed, unknown
+from tfsh._graph.dtypes import STRING, Spec
+from tfsh._values.convert import strings
+from tfsh._values.files.npy import read_npy, read_npz
+from tfsh._values.files.source import Source, local_path
+from tfsh._values.index import select
+from tfsh._values.limits import MAX_NESTING
+from tfsh._values.literal import File, unquote
+from tfsh._values.nested import from_nested, is_base64, is_document
+from tfsh._values.scope import Scope
+from tfsh._values.shapes import fill
+from tfsh._values.tensor import Tensor, numpy_dtype
+
+Member = Callable[[Spec, str], Tensor]
+_LAST_SELECTOR = re.compile(r"""\[("[^"]*"|'[^']*'|[^\[\]]*)\]$""")
+
+
+def open_file(file: File, scope: Scope) -> tuple[Source, list[str]]:
+    """The file, and the [selectors] after it. Brackets belong to its name if a file has that name."""
+    path, selectors = file.path, list(file.selectors or ())
+    while file.selectors is None and len(selectors) < MAX_NESTING and (match := _LAST_SELECTOR.search(path, 1)):
+        if "\0" in path or os.path.lexists(local_path(path, scope) or ""):
+            break
+        path, selectors = path[: match.start()], [match[1], *selectors]
+    return Source(path, scope), selectors
+
+
+def load(file: File, spec: Spec, scope: Scope, name: str, batch: bool = True) -> Tensor:
+    """The result may still need a cast, and its shape a check."""
+    source, selectors = open_file(file, scope)
+    kind = source.format()
+    lines = source.extension in (".jsonl", ".ndjson")
+    if kind == "json" and spec.dtype == STRING and source.extension == ".txt":
+        kind = "table"
+    document: Any = _json(source) if kind == "json" else None
+    members = _npz_members(source) if kind == "npz" else _json_members(document) if kind == "json" else None
+    if members is not None:
+        key = unquote(selectors.pop(0).strip()) if selectors else _only_key(members, name, source)
+        if key not in members:
+            raise unknown(f"entry of {source.label}", key, members)
+    elif kind == "table" and selectors and not re.fullmatch(r"(?:[-+\d\s:,.]|None)*", selectors[0]):
+        key = selectors.pop(0)
+    else:
+        key = ""
+    # What is sliced afterwards cannot be fitted to the declared shape before.
+    whole = Spec(spec.dtype) if selectors else spec
+    if members is not None:
+        tensor = members[key](whole, name)
+    elif kind == "json":
+        single = lines and len(document) == 1 and whole.shape == ()
+        tensor = from_nested(document[0] if single else document, whole, name, json=True)
+    elif kind == "table":
+        tensor = _table(source, key, whole, scope, name)
+    elif kind == "image":
+        from tfsh._values.files.image import read_image
+
+        tensor = read_image(source, whole, scope, name, batch)
+    elif kind == "npy":
+        tensor = read_npy(source, spec.dtype)
+    else:
+        tensor = _raw(source, whole, name) if kind == "raw" else _proto(source)
+    for selector in selectors:
+        tensor = select(tensor, selector, source.reference)
+    return tensor
+
+
+def load_named(
+    file: File, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
+) -> dict[str, tuple[Tensor, Spec]]:
+    source, selectors = open_file(file, scope)
+    kind = source.format()
+    if kind == "table" and not selectors:
+        return _columns(source, specs, scope)
+    members = _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
+    if not members or selectors:
+        raise _unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
+    found = {}
+    for key, member in members.items():
+        try:
+            spec = spec_of(key)
+        except InputError as error:
+            hint = error.hint
+            if specs and not (hint or "").startswith("nearest"):
+                hint = f"the inputs are {listed(specs)}; feed one with {next(iter(specs))}={source.reference}[{key}]"
+            raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
+        found[key] = member(spec, key), spec
+    return found
+
+
+def _unnamed(message: str, path: str, specs: Mapping[str, Spec]) -> InputError:
+    inputs = f"the inputs are {listed(specs)}; " if len(specs) > 1 else ""
+    return InputError(message, f"{inputs}to feed all of it to one input: {next(iter(specs), 'NAME')}=@{path}")
+
+
+def _only_key(keys: Collection[str], name: str, source: Source) -> str:
+    if name in keys or len(keys) == 1:
+        return name if name in keys else next(iter(keys))
+    hint = f"pick one: {name}={source.reference}[{next(iter(keys), 'KEY')}]"
+    raise InputError(f"{source.label} holds {listed(keys) or 'nothing'}, and none is named {name}", hint)
+
+
+def _npz_members(source: Source) -> dict[str, Member]:
+    def member(read: Callable[..., Tensor]) -> Member:
+        return lambda spec, name: read(spec.dtype)
+
+    return {key: member(read) for key, read in read_npz(source).items()}
+
+
+def _json(source: Source) -> Any:
+    from tfsh._values.files.json_text import read_json
+
+    return read_json(source.text(), source.label, lines=source.extension in (".jsonl", ".ndjson"))
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict) and not is_document(value) and not is_base64(value)
+
+
+def _json_members(document: Any) -> dict[str, Member] | None:
+    """The values of an object, of tfsh's own output, or of a list of records, which are its rows."""
+
+    def member(value: Any) -> Member:
+        return lambda spec, name: from_nested(value, spec, name, json=True)
+
+    if isinstance(document, list) and document and all(map(_is_object, document)):
+        keys = dict.fromkeys(key for record in document for key in record)
+        return {key: member([record.get(key) for record in document]) for key in keys}
+    if not _is_object(document):
+        return None
+    entries = document["outputs"] if _is_object(document.get("outputs")) else document
+    return {key: member(value) for key, value in entries.items()}
+
+
+def _table(source: Source, key: str, spec: Spec, scope: Scope, name: str) -> Tensor:
+    from tfsh._values.tables.rows import parse_options
+    from tfsh._values.tables.table import Table
+
+    options, words = parse_options(scope.csv), spec.dtype == STRING and not key
+    delimited = source.extension in (".csv", ".tsv") or len(spec.shape or ()) > 1
+    if words and not delimited and options.sep is None:
+        options = options._replace(sep="", header=options.header or False)
+    wanted = [unquote(key.strip())] if key else [name]
+    if key and unquote(key.strip()) == key.strip():
+        wanted = [part.strip() for part in key.split(",")]
+    table = Table(source.text(), source.label, options, wanted, words)
+    found = [table.find(title) for title in wanted]
+    if not key:
+        return table.tensor(found[0] or table.columns, spec, name)
+    for title, columns in zip(wanted, found, strict=True):
+        if not columns:
+            raise unknown(f"column of {source.label}", title, table.header, table.describe())
+    return table.tensor([column for columns in found for column in columns], spec, name)
+
+
+def _columns(source: Source, specs: Mapping[str, Spec], scope: Scope) -> dict[str, tuple[Tensor, Spec]]:
+    from tfsh._values.tables.rows import parse_options
+    from tfsh._values.tables.table import Table
+
+    table = Table(source.text(), source.label, parse_options(scope.csv), specs)
+    found = {name: columns for name in specs if (columns := table.find(name))}
+    if not found:
+        raise _unnamed(f"no column of {source.label} is an input: {table.describe()}", source.reference[1:], specs)
+    numeric = [at for name, columns in found.items() for at in columns if specs[name].dtype != STRING]
+    return {
+        name: (table.tensor(columns, specs[name], name, [at for at in numeric if at not in columns]), specs[name])
+        for name, columns in found.items()
+    }
+
+
+def _raw(source: Source, spec: Spec, name: str) -> Tensor:
+    dtype = spec.dtype
+    if dtype == STRING:
+        return strings([source.data()], (1,) * len(spec.shape or ()))
+    if dtype is None:
+        hint = f"say what it holds: float32({source.reference}), or bytes({source.reference}) for one string"
+        raise InputError(f"{source.label} is bare bytes, with no dtype of its own", hint)
+    count, extra = divmod(source.size, dtype.size)
+    shape = (count,) if spec.shape is None else fill(spec.shape, count)
+    if extra or shape is None:
+        problem = "cannot settle" if (spec.shape or ()).count(None) > 1 and not extra else "do not fill"
+        raise InputError(
+            f"the {source.size:,} bytes of {source.label} {problem} the shape of {name}, {spec}",
+            f"a raw file holds {dtype.size}-byte elements and nothing else; .npy keeps the dtype and the shape",
+        )
+    data = (
+        np.asarray(np.memmap(source.mappable, mode="r")) if source.mappable else np.frombuffer(source.data(), np.uint8)
+    )
+    return Tensor(dtype, (data != 0 if dtype.kind == "bool" else data.view(numpy_dtype(dtype))).reshape(shape))
+
+
+def _proto(source: Source) -> Tensor:
+    from google.protobuf import message, text_format
+
+    from tfsh._graph import protos
+    from tfsh._values.files.proto import from_proto
+
+    proto = protos.TensorProto()
+    try:
+        if source.head[0] == 8:
+            proto.ParseFromString(source.data())
+        else:
+            text_format.Parse(source.text(), proto)
+    except (message.DecodeError, text_format.ParseError, RecursionError, ValueError) as error:
+        raise InputError(f"{source.label} is not a TensorProto: {str(error)[:200]}") from None
+    return from_proto(proto, source.label)

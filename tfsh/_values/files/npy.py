@@ -1,0 +1,136 @@
+"""numpy's .npy and .npz, without the pickles that they may hold."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from typing import IO, Any, Literal
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from tfsh._errors import InputError
+from tfsh._graph.dtypes import BY_NAME, DType
+from tfsh._values.blocks import blocks
+from tfsh._values.convert import from_array, refuse_opaque
+from tfsh._values.files.source import Source
+from tfsh._values.limits import MAX_TENSOR_BYTES, check_size
+from tfsh._values.tensor import Array, Tensor, numpy_dtype
+
+
+@contextmanager
+def _reading(label: str, kind: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except InputError:
+        raise
+    except Exception as error:  # numpy, zipfile and their decompressors raise a dozen types for a damaged file
+        reason = str(error).partition("\n")[0][:100] or type(error).__name__
+        raise InputError(f"{label} is a damaged {kind} file: {reason}", "save or download it again") from None
+
+
+def read_npy(source: Source, wanted: DType | None) -> Tensor:
+    with _reading(source.label, ".npy"), source.stream() as stream:
+        return _read(stream, source.size, source.label, wanted, source.mappable)
+
+
+def read_npz(source: Source) -> dict[str, Callable[[DType | None], Tensor]]:
+    """A reader for each array, so that only those in use are unpacked."""
+    import zipfile
+
+    def read(member: zipfile.ZipInfo, wanted: DType | None) -> Tensor:
+        label = f"{source.label}[{member.filename.removesuffix('.npy')}]"
+        with _reading(label, ".npz"), source.stream() as stream, zipfile.ZipFile(stream).open(member) as file:
+            return _read(file, member.file_size, label, wanted, None)
+
+    with _reading(source.label, ".npz"), source.stream() as stream:
+        members = [
+            member for member in zipfile.ZipFile(stream).infolist() if not member.filename.startswith("__MACOSX/")
+        ]
+    arrays = {member.filename[:-4]: partial(read, member) for member in members if member.filename.endswith(".npy")}
+    if arrays:
+        return dict(arrays)
+    names = " ".join(member.filename for member in members)
+    if "xl/" in names or "content.xml" in names:
+        raise InputError(f"{source.label} is a spreadsheet", "save it as CSV")
+    if ".pkl" in names:
+        raise InputError(f"{source.label} holds a pickle, which tfsh never loads", "save the array with numpy.save")
+    raise InputError(f"{source.label} is an archive with no .npy arrays in it", "unpack it first")
+
+
+def _read(stream: IO[bytes], size: int, label: str, wanted: DType | None, path: str | None) -> Tensor:
+    major, _ = npy_format.read_magic(stream)
+    header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    shape, fortran, dtype = header(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{label} holds Python objects as a pickle, which tfsh never loads because it can run code",
+            "save it with a plain dtype: array.astype('float32'), or astype('S') for strings",
+        )
+    check_size(shape, dtype.itemsize, label, max(size, MAX_TENSOR_BYTES) if path else MAX_TENSOR_BYTES)
+    needed, start = prod(shape) * dtype.itemsize, stream.tell()
+    if needed > size - start or not dtype.itemsize:
+        raise InputError(
+            f"{label} is cut off: it has {size - start:,} of {needed:,} bytes", "save or download it again"
+        )
+    order: Literal["C", "F"] = "F" if fortran else "C"
+    array: Array
+    if path and needed:
+        array = np.asarray(np.memmap(path, dtype, "r", start, shape, order))
+    else:
+        buffer = np.empty(needed, np.uint8)
+        for at in range(0, needed, 1 << 22):
+            part = buffer[at : at + (1 << 22)]
+            part.data[:] = stream.read(len(part))
+        array = buffer.view(dtype).reshape(shape, order=order)
+    if dtype.kind == "V" and not dtype.names:
+        # numpy.save keeps only the size of ml_dtypes' types.
+        meant = BY_NAME["bfloat16"] if dtype.itemsize == 2 else wanted
+        if meant and meant.size == dtype.itemsize and numpy_dtype(meant).isbuiltin == 2:
+            array = array.view(numpy_dtype(meant))
+    return from_array(array, label)
+
+
+def storable(tensor: Tensor, name: str) -> Array:
+    """`tensor` as an array that needs no pickle and that `from_array` turns back into it."""
+    refuse_opaque(tensor.dtype, name)
+    array, dtype = tensor.array, tensor.dtype
+    if dtype.kind == "string":
+        if any(item.endswith(b"\0") for item in array.flat):
+            raise InputError(
+                f"{name} has a string that ends in a NUL byte, which numpy drops", "save it as .json or .pb"
+            )
+        longest = max(map(len, array.flat), default=1) or 1
+        if longest * array.size > MAX_TENSOR_BYTES:
+            raise InputError(
+                f"{name} is too large once its strings are padded to one length", "save it as .json or .pb"
+            )
+        return array.astype(f"S{longest}")
+    if array.dtype.isbuiltin == 2:
+        return array.view([(dtype.name, f"u{dtype.size}")])
+    return array if dtype.name == dtype.storage else array.view([(dtype.name, dtype.storage)])
+
+
+def write_npy(file: IO[bytes], array: Array) -> None:
+    header: dict[str, Any] = {"descr": npy_format.dtype_to_descr(array.dtype), "fortran_order": False}
+    npy_format.write_array_header_1_0(file, {**header, "shape": array.shape})
+    write_elements(file, array)
+
+
+def write_elements(file: IO[bytes], array: Array) -> None:
+    for block in [array.reshape(-1)] if array.flags.c_contiguous else blocks(array):
+        file.write(np.ascontiguousarray(block).view(np.uint8).data)
+
+
+def write_npz(file: IO[bytes], arrays: dict[str, Array]) -> None:
+    import zipfile
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write_npy(member, array)

@@ -1,0 +1,1 @@
+"""A tensor's summary and values."""

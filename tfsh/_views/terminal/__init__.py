@@ -1,0 +1,1 @@
+"""Lines of styled text, and the streams that they are written to."""

@@ -1,0 +1,159 @@
+"""Lines of styled text, and the one place where they become characters for a terminal or a pipe.
+
+Text is never parsed as markup, and control characters are spelled out here, so a view may put anything that a model
+holds into a line.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
+from typing import NamedTuple
+
+from tfsh._text import printable
+
+Span = str | tuple[str, str]  # text, or text and a style: a key of STYLES or anything that rich understands
+Line = str | list[Span]
+View = Callable[["Screen"], Iterable[Line]]
+
+# Only the terminal's own palette, which its user has already matched to a light or a dark background.
+STYLES = {
+    "title": "bold",
+    "name": "bold",
+    "op": "blue",
+    "type": "cyan",
+    "quiet": "dim",
+    "command": "green",
+    "good": "green",
+    "warning": "bold magenta",
+    "bad": "bold red",
+    "bar": "blue",
+}
+_ASCII = {
+    ord(drawn): stand_in
+    for symbols, stand_ins in (
+        ("→←…›·×µ✓✗", "><~>-xu+x"),
+        ("─│├└┌┐┘┬┴┼", "-||`++++++"),
+        ("▁▂▃▄▅▆▇█░▒▓▀", "_.:-=+*#.:*#"),
+    )
+    for drawn, stand_in in zip(symbols, stand_ins, strict=True)
+}
+_SAMPLE_ROWS = 2000
+
+
+class Screen(NamedTuple):
+    """Where a view will be shown."""
+
+    width: int = 100
+    height: int = 40
+    terminal: bool = False  # in a pipe, names are never cut to fit
+    colors: int = 0  # 0, 16, 256 or 2**24
+    unicode: bool = True
+
+    def render(self, line: Line) -> str:
+        if isinstance(line, str):
+            text = printable(line)
+        elif self.colors:
+            text = "".join(
+                printable(span) if isinstance(span, str) else _painter(span[1], self.colors)(printable(span[0]))
+                for span in line
+            )
+        else:
+            text = printable(plain(line))
+        if self.unicode or text.isascii():
+            return text
+        return text.translate(_ASCII).encode("ascii", "backslashreplace").decode()
+
+    def fit(self, line: Line) -> Line:
+        """`line`, cut to the terminal's width."""
+        return cut(line, self.width) if self.terminal else line
+
+
+@cache
+def _painter(style: str, colors: int) -> Callable[[str], str]:
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    system = {16: ColorSystem.STANDARD, 256: ColorSystem.EIGHT_BIT}.get(colors, ColorSystem.TRUECOLOR)
+    parsed = Style.parse(STYLES.get(style, style)).copy()
+    return lambda text: parsed.render(text, color_system=system)
+
+
+def spans(line: Line | Span) -> list[Span]:
+    return line if isinstance(line, list) else [line]
+
+
+def plain(line: Line | Span) -> str:
+    if isinstance(line, str):
+        return line
+    return "".join([span if isinstance(span, str) else span[0] for span in spans(line)])
+
+
+def width(line: Line | Span) -> int:
+    """How many terminal cells `line` takes."""
+    text = printable(plain(line))
+    if text.isascii() or all(character < "\u0300" or ord(character) in _ASCII for character in text):
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def cut(line: Line | Span, cells: int) -> Line:
+    """`line`, ending in an ellipsis where it is wider than `cells`."""
+    if width(line) <= cells:
+        return spans(line)
+    kept: list[Span] = []
+    room = cells - 1
+    for span in spans(line):
+        whole = printable(plain(span))
+        text = whole[: max(room, 0)]
+        while text and width(text) > room:
+            text = text[:-1]
+        kept.append(text if isinstance(span, str) else (text, span[1]))
+        room -= width(text)
+        if text != whole:
+            break
+    return [*kept, ("…", "quiet")]
+
+
+def cut_middle(name: str, cells: int) -> str:
+    """A long name with its middle left out, since scoped names differ most at the end."""
+    if len(name) <= cells:
+        return name
+    head = (cells - 1) // 3
+    return f"{name[:head]}…{name[len(name) - (cells - 1 - head) :]}"
+
+
+def table(
+    rows: Iterable[Sequence[Line | Span]], header: Sequence[str] = (), *, right: Sequence[int] = (), indent: int = 0
+) -> Iterator[Line]:
+    """Aligned columns, `right`-aligned by index. Widths come from the first rows, so a long table streams."""
+    rest = iter(rows)
+    first: list[Sequence[Line | Span]] = [[(title, "quiet") for title in header]] if header else []
+    first += islice(rest, _SAMPLE_ROWS)
+    columns = max(map(len, first), default=0)
+    widths = [max(width(row[at]) for row in first if at < len(row)) for at in range(columns)]
+    for row in chain(first, rest):
+        line: list[Span] = []
+        gap = indent
+        for at, cell in enumerate(row):
+            used = width(cell)
+            column = widths[at] if at < columns else used
+            padding = max(column - used, 0)
+            if used:
+                line += [" " * (gap + padding * (at in right)), *spans(cell)]
+                gap = 2 + padding * (at not in right)
+            elif column:
+                gap += column + 2
+        yield line
+
+
+def size_text(count: float) -> str:
+    """'12 B', '1.5 KiB', '256 MiB'."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} TiB"
