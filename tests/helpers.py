@@ -97,8 +97,8 @@ class InProcess:
         self.cwd = cwd
         self.workspace.load(None, LoadOptions())
         self.workspace.stored.clear()
-        self.workspace.last = {}
-        self.workspace.notes.clear()
+        self.workspace.recent.results = {}
+        self.workspace.news.clear()
         self.workspace.part(Tape).clear()
         self.workspace.jobs = type(self.workspace.jobs)()
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from tfsh import _notes
 from tfsh._analysis.overview import overview
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError, Interrupted, TensorFlowError
@@ -127,18 +128,22 @@ class Session:
 
     def _do(self, work: Callable[[], _T]) -> _T:
         workspace = self._workspace
+        notes: list[str] = []
+        token = _notes.pending.set(notes)
         try:
             return workspace.guarded(work)
         except TensorFlowError:
             workspace.settle()
             raise
         finally:
-            while workspace.notes and self._close.alive:
-                warnings.warn(workspace.notes.pop(0), RuntimeWarning, stacklevel=3)
+            _notes.pending.reset(token)
+            if (notes or workspace.news) and self._close.alive:
+                for note in [*workspace.take_news(), *notes]:
+                    warnings.warn(note, RuntimeWarning, stacklevel=3)
 
     def info(self, *, sig: str | None = None) -> dict[str, Any]:
         """The document of `tfsh info --json`, without its `run` line."""
-        return overview(self._workspace.names(sig))
+        return overview(self._workspace.loaded.names(sig))
 
     def run(
         self,
@@ -156,7 +161,7 @@ class Session:
 
         def work() -> dict[str, Tensor]:
             cancel = Cancel()
-            names = workspace.names(sig, running=True)
+            names = workspace.loaded.names(sig, running=True)
             checked = plan(workspace.session(cancel), names, _names(fetches), tuple(given), _names(targets))
             values = {name: from_python(value, checked.feed_specs[name], name) for name, value in given.items()}
             cancel.limit(timeout)
@@ -199,7 +204,7 @@ class Session:
         workspace = self._workspace
 
         def work() -> partial_runs.PartialRun:
-            session, names = workspace.session(Cancel()), workspace.names(sig, running=True)
+            session, names = workspace.session(Cancel()), workspace.loaded.names(sig, running=True)
             fed = None if feeds is None else _names(feeds)
             return partial_runs.PartialRun(session, names, _names(fetches), fed, _names(targets))
 

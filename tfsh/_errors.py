@@ -33,6 +33,10 @@ class TensorFlowError(Error):
     """TensorFlow refused or failed."""
 
 
+class StatusError(TensorFlowError):
+    """The library works, and it refused or failed this request."""
+
+
 class LibraryError(TensorFlowError):
     """The library is missing, lacks a feature or died."""
 

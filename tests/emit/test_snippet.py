@@ -68,7 +68,7 @@ def agree(shell, words, as_run=None):
     assert done.returncode == 0, done.stderr
     programs = [printed_by_c(done.stdout), printed_by_python(shell, words)]
     shell(f"run {as_run or words}")
-    results = {name: tensor.array for name, tensor in shell.workspace.last.items()}
+    results = {name: tensor.array for name, tensor in shell.workspace.recent.results.items()}
     for printed in programs:
         assert list(printed) == list(results)
         for name, (shape, values) in printed.items():

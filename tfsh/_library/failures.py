@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 
-from tfsh._errors import Error, LibraryError, TensorFlowError, counted, listed
+from tfsh._errors import Error, StatusError, counted, listed
 from tfsh._graph import functions as fn
 from tfsh._graph.op_sources import likely_source
 from tfsh._model.model import Model
@@ -18,11 +18,11 @@ _LONGEST = 500
 
 
 def explain(error: Error, model: Model, known_ops: Callable[[], Collection[str]]) -> Error:
-    if not isinstance(error, TensorFlowError) or isinstance(error, LibraryError) or error.hint:
+    if not isinstance(error, StatusError) or error.hint:
         return error
     text = with_urls(PRIVATE_SCOPE.sub("", error.message))
     message, hint = _unknown_ops(text, model, known_ops) or _known_failure(text, model) or _tidy(text)
-    return TensorFlowError(message, hint, code=error.code)
+    return StatusError(message, hint, code=error.code)
 
 
 def _unknown_ops(text: str, model: Model, known_ops: Callable[[], Collection[str]]) -> tuple[str, str] | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
+from tfsh import _notes
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError
 from tfsh._graph import protos
@@ -29,7 +30,7 @@ class Host(ABC):
     def __init__(self, library: str | None, verbose: bool, process: Process | None) -> None:
         self.library = library
         self.verbose = verbose
-        self.notes: list[str] = []  # for the user, whenever there is a chance
+        self.news: list[str] = []  # notes that no client caused, for whichever comes next
         self.log_listeners: list[Callable[[str], None]] = []
         self.plugins: list[Plugin] = []  # every worker has them
         self._process = process  # spawned early, to load while tfsh does
@@ -45,6 +46,22 @@ class Host(ABC):
     @abstractmethod
     def _library_lost(self) -> list[str] | None:
         """Forget what lived in the worker. Returns what the user has lost, or None if it was not in use."""
+
+    def note(self, *texts: str) -> None:
+        """Leave notes for the client that this thread works for. They are shown when its command ends."""
+        own = _notes.pending.get()
+        (self.news if own is None else own).extend(texts)
+
+    def note_lost(self, lost: list[str]) -> None:
+        if lost:
+            self.note(f"lost: {'; '.join(lost)}")
+
+    def take_news(self) -> list[str]:
+        taken = []
+        with suppress(IndexError):
+            while True:
+                taken.append(self.news.pop(0))
+        return taken
 
     def locked(self, cancel: Cancel) -> AbstractContextManager[None]:
         """Inside the block, no other thread starts or replaces the library or the session."""
@@ -123,10 +140,10 @@ class Host(ABC):
             self._worker = self._threads = None
             lost = self._library_lost()
             if lost is not None:
-                self.notes.append(
+                self.note(
                     why or f"the library {worker.cause_of_death()}; it restarts with the model and your stored values"
                 )
-                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+                self.note_lost(lost)
 
     def drain_log(self) -> None:
         if self._worker is not None:

@@ -8,16 +8,17 @@ from functools import cached_property
 from tfsh import _cache
 from tfsh._files import stamp_of
 from tfsh._graph import protos
+from tfsh._library import native
 
 
 class Registry:
     """`ask` sends a request to the worker. Without `library` nothing is cached, as plugins change the answers."""
 
-    def __init__(self, ask: Callable[[str], bytes], library: str | None) -> None:
+    def __init__(self, ask: Callable[[Callable[[], bytes]], bytes], library: str | None) -> None:
         self._ask = ask
         self._library = library
 
-    def _bytes(self, request: str) -> bytes:
+    def _bytes(self, request: Callable[[], bytes]) -> bytes:
         if self._library is None:
             return self._ask(request)
         key = f"{request} {self._library} {stamp_of(self._library)}"
@@ -28,13 +29,13 @@ class Registry:
 
     @cached_property
     def ops(self) -> dict[str, protos.OpDef]:
-        return {op.name: op for op in protos.OpList.FromString(self._bytes("registry.ops")).op}
+        return {op.name: op for op in protos.OpList.FromString(self._bytes(native.registry.ops)).op}
 
     @cached_property
     def kernels(self) -> dict[str, list[protos.KernelDef]]:
         """By op."""
         found: dict[str, list[protos.KernelDef]] = {}
-        for kernel in protos.KernelList.FromString(self._bytes("registry.kernels")).kernel:
+        for kernel in protos.KernelList.FromString(self._bytes(native.registry.kernels)).kernel:
             found.setdefault(kernel.op, []).append(kernel)
         return found
 
@@ -42,5 +43,5 @@ class Registry:
     def producer(self) -> int:
         """The GraphDef version that the library writes, and the newest that it knows."""
         versions = protos.GraphDef().versions
-        versions.ParseFromString(self._bytes("registry.graph_versions"))
+        versions.ParseFromString(self._bytes(native.registry.graph_versions))
         return versions.producer

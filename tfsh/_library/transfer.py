@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfsh import _channel
-from tfsh._errors import InputError, TensorFlowError
+from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
@@ -55,7 +55,7 @@ def receive(channel: int, described: list[Any]) -> list[Tensor]:
                 array = np.empty(shape, numpy_dtype(dtype))
         except (ValueError, MemoryError) as error:
             message = f"cannot hold a result of {dtypes.Spec(dtype, shape)}: {error}"
-            raise TensorFlowError(message, code="RESOURCE_EXHAUSTED") from None
+            raise StatusError(message, code="RESOURCE_EXHAUSTED") from None
         if isinstance(data, int):
             _channel.read_into(channel, _bytes_of(array))
         elif isinstance(data, list):

@@ -11,18 +11,25 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh import _channel
 from tfsh._cancel import TICK, Cancel
-from tfsh._errors import Error, LibraryError, TensorFlowError
+from tfsh._errors import Error, LibraryError, StatusError
 from tfsh._library.log import Log
 from tfsh._library.process import Process, find_library
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVarTuple, Unpack
+
     from tfsh._values.tensor import Tensor
+
+    Arguments = TypeVarTuple("Arguments")
+
+Answer = TypeVar("Answer")
+Request = Callable[..., object]
 
 GET_LIBRARY = "pip install tensorflow, or point --lib or $TFSH_LIB at a libtensorflow"
 _transfer: Any = None  # the module of that name, which needs numpy; a request without tensors does without
@@ -87,7 +94,7 @@ class Call:
         if kind == "ok":
             return value, tensors
         if kind == "failed":
-            raise TensorFlowError(value[1], code=value[0])
+            raise StatusError(value[1], code=value[0])
         if kind == "lacking":
             symbol = value.split("'")[1]
             message = f"this build of the library lacks {symbol}, which this command needs"
@@ -106,8 +113,8 @@ class Worker:
         self._status: int | None = None
         self._stopped = False
 
-    def start(self, request: str, *arguments: object, tensors: Sequence[Tensor] | None = None) -> Call:
-        """Send a request to the function `request` of the native package."""
+    def start(self, request: Request, *arguments: object, tensors: Sequence[Tensor] | None = None) -> Call:
+        """Send a request, which is a function of `native`. It is given `tensors`, if any, as its last argument."""
         described = None if tensors is None else _tensors().describe(tensors)
         try:
             try:
@@ -122,16 +129,26 @@ class Worker:
         return Call(self, channel)
 
     def fetch(
-        self, request: str, *arguments: object, tensors: Sequence[Tensor] | None = None, cancel: Cancel | None = None
+        self,
+        request: Request,
+        *arguments: object,
+        tensors: Sequence[Tensor] | None = None,
+        cancel: Cancel | None = None,
     ) -> tuple[Any, list[Tensor]]:
         call = self.start(request, *arguments, tensors=tensors)
         if cancel is not None:
             call.wait(cancel)
         return call.result()
 
-    def call(self, request: str, *arguments: object, cancel: Cancel | None = None) -> Any:
-        """A request with no tensors either way."""
-        return self.fetch(request, *arguments, cancel=cancel)[0]
+    def call(
+        self,
+        request: Callable[[Unpack[Arguments]], Answer],
+        *arguments: Unpack[Arguments],
+        cancel: Cancel | None = None,
+    ) -> Answer:
+        """Make a request that has no tensors either way."""
+        answer: Answer = self.fetch(request, *arguments, cancel=cancel)[0]
+        return answer
 
     @property
     def alive(self) -> bool:

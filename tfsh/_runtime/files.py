@@ -10,10 +10,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, file_error, listed, nearest
+from tfsh._errors import Error, InputError, StatusError, TensorFlowError, file_error, listed, nearest
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_node, make_placeholder
-from tfsh._library.worker import Worker
+from tfsh._library import native
+from tfsh._library.worker import Request, Worker
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._scratch import scratch_folder
 from tfsh._urls import COPIES, copy_path, naming_urls, with_urls
@@ -68,20 +69,18 @@ class Files:
         self.workspace, self.cancel = workspace, cancel
         self.copies = workspace.part(Copies)
 
-    def _call(self, verb: str, url: str, request: str, *arguments: object, worker: Worker | None = None) -> Any:
+    def _call(self, verb: str, url: str, request: Request, *arguments: object, worker: Worker | None = None) -> Any:
         if "\0" in url:
             raise InputError(f"{url!r} is not a file name")
         try:
-            return (worker or self.workspace.worker()).call(f"files.{request}", *arguments, cancel=self.cancel)
-        except LibraryError:
-            raise
-        except TensorFlowError as error:
+            return (worker or self.workspace.worker()).fetch(request, *arguments, cancel=self.cancel)[0]
+        except StatusError as error:
             raise _explain(error, verb, url) from None
 
     def find(self, url: str) -> Stat | None:
         """None if there is nothing at `url`."""
         try:
-            return Stat(*self._call("read", url, "stat", url))
+            return Stat(*self._call("read", url, native.files.stat, url))
         except InputError as error:
             if error.code == "NOT_FOUND":
                 return None
@@ -98,21 +97,19 @@ class Files:
 
     def names(self, url: str) -> list[str]:
         """What a folder holds. Object stores end the name of a folder in a slash, and may list the folder itself."""
-        names = {name.rstrip("/") for name in self._call("list", url, "children", url)}
+        names = {name.rstrip("/") for name in self._call("list", url, native.files.children, url)}
         return sorted(name for name in names if name not in ("", ".", "..") and "/" not in name)
 
     def names_if_any(self, url: str) -> list[str]:
         """Not every filesystem can list."""
         try:
             return self.names(url)
-        except LibraryError:
-            raise
-        except (InputError, TensorFlowError):
+        except (InputError, StatusError):
             return []
 
     def download(self, url: str, path: str) -> None:
         worker, reader = self._reader()
-        self._call("read", url, "download", reader, url, path, worker=worker)
+        self._call("read", url, native.files.download, reader, url, path, worker=worker)
 
     def _reader(self) -> tuple[Worker, int]:
         with self.workspace.locked(self.cancel):
@@ -126,7 +123,7 @@ class Files:
                     inter_op_parallelism_threads=wanted.inter_op_parallelism_threads,
                 )
                 self.workspace.pools_sized(config)
-                number = worker.call("sessions.open_graph", graph, config.SerializeToString(), "")
+                number = worker.call(native.sessions.open_graph, graph, config.SerializeToString(), "")
                 self.copies.reader = reader = worker, number
             return reader
 
@@ -186,14 +183,14 @@ class Files:
         """Copy staged files to their URLs, and return those. If one fails, the new ones are removed."""
         urls, fresh = list(map(with_urls, drafts)), self.check_writable(drafts, force)
         for folder in sorted({split(url)[0] for url in fresh}):  # each before those inside it
-            self._call("make", folder, "make_folder", folder)
+            self._call("make", folder, native.files.make_folder, folder)
         try:
             for draft, url in zip(drafts, urls, strict=True):
-                self._call("write", url, "upload", draft, url)
+                self._call("write", url, native.files.upload, draft, url)
         except BaseException:
             with suppress(Error):
                 for url in fresh:
-                    self.workspace.worker().call("files.remove", url, cancel=Cancel(5))
+                    self.workspace.worker().call(native.files.remove, url, cancel=Cancel(5))
             raise
         return urls
 

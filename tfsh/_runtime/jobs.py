@@ -11,6 +11,7 @@ from contextvars import copy_context
 
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, InputError, Interrupted, listed
+from tfsh._runtime.recent import Recent
 
 
 class Job:
@@ -19,6 +20,7 @@ class Job:
         self.cancel = cancel
         self.status = 0  # of a command that ended without an error
         self.results: deque[object] = deque()
+        self.recent = Recent()  # its own $_ and trace
         self.error: Error | None = None
         self.runs = 0  # completed so far, for a repeated run
         self.announced = False

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfsh._cancel import Cancel
-from tfsh._errors import LibraryError, TensorFlowError, counted, listed
+from tfsh._errors import StatusError, counted, listed
 from tfsh._graph.graph import Ref
+from tfsh._library import native
 from tfsh._model.queues import queue_nodes
 from tfsh._model.state import variables
 from tfsh._runtime.queues.local import open_queue
@@ -24,16 +25,16 @@ def rescue(session: Session) -> list[str]:
     """Returns what was lost."""
 
     def fetch(refs: Sequence[Ref]) -> list[Tensor]:
-        handle = session.call("sessions.partial_setup", session.number, [], pairs(refs), [])
-        return session.worker.fetch("sessions.partial_step", session.number, handle, [], pairs(refs), tensors=())[1]
+        handle = session.call(native.sessions.partial_setup, session.number, [], pairs(refs), [])
+        return session.worker.fetch(native.sessions.partial_step, session.number, handle, [], pairs(refs), tensors=())[
+            1
+        ]
 
     graph, store = session.model.graph, session_variables(session)
     lost = []
     try:
         values = store.read(store.initialised(fetch), fetch)
-    except LibraryError:
-        raise
-    except TensorFlowError:
+    except StatusError:
         values = {}
         lost.append("the values of all variables")
     closed = []
@@ -42,7 +43,7 @@ def rescue(session: Session) -> list[str]:
         lost += [f"{counted(size, 'element')} of queue {queue.node.label}"] if size else []
         closed += [queue] if is_closed else []
     with traffic(session).gate:
-        session.call("sessions.renew", session.number)
+        session.call(native.sessions.renew, session.number)
     startup.start(session, Cancel(), restored=False)
     store.write(values)
     for queue in closed:

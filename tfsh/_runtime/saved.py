@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
+from tfsh._library import native
 from tfsh._model.state import checkpoint_keys
 from tfsh._runtime.workspace import Workspace
 
@@ -17,7 +18,7 @@ def saved_values(workspace: Workspace, keys: Sequence[str]) -> list[Tensor]:
     checkpoint = workspace.model.checkpoint
     if checkpoint is None or not keys:
         return []
-    return workspace.worker().fetch("checkpoints.read", checkpoint.prefix, list(keys))[1]
+    return workspace.worker().fetch(native.checkpoints.read, checkpoint.prefix, list(keys))[1]
 
 
 def current_values(workspace: Workspace, names: Sequence[str], cancel: Cancel) -> dict[str, Tensor]:

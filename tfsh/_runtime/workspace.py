@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh._cancel import Cancel
-from tfsh._errors import InputError, LibraryError, TensorFlowError, counted, listed
+from tfsh._errors import InputError, StatusError, counted, listed
 from tfsh._graph import protos
 from tfsh._library.host import Host, threads_of
 from tfsh._model.model import Model
-from tfsh._model.names import Names
 from tfsh._model.options import LoadOptions
 from tfsh._model.read.load import load_library, load_model
 from tfsh._runtime.jobs import Jobs
+from tfsh._runtime.loaded import Loaded
+from tfsh._runtime.recent import Recent
 from tfsh._urls import is_url, naming_urls, with_urls
 
 if TYPE_CHECKING:
@@ -58,14 +58,12 @@ class Workspace(Host):
 
     def __init__(self, library: str | None = None, verbose: bool = False, process: Process | None = None) -> None:
         super().__init__(library, verbose, process)
-        self.model = Model()
-        self.options = LoadOptions()
+        self.loaded = Loaded(Model(), LoadOptions(), self.registry)
         self.stored: dict[str, Tensor] = {}
-        self.last: dict[str, Tensor] = {}  # the last command's results
+        self.recent = Recent()  # that of the clients in the foreground
         self.partial_runs: dict[str, PartialRun] = {}
         self.jobs = Jobs()
         self._session: Session | None = None
-        self._names: dict[tuple[str | None, bool], Names] = {}
         self._parts: dict[type[Part], Any] = {}
 
     def part(self, kind: type[_P]) -> _P:
@@ -74,12 +72,15 @@ class Workspace(Host):
         return parts[kind] if kind in parts else parts.setdefault(kind, kind(self))
 
     @property
-    def values(self) -> Mapping[str, Tensor]:
-        """What `$name` means: a stored value, `_`, or a result of the last command."""
-        last = self.last
-        return ChainMap(self.stored, {"_": next(iter(last.values()))} if last else {}, last)
+    def model(self) -> Model:
+        """That of the latest load. A task asks its client instead, whose model cannot change under it."""
+        return self.loaded.model
 
-    def load(self, path: str | None, options: LoadOptions, cancel: Cancel | None = None) -> None:
+    @property
+    def options(self) -> LoadOptions:
+        return self.loaded.options
+
+    def load(self, path: str | None, options: LoadOptions, cancel: Cancel | None = None) -> Loaded:
         """Replace the model. If it cannot be read, the old one stays. Plugins stay either way."""
         cancel = cancel or Cancel()
         if options.connect is not None:
@@ -99,9 +100,20 @@ class Workspace(Host):
             for library in options.functions:
                 model.add_library(load_library(local(library)))
             model.signature(options.sig)
-            with self._lock:
+            with self.locked(cancel):
                 self.reset()
-                self.model, self.options, self._names = model, self._with_plugins(options), {}
+                self.loaded = Loaded(model, self._with_plugins(options), self.registry)
+                return self.loaded
+
+    def sibling(self, model: Model, options: LoadOptions, library: str | None = None) -> Workspace:
+        """A second workspace with the same plugins and stored values, and a library process of its own. Close it."""
+        options.config_proto()
+        other = Workspace(library or self.library, self.verbose)
+        other.loaded = Loaded(model, options, other.registry)
+        other.stored, other.news, other.log_listeners = self.stored, self.news, self.log_listeners
+        if library is None:  # another build has to try each plugin for itself, which `load` does
+            other.plugins = list(self.plugins)
+        return other
 
     def _with_plugins(self, options: LoadOptions) -> LoadOptions:
         """So that the options are enough to load the model in another workspace."""
@@ -124,7 +136,7 @@ class Workspace(Host):
 
     def add_library(self, library: protos.FunctionDefLibrary) -> None:
         self.model.add_library(library)
-        self._names = {}
+        self.loaded.forget_names()
 
     def add_nodes(self, nodes: Sequence[protos.NodeDef], cancel: Cancel) -> None:
         """Make `nodes` part of the model, for this session and any later one."""
@@ -133,27 +145,19 @@ class Workspace(Host):
                 raise InputError(f"the graph already has {listed(taken)}", code="ALREADY_EXISTS")
             self.session(cancel).extend(nodes)
             self.model.add_nodes(nodes)
-            self._names = {}
-
-    def names(self, signature: str | None = None, *, running: bool = False) -> Names:
-        """For `running`, names inside functions are resolved with the library's definitions of ops."""
-        key = (signature or self.options.sig, running)
-        known, model = self._names, self.model
-        if key not in known:
-            lookup = (lambda op: model.op_defs.get(op) or self.registry().ops.get(op)) if running else None
-            known.setdefault(key, Names(model, model.signature(key[0]), lookup))
-        return known[key]
+            self.loaded.forget_names()
 
     def set_plugins(self, plugins: list[Plugin]) -> None:
         devices = {each for plugin in self.plugins for each in plugin.devices}
         super().set_plugins(plugins)
-        self.options, self._names = self._with_plugins(self.options), {}
+        self.loaded.options = self._with_plugins(self.options)
+        self.loaded.forget_names()
         if not devices.issuperset(each for plugin in plugins for each in plugin.devices):
             for part in list(self._parts.values()):
                 part.devices_added()
             session = self._session
             if session is not None and (_session_state(session) or self.partial_runs or self.jobs.running):
-                self.notes.append("the session keeps the devices that it began with; `reset` makes a new one")
+                self.note("the session keeps the devices that it began with; `reset` makes a new one")
             else:
                 self.reset()
 
@@ -162,11 +166,16 @@ class Workspace(Host):
         """The session, if there is one already."""
         return self._session
 
-    def session(self, cancel: Cancel) -> Session:
-        session = self._session
-        if session is not None and session.worker.alive and not session.cut_off:
+    def session(self, cancel: Cancel, loaded: Loaded | None = None) -> Session:
+        """The session of `loaded`, which is by default the latest load."""
+        session, model = self._session, (loaded or self.loaded).model
+        if session is not None and session.model is model and session.worker.alive and not session.cut_off:
             return session
         with cancel.holding(self._lock):
+            if loaded not in (None, self.loaded):
+                raise StatusError(
+                    "another client loaded a model while this command ran", "run it again", code="ABORTED"
+                )
             self.settle()
             if self._session is None:
                 self._session = self._open(cancel)
@@ -177,10 +186,9 @@ class Workspace(Host):
     def _reconnect(self, session: Session, cancel: Cancel) -> None:
         from tfsh._runtime.session import start as startup
 
-        lost = self._drop_partial_runs()
-        self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+        self.note_lost(self._drop_partial_runs())
         notes = session.reconnect(cancel, lambda: startup.start(session, cancel, restored=False))
-        self.notes += [f"connected to {session.target} again", *notes]
+        self.note(f"connected to {session.target} again", *notes)
 
     def _open(self, cancel: Cancel) -> Session:
         from tfsh._runtime.session import start as startup
@@ -196,7 +204,7 @@ class Workspace(Host):
             if self.model.extra:
                 session.extend(self.model.extra)
             with naming_urls():
-                self.notes += map(with_urls, startup.start(session, cancel, restored=session.by_c_loader))
+                self.note(*map(with_urls, startup.start(session, cancel, restored=session.by_c_loader)))
         except BaseException:
             session.close()
             raise
@@ -208,9 +216,7 @@ class Workspace(Host):
         generation = session and session.generation
         try:
             return work()
-        except LibraryError:
-            raise
-        except TensorFlowError as error:
+        except StatusError as error:
             from tfsh._library.failures import RUN_REFUSED
             from tfsh._runtime.session.partial import Ruined
 
@@ -233,10 +239,8 @@ class Workspace(Host):
                 kept = (
                     "variables kept their values" if "the values of all variables" not in lost else "it starts afresh"
                 )
-                self.notes.append(
-                    f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}"
-                )
-                self.notes += [f"lost: {'; '.join(lost)}"] if lost else []
+                self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}")
+                self.note_lost(lost)
 
     def _drop_partial_runs(self) -> list[str]:
         names = list(self.partial_runs)

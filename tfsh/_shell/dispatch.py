@@ -13,7 +13,9 @@ from tfsh._commands.kit.options import EVERY_COMMAND, FORCE
 from tfsh._commands.kit.settings import Settings
 from tfsh._errors import Error, InputError, Interrupted
 from tfsh._files import read_text
+from tfsh._notes import collecting
 from tfsh._runtime.jobs import Job
+from tfsh._runtime.recent import Recent
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments
 from tfsh._shell.words import Statement, Word, statements_in
@@ -101,6 +103,16 @@ class Shell:
 
     def guard(self, work: Callable[[], int], where: str | None = None) -> int:
         """Do one command's worth of work, and report how it ended."""
+        notes: list[str] = []
+        try:
+            with collecting(notes):
+                return self._reporting_errors(work, where)
+        finally:
+            if not self.gone:
+                for note in [*self.workspace.take_news(), *notes]:
+                    self.console.note(note, self._as_json)
+
+    def _reporting_errors(self, work: Callable[[], int], where: str | None) -> int:
         self._as_json = self.json
         try:
             try:
@@ -120,8 +132,6 @@ class Shell:
             return error.exit_status
         finally:
             self.cancel.limit(None)
-            while self.workspace.notes and not self.gone:
-                self.console.note(self.workspace.notes.pop(0), self._as_json)
 
     def _execute(self, statement: Statement | Error) -> int:
         if isinstance(statement, Error):
@@ -209,18 +219,23 @@ class Shell:
         kept = output is self.console
         console = Console((None, nowhere if kept else output.stdout, nowhere), output.environment, output.color)
 
+        own = Context(self.workspace, self, console, self.cwd, cancel, as_json)
+        own.recent, own.kept, own.keeps_feeds = Recent(self.workspace.recent), kept, False
+
         def work(job: Job) -> None:
+            own.job, job.recent = job, own.recent
+            notes: list[str] = []
             try:
-                with resources:
-                    context = Context(self.workspace, self, console, self.cwd, cancel, as_json)
-                    context.job, context.kept = job, kept
-                    job.status = self._handle(command, args, context)
+                with resources, collecting(notes):
+                    job.status = self._handle(command, args, own)
             except Failed as failure:
                 job.status = failure.status
             except Closed:
                 pass
             except Exception as exception:
                 raise as_error(exception) from None
+            finally:
+                job.results.extend(notes)
 
         job = self.workspace.jobs.start(statement.text.removesuffix(" --background"), work, cancel)
         context = Context(self.workspace, self, self.console, self.cwd, self.cancel, as_json)

@@ -12,7 +12,7 @@ from tfsh._shell.warmup import Warmup
 
 
 def _status(workspace: Workspace) -> dict[str, Any]:
-    signature = workspace.names().signature
+    signature = workspace.loaded.names().signature
     return {
         "model": workspace.model.name,
         "path": workspace.model.source.path,
@@ -33,7 +33,7 @@ def _news(workspace: Workspace) -> dict[str, Any]:
     ended = [job for job in workspace.jobs.all if not (job.running or job.announced)]
     for job in ended:
         job.announced = True
-    notes = [workspace.notes.pop(0) for _ in workspace.notes[:]]
+    notes = workspace.take_news()
     jobs = [{"job": job.number, "state": job.state, "command": job.line} for job in ended]
     return {"model": workspace.model.name, "settings": settings, "notes": notes, "jobs": jobs}
 

@@ -125,7 +125,7 @@ def _save(shell: Shell, folder: str, overwrite: bool) -> None:
     from tfsh._values.files import npy
 
     files = {}
-    for key, tensor in shell.workspace.last.items():
+    for key, tensor in shell.workspace.recent.results.items():
         if os.path.isabs(key) or ".." in key.split("/") or "\0" in key:
             raise InputError(f"output {key!r} cannot be a file in {folder}", "save with -o FOLDER/, which renames it")
         path, array = os.path.join(folder, f"{key}.npy"), npy.storable(tensor, key)

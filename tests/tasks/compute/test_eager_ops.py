@@ -90,7 +90,7 @@ def test_agrees_with_raw_ops(shell, tf, op, inputs, attrs):
     expected, dtypes = [each.numpy() for each in results], [each.dtype.name for each in results]
     words = [literal(each) for value in inputs for each in (value if isinstance(value, tuple) else [value])]
     shell(f"op {op} {' '.join(words)} {' '.join(f'--attr {key}={literal(each)}' for key, each in attrs.items())}")
-    found = list(shell.workspace.last.values())
+    found = list(shell.workspace.recent.results.values())
     assert [each.dtype.name for each in found] == dtypes
     for actual, wanted in zip(found, expected, strict=True):
         assert actual.shape == np.shape(wanted)

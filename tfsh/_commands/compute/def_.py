@@ -49,7 +49,7 @@ def _def(context: Context, args: Args) -> Reply:
     else:
         from tfsh._runtime.session.plan import default_fetches
 
-        names = context.names(args, running=True)
+        names = context.names(args.sig, running=True)
         results = args.outputs or default_fetches(names)
         made = define.from_graph(workspace, names, name, args.inputs, results, read)
     replaced = name in model.defined
@@ -62,7 +62,7 @@ def _def(context: Context, args: Args) -> Reply:
 
 
 def _remove(context: Context, name: str) -> Reply:
-    model, eager = context.workspace.model, context.workspace.part(Eager)
+    model, eager = context.loaded.model, context.workspace.part(Eager)
     if name not in model.defined and not eager.has_functions([name])[0]:
         raise InputError(f"{name} was loaded, not made by `def`, and is not in the eager context")
     eager.remove_function(name)

@@ -13,13 +13,14 @@ from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.handles import named_value
 from tfsh._commands.kit.options import SIG, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
-from tfsh._commands.kit.words import Values, prepare_run, sort_steps, split_binding
+from tfsh._commands.kit.words import Values, run_request, sort_steps, split_binding
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph.dtypes import INT64, Spec
 from tfsh._graph.graph import Ref
 from tfsh._model.names import is_glob
 from tfsh._runtime.gradients.library import Building
 from tfsh._runtime.gradients.problem import Feeds, GraphProblem, Problem
+from tfsh._tasks.request import prepare
 from tfsh._values.compare import compare
 from tfsh._values.parse import parse_value
 from tfsh._values.tensor import Tensor
@@ -47,7 +48,7 @@ def _grad(context: Context, args: Args) -> Reply:
     xs: dict[str, Tensor | Ref] = {}
     for word in args.wrt:
         tracked = word[:1] == "$"
-        xs[word.strip("${}")] = named_value(context, word) if tracked else context.names(args).tensor(word, "feed")
+        xs[word.strip("${}")] = named_value(context, word) if tracked else context.names(args.sig).tensor(word, "feed")
     problem = TapeProblem(context.workspace, y.strip("${}"), named_value(context, y), xs)
     try:
         return _solve(context, args, problem, {}, list(xs), index)
@@ -62,12 +63,12 @@ def _in_graph(context: Context, args: Args, y: str) -> tuple[Problem, Feeds, lis
         raise InputError(f"grad takes one tensor, and {stray[0]!r} is a second", "list the xs with commas: --wrt a,b")
     if stray := [word for word in args.wrt if word[:1] == "$"]:
         raise InputError(f"{stray[0]} is a stored value, but {y} is in the graph", f"feed it: --wrt X X={stray[0]}")
-    names = context.names(args, running=True).reaching([y, *args.wrt])
+    names = context.names(args.sig, running=True).reaching([y, *args.wrt])
     names.tensor(y)
     xs = list(dict.fromkeys(name for word in args.wrt for name in names.expand(word)))
     for name in xs:
         names.tensor(name, "feed")
-    request = prepare_run(context, Args(**{**vars(args), "steps": [y, *args.steps]}))
+    request = prepare(context, run_request(context, args)._replace(fetches=[y, *steps.fetches]))
     session, building = request.plan.session, context.workspace.part(Building)
     fed = {name: tensor.dtype for name, tensor in request.feeds.items()}
     key = (GraphProblem, request.names, y, tuple(xs), *fed)
@@ -87,7 +88,7 @@ def _solve(context: Context, args: Args, problem: Problem, feeds: Feeds, named: 
     if (apart := [name for name in named if name not in xs]) or not xs:
         raise problem.unconnected(apart or args.wrt)
     results = Results(context, args, [problem.name] if args.forward else xs)
-    cancel, values = context.start_clock(args), Values(context, args)
+    cancel, values = context.start_clock(args.timeout), Values(context, args)
 
     def moved(steps: Mapping[str, Tensor]) -> Tensor:
         return problem.moved(steps, feeds, cancel)

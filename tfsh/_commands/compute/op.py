@@ -10,7 +10,7 @@ from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.operands import PLACEMENT, Operands, devices_of, perform
 from tfsh._commands.kit.options import TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.words import Values, split_binding
-from tfsh._errors import InputError, LibraryError, TensorFlowError, unknown
+from tfsh._errors import InputError, StatusError, unknown
 from tfsh._runtime import binding
 
 
@@ -37,9 +37,7 @@ def _op(context: Context, args: Args) -> Reply:
         operations.append(binding.bind(definition, given, attrs)._replace(device=device))
     try:
         return perform(context, args, operations)
-    except LibraryError:
-        raise
-    except TensorFlowError as error:
+    except StatusError as error:
         if error.code in ("INVALID_ARGUMENT", "NOT_FOUND") and not (error.hint or "").startswith("devices"):
             hint = re.sub(r"^in node .*", "", error.hint or "")
             error.hint = f"it is {binding.usage(definition)}\n{hint}".strip()

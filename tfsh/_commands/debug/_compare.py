@@ -10,12 +10,13 @@ from tfsh._analysis.diff.structure import matched
 from tfsh._analysis.diff.weights import number
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args
-from tfsh._commands.kit.words import Request, prepare_run
+from tfsh._commands.kit.words import run_request
 from tfsh._errors import Error, InputError, TensorFlowError, listed
 from tfsh._model.names import Names, Role
 from tfsh._runtime.session.plan import Wiring, feed_spec, plan
 from tfsh._runtime.workspace import Workspace
 from tfsh._tasks.diff.divergence import Runner, Tolerance, first_divergence
+from tfsh._tasks.request import Prepared, prepare
 from tfsh._values.cast import conform
 from tfsh._values.generate import generate
 
@@ -60,10 +61,10 @@ def _other_request(
     args: Args,
     other: Workspace,
     names: Names,
-    ours: Request,
+    ours: Prepared,
     inputs: Mapping[str, str],
     fetches: list[str],
-) -> Request:
+) -> Prepared:
     session, given = other.session(context.cancel), list(inputs.values())
     missing = Wiring(names, fetches, given).missing
     feeds = {name: generate(feed_spec(session, names, name), name, args.seed) for name in missing}
@@ -71,19 +72,19 @@ def _other_request(
         context.note(f"generated {listed(missing)}, which only the other model takes")
     checked = plan(session, names, fetches, [*given, *missing])
     feeds.update({name: conform(ours.feeds[own], checked.feed_specs[name], name) for own, name in inputs.items()})
-    return Request(names, checked, feeds)
+    return Prepared(names, checked, feeds)
 
 
 def _compare(context: Context, args: Args, other: Workspace, asked: bool, differs: bool) -> Document:
     other.worker()  # it loads while the first model does
-    ours = prepare_run(context, args, generate=True)
+    ours = prepare(context, run_request(context, args), generate=True)
     if ours.plan.targets and not ours.plan.fetches:
         raise InputError("diff compares tensors, and ^OP gives none", "name the tensors to compare")
     if not asked and ours.plan.queue_uses:
         raise InputError("the model takes its input from a queue")
     key = ours.names.signature and ours.names.signature.key
     with _blaming(args, other):
-        names = other.names(key if key in other.model.signatures else None, running=True)
+        names = other.loaded.names(key if key in other.model.signatures else None, running=True)
         inputs = _counterparts(list(ours.feeds), ours.names, names, "feed")
         outputs = _counterparts(list(ours.plan.fetches), ours.names, names, "fetch")
         if not outputs:
@@ -91,7 +92,7 @@ def _compare(context: Context, args: Args, other: Workspace, asked: bool, differ
         if lacking := [name for name in ours.plan.fetches if name not in outputs]:
             context.note(f"not compared, as the other model lacks it: {listed(lacking)}")
         theirs = _other_request(context, args, other, names, ours, inputs, list(outputs.values()))
-    cancel, tolerance = context.start_clock(args), Tolerance(args.rtol, args.atol)
+    cancel, tolerance = context.start_clock(args.timeout), Tolerance(args.rtol, args.atol)
     with ExitStack() as stack:
         a, b = (Runner(each.plan, each.feeds, args.seed, cancel, stack) for each in (ours, theirs))
         first = a.outputs()

@@ -18,7 +18,7 @@ from tfsh._graph.rewrite.flatten import flatten
 
 def _folded(context: Context, args: Args) -> Folded:
     fetches, feeds = args.fetches or [], args.feeds or []
-    names = context.names(args).reaching([*fetches, *feeds, *args.target])
+    names = context.names(args.sig).reaching([*fetches, *feeds, *args.target])
     model = names.model
     if not model.graph.nodes:
         raise InputError("there is no graph to draw", "`funcs` lists the functions")

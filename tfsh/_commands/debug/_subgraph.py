@@ -41,7 +41,7 @@ class Cut:
 
     def __init__(self, context: Context, args: Args, *, inline: bool) -> None:
         self.context = context
-        plain = context.names(args, running=True)
+        plain = context.names(args.sig, running=True)
         fetches, feeds = args.fetches or [], args.feeds or []
         if plain.signature is not None and not (fetches or feeds):  # a signature may feed any tensor
             ops = plain.model.graph.ops

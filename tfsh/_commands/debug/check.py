@@ -12,6 +12,7 @@ from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import ALL, STEPS, TARGET, TIMEOUT, VALUES
 from tfsh._errors import InputError, TensorFlowError, listed
 from tfsh._graph.graph import CONTROL, Ref
+from tfsh._library import native
 from tfsh._model.model import Model
 from tfsh._urls import with_urls
 from tfsh._views.check import check_view, scan_view
@@ -20,7 +21,7 @@ OUTPUTS = "(outputs)"  # the key of what is checked when that is no signature
 
 
 def _entries(context: Context, args: Args) -> list[Entry]:
-    model, names = context.model, context.names(args)
+    model, names = context.model, context.names(args.sig)
     if model.source.format == "checkpoint":
         raise InputError("a checkpoint holds values but no graph", f"check GRAPH --checkpoint {model.source.path}")
     fetches: list[str] = []
@@ -37,7 +38,7 @@ def _entries(context: Context, args: Args) -> list[Entry]:
         roots = [Ref(names.flat.inner[ref.node].call, CONTROL) if names.is_inner(ref) else ref for ref in roots]
         return [Entry(OUTPUTS, roots, {*fed}, label=listed([*fetches, *targets], 4))]
     if model.signatures:
-        one = names.signature if args.sig or args.steps or context.workspace.options.sig else None
+        one = names.signature if args.sig or args.steps or context.options.sig else None
         return [
             Entry(
                 each.key, [port.ref for port in each.outputs.values()], {*fed, *(p.ref for p in each.inputs.values())}
@@ -60,7 +61,7 @@ def _library(context: Context) -> Library:
         workspace.pools_sized(workspace.options.config_proto())
         session = live or Session(workspace.worker(), Model(), workspace.options, workspace.registry, context.cancel)
         try:
-            return [name for name, _, _ in session.call("sessions.devices", session.number, cancel=context.cancel)]
+            return [name for name, _, _ in session.call(native.sessions.devices, session.number, cancel=context.cancel)]
         finally:
             if live is None:
                 session.close()
@@ -76,13 +77,14 @@ def _denied(use: Document, fix: str) -> Finding:
 
 def _try(context: Context, args: Args, entry: Entry) -> Finding | None:
     """Run one entry, with made-up values for the feeds that were not given."""
-    from tfsh._commands.kit.words import prepare_run
+    from tfsh._commands.kit.words import run_request
+    from tfsh._tasks.request import prepare
 
     context.cancel.limit(None)
     sig = args.sig if entry.key == OUTPUTS else entry.key
     try:
-        request = prepare_run(context, Args(**{**vars(args), "sig": sig}), generate=True)
-        request.plan.run(request.feeds, context.start_clock(args))
+        request = prepare(context, run_request(context, args)._replace(sig=sig), generate=True)
+        request.plan.run(request.feeds, context.start_clock(args.timeout))
     except TensorFlowError as error:
         fix = error.hint if error.hint and not error.hint.startswith("in node") else None
         where = f" ({error.hint})" if error.hint and not fix else ""
@@ -116,7 +118,7 @@ def _documents(findings: Sequence[Finding], keys: Sequence[str]) -> tuple[list[D
 
 def _check(context: Context, args: Args) -> Reply:
     model, entries = context.model, _entries(context, args)
-    check, keys = Check(model, context.workspace.options, entries), [entry.key for entry in entries]
+    check, keys = Check(model, context.options, entries), [entry.key for entry in entries]
     if args.scan is not None:
         if args.run or args.deny or args.allow:
             raise InputError("--scan only looks for the ops that it names", "leave out --run, --deny and --allow")

@@ -45,14 +45,9 @@ def _other(context: Context, args: Args) -> Iterator[Workspace]:
         raise InputError("only a model that was loaded from a file can be loaded again", "name another model")
     checkpoint = args.other_checkpoint or (None if args.other else own.options.checkpoint)
     options = own.options._replace(checkpoint=checkpoint, sig=None, connect=None)
-    other = Workspace(args.other_lib or own.library, own.verbose)
-    other.log_listeners = own.log_listeners
-    try:
-        other.load(args.other or context.model.source.path, options, context.cancel)
-        yield other
-    finally:
-        own.notes += other.notes
-        other.close()
+    with context.apart(args.other_lib) as other:
+        other.load(args.other or context.model.source.path, options)
+        yield other.workspace
 
 
 def _subject(workspace: Workspace) -> Subject:
@@ -104,7 +99,7 @@ def _diff(context: Context, args: Args) -> Reply:
     parts, model = args.only or _PARTS, context.model
     if args.steps and "outputs" not in parts:
         raise InputError("feeds are only for comparing outputs", "add outputs to --only")
-    signature = args.sig or context.workspace.options.sig
+    signature = args.sig or context.options.sig
     model.signature(signature)
     found: Document = {"signatures": [], "nodes": [], "renamed": 0, "weights": [], "variables": 0, "assets": []}
     found.update(outputs={}, tolerance=None, first_divergence=None)

@@ -57,7 +57,7 @@ class _Export:
         if kind == "graph" and (args.library or args.function or (self.model.functions and not self.model.graph.nodes)):
             kind = "function-library"
         # As a one-shot, --clear-devices is also how the model is loaded.
-        allowed = {*_TAKES[kind], *(["clear_devices"] if self.context.workspace.options.clear_devices else [])}
+        allowed = {*_TAKES[kind], *(["clear_devices"] if self.context.options.clear_devices else [])}
         for name in sorted({name for names in _TAKES.values() for name in names} - allowed):
             if getattr(args, name):
                 raise InputError(f"--{name.replace('_', '-')} does not apply to a {kind.replace('-', ' ')}")
@@ -76,7 +76,7 @@ class _Export:
             self.message(kind, library, nodes=0, functions=len(library.function))
 
     def message(self, kind: str, message: Message, **facts: object) -> None:
-        if self.args.clear_devices or self.context.workspace.options.clear_devices:
+        if self.args.clear_devices or self.context.options.clear_devices:
             for node in exported.nodes_in(message):
                 node.ClearField("device")
         self.files = {self.path: exported.message_writer(message, self.format == "text"), **self.files}
@@ -85,7 +85,7 @@ class _Export:
     def picture(self) -> None:
         from tfsh._commands.debug._drawing import draw
 
-        self.context.start_clock(self.args)
+        self.context.start_clock(self.args.timeout)
         data, folded = draw(self.context, self.args, self.format == "svg")
         self.files[self.path] = lambda file: file.write(data)
         self.facts = {"format": self.format, "boxes": len(folded.boxes), "depth": folded.depth}
@@ -104,7 +104,9 @@ class _Export:
             raise file_error(error, prefix, "write") from None
         if self.model.source.format != "checkpoint":
             context.session()
-        count, notes = write_checkpoint(context.workspace, os.path.join(folder, "v"), context.start_clock(self.args))
+        count, notes = write_checkpoint(
+            context.workspace, os.path.join(folder, "v"), context.start_clock(self.args.timeout)
+        )
         for note in notes:
             context.note(note)
         for name in sorted((name for name in os.listdir(folder) if name.startswith("v.")), reverse=True):
@@ -144,7 +146,7 @@ class _Export:
             return part.graph_def
         if kind == "savedmodel" and any(node.op in VARIABLES for node in part.graph_def.node):
             raise InputError("a part of a model has no saver to restore its variables", "add --freeze")
-        signature = self.context.names(self.args).signature
+        signature = self.context.names(self.args.sig).signature
         meta = exported.subgraph_meta(part, self.model.tags, signature.key if signature else "serving_default")
         return meta if kind == "metagraph" else protos.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
 

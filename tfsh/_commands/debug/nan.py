@@ -11,11 +11,12 @@ from tfsh._analysis.nan import Origin, Search
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TIMEOUT, VALUES
-from tfsh._commands.kit.words import prepare_run
+from tfsh._commands.kit.words import run_request
 from tfsh._graph import flow
 from tfsh._graph.attrs import attr
 from tfsh._graph.rewrite.replica import owner
 from tfsh._runtime.session.probe import Trial, trial
+from tfsh._tasks.request import prepare
 from tfsh._values.blocks import blocks, native, position
 from tfsh._values.document import json_values
 from tfsh._values.stats import summarize
@@ -82,11 +83,11 @@ def _explain(attempt: Trial, origin: Origin) -> tuple[Document, dict[str, Tensor
 
 
 def _nan(context: Context, args: Args) -> Reply:
-    request = prepare_run(context, args)
+    request = prepare(context, run_request(context, args))
     tensors: dict[str, Tensor] = {}
     with context.progress("searching"):
         attempt = trial(request.plan, "health")
-        with attempt.using(request.feeds, args.seed, context.start_clock(args)):
+        with attempt.using(request.feeds, args.seed, context.start_clock(args.timeout)):
             gauges = attempt.measure()
             search = Search(attempt.replica, gauges, attempt.fetches.values())
             origins = search.origins()
@@ -96,7 +97,7 @@ def _nan(context: Context, args: Args) -> Reply:
                 details, tensors = _explain(attempt, culprits[0])
                 later = search.first_nan(culprits[0])
                 document = {"found": True, **details, "becomes_nan": later and attempt.identify(later)}
-                context.workspace.last = {name: tensor.detached() for name, tensor in tensors.items()}
+                context.recent.results = {name: tensor.detached() for name, tensor in tensors.items()}
     document.update(
         outputs=[name for name, ref in attempt.fetches.items() if search.spoiled(ref)],
         others=[_brief(attempt, each) for each in culprits[1:]],

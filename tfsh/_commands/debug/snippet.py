@@ -51,10 +51,10 @@ def _read_steps(context: Context, args: Args, names: Names) -> tuple[list[str], 
     """Fetches, values and targets."""
     if not args.steps:  # which spares the import of numpy
         return [], {}, [each.removeprefix("^") for each in args.target]
-    from tfsh._commands.kit.words import Values, read_files, sort_steps
+    from tfsh._commands.kit.words import Values, run_request, sort_steps
 
     steps, values = sort_steps(args.steps, args.target), Values(context, args)
-    given = read_files(values, steps, list(names.inputs), lambda name: _spec(context, names, name))
+    given = run_request(context, args).read_files(list(names.inputs), lambda name: _spec(context, names, name))
     given.update({name: values.parse(text, _spec(context, names, name), name) for name, text in steps.feeds.items()})
     return steps.fetches, given, steps.targets
 
@@ -93,7 +93,7 @@ def _plugins(context: Context) -> list[str]:
 
 
 def _program(context: Context, args: Args) -> Program:
-    names, options = context.names(args), context.workspace.options
+    names, options = context.names(args.sig), context.options
     model = names.model
     if model.source.format == "function-library":
         raise InputError("a function library has no graph to run", "load a graph that calls it, with --functions")

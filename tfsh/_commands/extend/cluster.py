@@ -12,6 +12,7 @@ from tfsh._commands.kit.options import TENSORS, TIMEOUT, VALUES
 from tfsh._errors import InputError, listed
 from tfsh._library.remote import reach, topology
 from tfsh._library.remote.topology import Task, Tasks
+from tfsh._notes import collecting
 from tfsh._urls import with_urls
 from tfsh._views.cluster import cluster_view
 
@@ -47,13 +48,13 @@ def _join(context: Context, args: Args) -> Reply:
     if args.collective and own is None:
         raise InputError("a peer needs --task, to know which task it is", f"one of: {listed(tasks)}")
     with context.progress("joining"):
-        joined = _membership(context).join(tasks, own, args.collective, context.start_clock(args))
+        joined = _membership(context).join(tasks, own, args.collective, context.start_clock(args.timeout))
     return _shown(joined.tasks, {}, joined)
 
 
 def _update(context: Context, args: Args) -> Reply:
     tasks = None if args.cluster is None else topology.parse_cluster(args.cluster)
-    joined = _membership(context).update(tasks, context.start_clock(args))
+    joined = _membership(context).update(tasks, context.start_clock(args.timeout))
     return _shown(joined.tasks, {}, joined)
 
 
@@ -82,7 +83,7 @@ def _allreduce(context: Context, args: Args) -> Reply:
 
     joined, value = _membership(context).require("cluster allreduce"), Values(context, args).parse(args.value)
     results = Results(context, args, ["result"])
-    reduced = all_reduce(context.workspace.part(Eager), joined, value, args.reduce, context.start_clock(args))
+    reduced = all_reduce(context.workspace.part(Eager), joined, value, args.reduce, context.start_clock(args.timeout))
     return results.reply({"result": reduced})
 
 
@@ -102,7 +103,7 @@ def _put(context: Context, args: Args) -> Reply:
     from tfsh._runtime.cluster import collectives
 
     joined = _peer(context, "cluster kv", args.key, args.value)
-    collectives.put(joined, args.key, args.value, context.start_clock(args))
+    collectives.put(joined, args.key, args.value, context.start_clock(args.timeout))
     return Reply({"put": args.key})
 
 
@@ -111,7 +112,7 @@ def _get(context: Context, args: Args) -> Reply:
 
     from tfsh._runtime.cluster import collectives
 
-    value = collectives.get(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args))
+    value = collectives.get(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args.timeout))
     text = value.decode(errors="replace")
     shown = text if text.encode() == value else {"b64": base64.b64encode(value).decode()}
     return Reply({"key": args.key, "value": shown}, raw=lambda: [value])
@@ -120,14 +121,14 @@ def _get(context: Context, args: Args) -> Reply:
 def _delete(context: Context, args: Args) -> Reply:
     from tfsh._runtime.cluster import collectives
 
-    collectives.delete(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args))
+    collectives.delete(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args.timeout))
     return Reply({"deleted": args.key})
 
 
 def _barrier(context: Context, args: Args) -> Reply:
     from tfsh._runtime.cluster import collectives
 
-    collectives.barrier(_peer(context, "cluster barrier", args.name), args.name, context.start_clock(args))
+    collectives.barrier(_peer(context, "cluster barrier", args.name), args.name, context.start_clock(args.timeout))
     return Reply({"passed": args.name})
 
 
@@ -135,13 +136,15 @@ def _restore(context: Context, args: Args) -> Reply:
     from tfsh._runtime.session.remote_state import restore
 
     checkpoint = context.model.checkpoint
-    if not context.workspace.options.connect:
+    if not context.options.connect:
         raise InputError("cluster restore needs --connect", "without a server, `reset` brings the saved values back")
     if checkpoint is None:
         raise InputError("the model has no saved values", "add --checkpoint PATH", code="NOT_FOUND")
-    session, notes = context.session(), context.workspace.notes
-    notes[:] = [note for note in notes if "cluster restore" not in note]
-    notes += [note for note in restore(session, context.cancel) if note not in notes]
+    notes: list[str] = []
+    with collecting(notes):
+        session = context.session()
+    notes += restore(session, context.cancel)
+    context.workspace.note(*(note for note in dict.fromkeys(notes) if "cluster restore" not in note))
     data = {"restored": with_urls(checkpoint.prefix), "target": session.target}
     return said(data, [(f"restored {data['restored']} on {session.target}", "quiet")])
 

@@ -10,6 +10,7 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import TIMEOUT
 from tfsh._files import decode_text
+from tfsh._library import native
 from tfsh._urls import is_url
 from tfsh._views.plugins import files_view
 
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 
 
 def _open(context: Context, args: Args) -> tuple[Files, str]:
-    context.workspace.worker().call("registry.version", cancel=context.cancel)
+    context.workspace.worker().call(native.registry.version, cancel=context.cancel)
     url = args.url if is_url(args.url) else os.path.abspath(args.url)
-    return context.workspace.files(context.start_clock(args)), url
+    return context.workspace.files(context.start_clock(args.timeout)), url
 
 
 def _document(url: str, found: Stat | None) -> dict[str, Any]:

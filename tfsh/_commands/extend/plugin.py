@@ -38,7 +38,7 @@ def _add(context: Context, args: Args, words: Sequence[str], kind: str | None = 
     from tfsh._library.plugins.load import add_plugins
 
     with context.progress("loading"):
-        return _reply(add_plugins(context.workspace, words, context.start_clock(args), kind), args, kind)
+        return _reply(add_plugins(context.workspace, words, context.start_clock(args.timeout), kind), args, kind)
 
 
 def _load(context: Context, args: Args) -> Reply:

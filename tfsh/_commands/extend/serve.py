@@ -7,15 +7,15 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from tfsh._commands.kit.context import Context, Failed
 from tfsh._commands.kit.declare import Args, Command, said
 from tfsh._commands.kit.network import ALLOW_NETWORK, CLUSTER, TASK
 from tfsh._errors import InputError, Interrupted, LibraryError, listed
+from tfsh._library import native
 from tfsh._library.remote import reach, topology
 from tfsh._library.worker import Worker
-from tfsh._runtime.workspace import Workspace
 
 
 @contextmanager
@@ -39,10 +39,8 @@ def _own_library(context: Context) -> Iterator[Worker]:
     if context.runner.one_shot:
         yield shared.worker()
         return
-    with closing(Workspace(shared.library, shared.verbose)) as own:
-        own.log_listeners = shared.log_listeners
-        own.load(None, shared.options._replace(tags=None, sig=None, checkpoint=None, functions=()))
-        yield own.worker()
+    with context.apart() as own:
+        yield own.workspace.worker(context.cancel)
 
 
 def _serve(context: Context, args: Args) -> None:
@@ -51,10 +49,10 @@ def _serve(context: Context, args: Args) -> None:
     if own is None and len(tasks) > 1:
         raise InputError("serve needs --task, to know which task it is", f"one of: {listed(tasks)}")
     own = own or next(iter(tasks))
-    definition = topology.server_def(tasks, own, context.workspace.options.config_proto())
+    definition = topology.server_def(tasks, own, context.options.config_proto())
     reach.refuse_taken_port(own, tasks[own])
     with _terminations(context) as terminated, _own_library(context) as worker, context.cancel:
-        worker.call("cluster.serve", definition.SerializeToString(), cancel=context.cancel)
+        worker.call(native.cluster.serve, definition.SerializeToString(), cancel=context.cancel)
         target = f"grpc://{tasks[own]}"
         data = {
             "task": str(own),

@@ -18,7 +18,7 @@ def _finish_queued(context: Context) -> bool:
     done = context.workspace.part(Eager).wait(context.cancel)
     if done:
         outputs = done[-1].results
-        context.workspace.last = {**outputs} or context.workspace.last
+        context.recent.results = {**outputs} or context.recent.results
         view: View = lambda screen: tensors_view(outputs, screen) if outputs else ()  # noqa: E731
         context.emit(Reply({"finished": len(done), "outputs": outputs}, view))
     return bool(done)
@@ -27,7 +27,7 @@ def _finish_queued(context: Context) -> bool:
 def _wait(context: Context, args: Args) -> Reply | None:
     jobs = context.workspace.jobs
     chosen = [jobs.find(args.job)] if args.job else [job for job in jobs.all if job is not context.job]
-    cancel = context.start_clock(args)
+    cancel = context.start_clock(args.timeout)
     replies = status = 0
     replies += 0 if args.job else _finish_queued(context)
     for job in chosen:

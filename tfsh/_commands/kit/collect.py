@@ -18,6 +18,7 @@ def collect(context: Context, job: Job) -> tuple[int, int]:
     """
     count = 0
     with context.cancel.holding(_HANDING_OVER), context.cancel:
+        job.recent.hand_over(context.recent)
         while job.results:
             result = job.results[0]
             if isinstance(result, Reply):

@@ -10,6 +10,7 @@ from tfsh._commands.kit.declare import Args, Reply
 from tfsh._commands.kit.results import display_of
 from tfsh._commands.kit.words import Values
 from tfsh._errors import InputError, unknown
+from tfsh._library import native
 from tfsh._runtime.eager.handles import Held, parts_of, state_of
 from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import tensors_view
@@ -18,7 +19,7 @@ from tfsh._views.terminal.screen import Line, Screen
 
 def stored(context: Context, text: str) -> Tensor | None:
     """The very value that a bare $name stands for. The parser would refuse a handle."""
-    return context.workspace.values.get(text[1:].strip("{}")) if text[:1] == "$" else None
+    return context.values.get(text[1:].strip("{}")) if text[:1] == "$" else None
 
 
 def named_value(context: Context, word: str) -> Tensor:
@@ -27,7 +28,7 @@ def named_value(context: Context, word: str) -> Tensor:
     if tensor is None:
         if "[" in word:
             raise InputError(f"{word[:60]} is a part of a value", "name the whole of it")
-        raise unknown("stored value", word[1:], context.workspace.values, "`let` lists them")
+        raise unknown("stored value", word[1:], context.values, "`let` lists them")
     if state := state_of(tensor):
         raise InputError(f"{word} is {state}", "`wait` first" if state == "queued" else "make it again")
     return tensor
@@ -37,7 +38,7 @@ def _document(tensor: Tensor) -> dict[str, Any]:
     device = backing = size = None
     state = state_of(tensor)
     if isinstance(tensor, Held) and tensor.home.alive and not state:
-        device, backing, size = tensor.home.worker.call("eager.placement", tensor.number)
+        device, backing, size = tensor.home.worker.call(native.eager.placement, tensor.number)
     if size is None and not state and tensor.dtype.kind != "opaque":
         size = sum(map(len, tensor.array.flat)) if tensor.dtype.kind == "string" else tensor.array.nbytes
     variable = tensor.holds.document() if isinstance(tensor, Held) and tensor.holds else None

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Option
-from tfsh._commands.kit.words import Request, prepare_run, sort_steps
-from tfsh._errors import InputError, LibraryError, TensorFlowError, listed
+from tfsh._commands.kit.words import run_request, sort_steps
+from tfsh._errors import InputError, StatusError, listed
+from tfsh._tasks.request import Prepared, prepare
 
 MOST_RUNS = 10_000_000
 _CHANGES_STATE = re.compile(
@@ -33,8 +34,8 @@ def check_length(args: Args) -> None:
             raise InputError(f"{flag} takes {int(flag == '--runs')} to {MOST_RUNS:,}, not {value}")
 
 
-def prepare_measuring(context: Context, args: Args) -> Request:
-    request = prepare_run(context, args, generate=True)
+def prepare_measuring(context: Context, args: Args) -> Prepared:
+    request = prepare(context, run_request(context, args), generate=True)
     plan = request.plan
     if not plan.wiring.needed:
         raise InputError("there is nothing to measure: every fetch is fed", "fetch a tensor that is computed")
@@ -44,14 +45,14 @@ def prepare_measuring(context: Context, args: Args) -> Request:
 
 
 @contextmanager
-def blaming_generated(request: Request, args: Args) -> Iterator[None]:
+def blaming_generated(request: Prepared, args: Args) -> Iterator[None]:
     """A model that fails on made-up feeds is probably not at fault."""
     try:
         yield
-    except TensorFlowError as error:
+    except StatusError as error:
         steps = sort_steps(args.steps)
         made = [name for name in request.feeds if name not in steps.feeds]
-        if made and not (steps.files or isinstance(error, LibraryError)) and error.code == "INVALID_ARGUMENT":
+        if made and not steps.files and error.code == "INVALID_ARGUMENT":
             from tfsh._model.samples import sample_feeds
 
             samples = sample_feeds(request.names, {name: request.plan.feed_specs[name] for name in made[:4]})

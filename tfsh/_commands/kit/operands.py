@@ -138,14 +138,14 @@ def perform(
     calls = any(mentioned(first.node, model.functions))
     eager.add_functions([first.node], model.whole.functions if calls else {})
     model.prints = model.prints or first.definition.name in PRINTS
-    cancel = context.start_clock(args)
+    cancel = context.start_clock(args.timeout)
     with tape.step(first, cancel, args.async_) as recorded:
         parts = eager.run(operations, cancel, queue=args.async_)
         recorded += parts[0]
     if afterwards is not None:
         afterwards()
     if args.async_:
-        workspace.last = dict(zip(names, parts[0], strict=True)) or workspace.last
+        context.recent.results = dict(zip(names, parts[0], strict=True)) or context.recent.results
         line = f"queued {first.definition.name}; {counted(len(eager.queued), 'op')} for `wait`"
         return said({"queued": len(eager.queued), "op": first.definition.name}, [(line, "quiet")])
     outputs = {
@@ -156,7 +156,7 @@ def perform(
         from tfsh._views.compute import parts_view
 
         joined = {name: Parallel([part[at] for part in parts]) for at, name in enumerate(names)}
-        workspace.last = {**joined} or workspace.last
+        context.recent.results = {**joined} or context.recent.results
         reply = reply._replace(data={**reply.data, "devices": [each.device for each in operations]})
         if not (args.output or args.expect or args.all):
             heads = [label.lstrip("/") for label in labels]

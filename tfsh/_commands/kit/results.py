@@ -64,7 +64,7 @@ class Results:
     ) -> Reply:
         """`data` is the JSON document, when it is not {"outputs": tensors}."""
         if tensors:
-            self.context.workspace.last = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
+            self.context.recent.results = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
         try:
             return self._reply(tensors, data, brief)
         except InputError as error:
@@ -127,11 +127,12 @@ class Results:
 
 def named_values(context: Context, args: Args, words: Sequence[str]) -> dict[str, Tensor]:
     """Values to print or save, each under the name that suits it. A bare $_ is all of the last results."""
-    values, tensors = Values(context, args), {}
+    values = Values(context, args)
+    tensors: dict[str, Tensor] = {}
     for word in words:
         name, text = split_binding(word)
-        if word == "$_" and context.workspace.last:
-            tensors.update(context.workspace.last)
+        if word == "$_" and context.recent.results:
+            tensors.update(context.recent.results)
             continue
         label = name or (text[1:] if text[:1] in "$@" and text != "@-" else "value")
         label = name or (re.sub(r"^[^\[]*/", "", label) if text[:1] == "@" else label)

@@ -75,7 +75,7 @@ class Settings(Part):
         try:
             document = read(path)
         except InputError as error:
-            self.workspace.notes.append(f"{error.message}; using the default settings")
+            self.workspace.note(f"{error.message}; using the default settings")
             return {}
         found = {}
         for name in SETTINGS:  # other keys may be those of a later version
@@ -83,7 +83,7 @@ class Settings(Part):
                 if name in document:
                     found[name] = checked(name, document[name])
             except InputError as error:
-                self.workspace.notes.append(f"{path}: {error.message}; using its default")
+                self.workspace.note(f"{path}: {error.message}; using its default")
         return found
 
     def __getitem__(self, name: str) -> Value:

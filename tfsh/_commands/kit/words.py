@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tfsh._commands.kit.context import Context
@@ -12,8 +12,7 @@ from tfsh._commands.kit.declare import Args
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import Spec
 from tfsh._model.features import example_features
-from tfsh._model.names import Names
-from tfsh._runtime.session.plan import Plan, Wiring, feed_spec, plan
+from tfsh._tasks.request import RunRequest
 from tfsh._values.parse import Scope, parse_named, parse_value
 from tfsh._values.tensor import Tensor
 
@@ -39,7 +38,7 @@ class Values:
 
     def __init__(self, context: Context, args: Args) -> None:
         def features() -> Mapping[str, Spec]:
-            names = context.workspace.names(getattr(args, "sig", None))
+            names = context.loaded.names(getattr(args, "sig", None))
             flat = names.flat
             reached = flat.needed(flat.ref(port.ref) for port in names.outputs.values())
             return {**example_features(flat, list(flat.nodes)), **example_features(flat, reached)}
@@ -47,7 +46,7 @@ class Values:
         options: dict[str, Any] = {name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")}
         self.scope = Scope(
             cwd=context.cwd,
-            stored=context.workspace.values,
+            stored=context.values,
             stdin=cache(lambda: context.console.read_all(context.cancel.check)),
             features=features,
             read=lambda url: context.workspace.files(context.cancel).read(url),
@@ -56,6 +55,10 @@ class Values:
 
     def parse(self, text: str, spec: Spec | None = None, name: str = "value") -> Tensor:
         return parse_value(text, spec or Spec(), self.scope, name)
+
+    def parse_file(self, word: str, inputs: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor]:
+        """The feeds in a file that names its inputs."""
+        return parse_named(word, {name: spec_of(name) for name in inputs}, self.scope, spec_of)
 
 
 class Steps(NamedTuple):
@@ -88,41 +91,15 @@ def sort_steps(words: Sequence[str], targets: Sequence[str] = ()) -> Steps:
     return steps
 
 
-def read_files(
-    values: Values, steps: Steps, inputs: Sequence[str], spec_of: Callable[[str], Spec]
-) -> dict[str, Tensor]:
-    """The feeds in `steps.files`, without those that were also given by name."""
-    fed: dict[str, Tensor] = {}
-    for word in steps.files:
-        fed.update(parse_named(word, {name: spec_of(name) for name in inputs}, values.scope, spec_of))
-    return {name: tensor for name, tensor in fed.items() if name not in steps.feeds}
-
-
-class Request(NamedTuple):
-    names: Names
-    plan: Plan
-    feeds: dict[str, Tensor]
-
-
-def prepare_run(context: Context, args: Args, *, generate: bool = False) -> Request:
-    """A checked run from `args.steps` and `args.target`. With `generate`, missing feeds are made up, with a note."""
-    steps = sort_steps(args.steps, getattr(args, "target", ()))
-    names, values = context.names(args, running=True), Values(context, args)
-    if context.workspace.live_session is None and not (steps.files or generate):
-        Wiring(
-            names, steps.fetches, list(steps.feeds), steps.targets
-        ).refuse_missing()  # no need to wait for the library
-    session = context.session()
-    inputs = list(names.inputs) if steps.files else []
-    feeds = read_files(values, steps, inputs, lambda name: feed_spec(session, names, name))
-    if generate and (missing := Wiring(names, steps.fetches, [*steps.feeds, *feeds], steps.targets).missing):
-        from tfsh._values.plausible import plausible
-
-        seed = getattr(args, "seed", None)
-        made = {name: plausible(names, name, feed_spec(session, names, name), seed) for name in missing}
-        context.note("generated " + ", ".join(f"{name} {tensor.spec}" for name, tensor in made.items()))
-        feeds.update(made)
-    checked = plan(session, names, steps.fetches, [*steps.feeds, *feeds], steps.targets)
-    feeds.update({name: values.parse(text, checked.feed_specs[name], name) for name, text in steps.feeds.items()})
-    context.remember_feeds(names, feeds)
-    return Request(names, checked, feeds)
+def run_request(context: Context, args: Args) -> RunRequest:
+    """The request in `args.steps`, with whichever of --target, --sig, --seed and --timeout the command has."""
+    steps, values = sort_steps(args.steps, getattr(args, "target", ())), Values(context, args)
+    return RunRequest(
+        steps.fetches,
+        {name: partial(values.parse, text) for name, text in steps.feeds.items()},
+        [partial(values.parse_file, word) for word in steps.files],
+        steps.targets,
+        getattr(args, "sig", None),
+        getattr(args, "seed", None),
+        getattr(args, "timeout", None),
+    )

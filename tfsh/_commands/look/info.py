@@ -12,8 +12,8 @@ from tfsh._views.info import info_view
 
 
 def _run_line(context: Context, args: Args) -> str:
-    (verb, *words), options = first_run(context.names(args))
-    given, runner = context.workspace.options, context.runner
+    (verb, *words), options = first_run(context.names(args.sig))
+    given, runner = context.options, context.runner
     options = [flag for flag in options if not getattr(given, flag[2:].replace("-", "_"))]
     if not runner.one_shot:
         line = " ".join([verb, *words])
@@ -25,7 +25,7 @@ def _run_line(context: Context, args: Args) -> str:
 
 
 def _info(context: Context, args: Args) -> Reply:
-    data = {**overview(context.names(args)), "run": _run_line(context, args)}
+    data = {**overview(context.names(args.sig)), "run": _run_line(context, args)}
     functions = list(context.model.functions)
     return Reply(data, lambda screen: info_view(data, functions, args.all, screen))
 

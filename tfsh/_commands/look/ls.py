@@ -16,7 +16,7 @@ from tfsh._views.nodes import listing_view
 
 
 def _ls(context: Context, args: Args) -> Reply:
-    names = context.names(args, running=args.shapes).deep
+    names = context.names(args.sig, running=args.shapes).deep
     if names.model.source.format == "checkpoint":
         raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def _show(context: Context, args: Args) -> Reply:
-    name, model = args.name, context.workspace.model
+    name, model = args.name, context.loaded.model
     if name[:1] == "$":
         from tfsh._commands.kit.handles import show_value
 
@@ -50,7 +50,7 @@ def _op(context: Context, name: str) -> Reply:
     registry = context.workspace.registry()
     if name not in registry.ops:
         error = unknown("op", name, registry.ops, "`ops` lists them")
-        if not context.workspace.model.source.file and not name[:1].isupper():
+        if not context.loaded.model.source.file and not name[:1].isupper():
             error.hint = f"{error.hint}\nno model is loaded, so there are no nodes to show"
         raise error
     document = op_document(registry, name)
@@ -66,7 +66,7 @@ def _in_model(context: Context, args: Args) -> Reply:
         if key not in model.checkpoint.entries:
             raise unknown("variable", name, model.checkpoint.names, "`vars` lists them")
         return _with_value(context, args, Reply({"name": name, "key": key}), saved_values(context.workspace, [key])[0])
-    names = context.names(args, running=args.shapes)
+    names = context.names(args.sig, running=args.shapes)
     names = names if name in model.functions else names.reaching([name])
     if name in model.functions and name not in model.graph.nodes:
         return _function(model, name, args)
@@ -149,7 +149,7 @@ def _with_value(context: Context, args: Args, reply: Reply, value: Tensor) -> Re
     from tfsh._views.tensor.summary import tensors_view
 
     display = display_of(context, args)
-    context.workspace.last = {args.name: value}
+    context.recent.results = {args.name: value}
 
     def view(screen: Screen) -> Iterator[Line]:
         lines = list(reply.view(screen))

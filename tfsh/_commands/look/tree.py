@@ -69,7 +69,7 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[Documen
 
 
 def _tree(context: Context, args: Args) -> Reply:
-    plain = context.names(args).reaching([args.name])
+    plain = context.names(args.sig).reaching([args.name])
     names = plain.deep
     root = names.flat.ref(plain.tensor(args.name, "feed" if args.down else "fetch"))
     rows = _rows(names, root, args.down, float("inf") if args.all else args.depth)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.measure import MOST_RUNS, blaming_generated, check_length, length_options, prepare_measuring
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TIMEOUT, VALUES
 from tfsh._errors import InputError
+from tfsh._library import native
 from tfsh._runtime.session.timing import Schedule, Timings, time_runs
 from tfsh._runtime.session.variables import session_variables
 from tfsh._runtime.workspace import Workspace
@@ -25,27 +23,11 @@ _MOST_CONCURRENCY = 128
 _BINS = 12
 
 
-@contextmanager
-def _apart(context: Context, threads: int | None) -> Iterator[Context]:
-    """The model in a library of its own, since a process's thread pools are sized once, by its first session."""
-    own = context.workspace
-    options = own.options._replace(threads=threads or own.options.threads)
-    options.config_proto()
-    other = copy.copy(context)
-    other.workspace = scratch = Workspace(own.library, own.verbose)
-    scratch.model, scratch.options, scratch.stored, scratch.last = own.model, options, own.stored, own.last
-    scratch.log_listeners, scratch.plugins = own.log_listeners, list(own.plugins)
-    try:
-        yield other
-    finally:
-        scratch.close()
-
-
 def _load(context: Context) -> float | None:
     """The seconds that the session takes to open, if it has yet to. The library's own start is left out."""
     if context.workspace.live_session is not None:
         return None
-    context.workspace.worker().call("api.release", cancel=context.cancel)
+    context.workspace.worker().call(native.api.release, cancel=context.cancel)
     start = time.perf_counter()
     context.session()
     return time.perf_counter() - start
@@ -76,7 +58,7 @@ def _measure(context: Context, args: Args, user: Workspace) -> Reply:
     request = prepare_measuring(context, args)
     if context.workspace is not user:
         _carry_variables(user, context)
-    plan, cancel = request.plan, context.start_clock(args)
+    plan, cancel = request.plan, context.start_clock(args.timeout)
     cold = "step" not in vars(plan)
     seconds = _SECONDS if args.runs is None and args.seconds is None else args.seconds
     schedule = Schedule(args.concurrency, args.warmup, args.runs or MOST_RUNS, seconds)
@@ -100,7 +82,7 @@ def _measure(context: Context, args: Args, user: Workspace) -> Reply:
         **_figures(timings),
         "warmup": args.warmup,
         "concurrency": args.concurrency,
-        "threads": context.workspace.options.threads,
+        "threads": context.options.threads,
         "feeds": {name: tensor.spec.document() for name, tensor in request.feeds.items()},
     }
     return Reply(data, lambda screen: bench_view(data, screen))
@@ -114,7 +96,8 @@ def _bench(context: Context, args: Args) -> Reply:
     user = context.workspace
     if args.threads in (None, user.options.threads) and not (args.fresh and user.live_session):
         return _measure(context, args, user)
-    with _apart(context, args.threads) as other:
+    # A process's thread pools are sized once, by its first session.
+    with context.apart(options=user.options._replace(threads=args.threads or user.options.threads)) as other:
         return _measure(other, args, user)
 
 

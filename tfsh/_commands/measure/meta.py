@@ -18,7 +18,7 @@ from tfsh._files import read_bytes
 from tfsh._model.names import Names
 from tfsh._model.read.load import load_model
 from tfsh._model.read.parse import MAX_FILE_BYTES
-from tfsh._runtime.session.tracing import LastTrace, Recording
+from tfsh._runtime.session.tracing import Recording
 from tfsh._views.meta import SECTIONS, meta_view
 
 
@@ -66,7 +66,7 @@ def _meta(context: Context, args: Args) -> Reply:
     model, file = (args.model, args.file_) if args.file_ else (None, args.model)
     if args.output:
         check_trace_file(context, args.output, args.force)
-    recording = _saved(context, file, model) if file else context.workspace.part(LastTrace).recording
+    recording = _saved(context, file, model) if file else context.recent.trace
     if recording is None:
         hint = "trace one with `run --trace FILE.pb` or `profile`, or name a saved RunMetadata: meta FILE"
         raise InputError("no run has been traced", hint, code="FAILED_PRECONDITION")

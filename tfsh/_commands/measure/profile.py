@@ -12,8 +12,8 @@ from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.measure import blaming_generated, check_length, length_options, prepare_measuring
 from tfsh._commands.kit.options import ALL, FORCE, SIG, STEPS, TARGET, TIMEOUT, VALUES
 from tfsh._commands.kit.traces import TRACE, check_trace_file, with_trace, write_trace
-from tfsh._commands.kit.words import Request
-from tfsh._runtime.session.tracing import LastTrace, Recording, traced_run
+from tfsh._runtime.session.tracing import Recording, traced_run
+from tfsh._tasks.request import Prepared
 from tfsh._views.profile import SECTIONS, profile_view
 
 _SECONDS = 2.0
@@ -26,9 +26,9 @@ def _is_over(args: Args, runs: int, seconds: float) -> bool:
     return runs == args.runs or (args.seconds is not None and seconds >= args.seconds)
 
 
-def _measure(context: Context, args: Args, request: Request) -> tuple[Profile, Recording]:
+def _measure(context: Context, args: Args, request: Prepared) -> tuple[Profile, Recording]:
     """The profile, and a typical one of its runs."""
-    plan, feeds, cancel = request.plan, request.feeds, context.start_clock(args)
+    plan, feeds, cancel = request.plan, request.feeds, context.start_clock(args.timeout)
     with context.progress("warming up", args.warmup) as advance:
         for _ in range(args.warmup):
             cancel.check()
@@ -64,7 +64,7 @@ def _profile(context: Context, args: Args) -> Reply:
     request = prepare_measuring(context, args)
     with blaming_generated(request, args):
         profile, typical = _measure(context, args, request)
-    context.workspace.part(LastTrace).recording = typical
+    context.recent.trace = typical
     feeds = {name: tensor.spec.document() for name, tensor in request.feeds.items()}
     data = {**profile.document(args.depth), "warmup": args.warmup, "feeds": feeds}
     most = None if args.all else args.top or (25 if args.by else 8)

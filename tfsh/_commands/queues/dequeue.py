@@ -23,7 +23,7 @@ def _deliver(context: Context, args: Args, queue: Queue, count: int) -> int:
     """How many elements were delivered. They leave the queue only once they are written."""
     results = Results(context, args, _names(queue, count))
     try:
-        with queue.dequeue(count, context.start_clock(args)) as elements:
+        with queue.dequeue(count, context.start_clock(args.timeout)) as elements:
             if not elements:
                 return 0
             tensors = dict(zip(_names(queue, count), (each for element in elements for each in element), strict=False))

@@ -41,12 +41,12 @@ def _enqueue(context: Context, args: Args) -> Reply:
     queue, values = lasting_queue(context, args.queue, "enqueue"), Values(context, args)
     count = 0
     if not args.lines:
-        queue.enqueue(queue.element(args.value, values.parse), context.start_clock(args))
+        queue.enqueue(queue.element(args.value, values.parse), context.start_clock(args.timeout))
         count = 1
     for number, line in enumerate(context.console.lines(context.cancel.check) if args.lines else (), 1):
         try:
             if (element := _from_line(queue, line)) is not None:
-                queue.enqueue(element, context.start_clock(args))
+                queue.enqueue(element, context.start_clock(args.timeout))
                 context.cancel.limit(None)
                 count += 1
         except Error as error:

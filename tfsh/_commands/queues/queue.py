@@ -79,10 +79,10 @@ def _new(context: Context, args: Args) -> Reply:
         raise InputError(f"{dtype} values cannot be enqueued")
     if max(abs(args.id), args.capacity or 0) >= 2**31:
         raise InputError("a queue's id and capacity are 32-bit integers")
-    if any(args.id in queue.ids.values() for queue in queue_nodes(context.workspace.model.graph)):
+    if any(args.id in queue.ids.values() for queue in queue_nodes(context.loaded.model.graph)):
         raise InputError(f"queue {args.id} exists already", "`queue list` shows the ids in use", code="ALREADY_EXISTS")
     spec = dtypes.Spec(dtype, None if args.shape is None else parse_shape(args.shape))
-    connected = bool(context.workspace.options.connect)
+    connected = bool(context.options.connect)
     if args.name is not None and not args.shared:
         raise InputError(f"queue new does not take {args.name[:60]!r}", "a NAME goes with --shared")
     if args.name is not None and args.name[:1] in ("", "_"):

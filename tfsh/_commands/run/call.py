@@ -33,7 +33,7 @@ def _call(context: Context, args: Args) -> Reply:
         return _eagerly(context, args, parts, devices)
     results = Results(context, args, bound.outputs)
     session = context.session()
-    return results.reply(calls.call(session, bound, context.start_clock(args)))
+    return results.reply(calls.call(session, bound, context.start_clock(args.timeout)))
 
 
 def _eagerly(context: Context, args: Args, parts: list[calls.Bound], devices: list[str]) -> Reply:

@@ -8,7 +8,7 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
-from tfsh._commands.kit.words import Values, read_files, sort_steps
+from tfsh._commands.kit.words import Values, run_request, sort_steps
 from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import Spec
 from tfsh._runtime.session.partial import PartialRun, Ruined
@@ -58,7 +58,7 @@ def _setup(context: Context, args: Args) -> Reply:
         raise InputError(
             "a setup declares its feeds, and a step gives their values", "prun setup --feeds A,B; prun step A=1"
         )
-    names, session = context.names(args, running=True), context.session()
+    names, session = context.names(args.sig, running=True), context.session()
     with session.lock:
         if name in runs:
             raise InputError(f"partial run {name} is still open", "`prun close` it, or open another with --name")
@@ -78,7 +78,7 @@ def _step(context: Context, args: Args) -> Reply:
     def spec_of(feed: str) -> Spec:
         return run.plan.feed_specs[run.declared_name(feed, "feed")]
 
-    feeds = read_files(values, steps, run.pending_feeds, spec_of)
+    feeds = run_request(context, args).read_files(run.pending_feeds, spec_of)
     feeds.update({feed: values.parse(text, spec_of(feed), feed) for feed, text in steps.feeds.items()})
     fetches = [each for word in steps.fetches for each in run.plan.wiring.names.expand(word)]
     if not (fetches or feeds):
@@ -87,7 +87,7 @@ def _step(context: Context, args: Args) -> Reply:
             raise InputError("nothing can be fetched yet", f"still to feed: {listed(run.pending_feeds)}")
     results = Results(context, args, fetches)
     try:
-        outputs = run.step(feeds, fetches, context.start_clock(args))
+        outputs = run.step(feeds, fetches, context.start_clock(args.timeout))
     except Ruined:
         if run.session.link:  # on a server only this run is over
             context.workspace.partial_runs.pop(name, None)

@@ -11,9 +11,10 @@ from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
 from tfsh._commands.kit.traces import TRACE, check_trace_file, with_trace, write_trace
-from tfsh._commands.kit.words import prepare_run
-from tfsh._errors import InputError, Interrupted, LibraryError, TensorFlowError, TimedOut, counted
-from tfsh._runtime.session.tracing import LastTrace, Recording, traced_run
+from tfsh._commands.kit.words import run_request
+from tfsh._errors import InputError, Interrupted, StatusError, TensorFlowError, TimedOut, counted
+from tfsh._runtime.session.tracing import Recording, traced_run
+from tfsh._tasks.request import prepare
 from tfsh._values.tensor import Tensor
 
 Outcome = tuple[Recording | None, dict[str, Tensor]]
@@ -40,7 +41,7 @@ def _repeat(context: Context, args: Args, times: int | None, once: Callable[[boo
                 # Guarded run by run: were the whole command retried, the runs so far would be made again.
                 outcome = context.workspace.guarded(lambda: once(times in (None, done + 1)))  # noqa: B023
             except (TensorFlowError, Interrupted, TimedOut) as error:
-                ran_out = times is None and error.code == "OUT_OF_RANGE" and not isinstance(error, LibraryError)
+                ran_out = times is None and isinstance(error, StatusError) and error.code == "OUT_OF_RANGE"
                 if ran_out and (done or not (args.expect or args.output or args.trace)):
                     context.note(f"ended after {counted(done, 'run')}: {error.message}")
                     break
@@ -59,10 +60,10 @@ def _run(context: Context, args: Args) -> Reply:
         check_trace_file(context, args.trace, args.force)
         if args.output and os.path.realpath(args.output) == os.path.realpath(args.trace):
             raise InputError(f"--trace and --output both name {args.trace}")
-    request = prepare_run(context, args)
+    request = prepare(context, run_request(context, args))
     plan, feeds = request.plan, request.feeds
     results = Results(context, args, list(plan.fetches))
-    cancel = context.start_clock(args)
+    cancel = context.start_clock(args.timeout)
 
     def once(last: bool) -> Outcome:
         return traced_run(plan, feeds, cancel) if tracing and last else (None, plan.run(feeds, cancel))
@@ -71,7 +72,7 @@ def _run(context: Context, args: Args) -> Reply:
     reply = results.reply(outputs, brief=len(plan.wiring.globbed) > 1)
     if recording is None:
         return reply
-    context.workspace.part(LastTrace).recording = recording
+    context.recent.trace = recording
     try:
         write_trace(context, args.trace, recording, args.force)
     except InputError as error:

@@ -21,7 +21,7 @@ def _add(context: Context, given: LoadOptions) -> None:
         for path in given.functions:
             workspace.add_library(load_library(local(path)))
     functions = tuple(dict.fromkeys([*workspace.options.functions, *given.functions]))
-    workspace.options = workspace.options._replace(functions=functions)
+    workspace.loaded.options = workspace.options._replace(functions=functions)
 
 
 def _load(context: Context, args: Args) -> Reply:
@@ -29,13 +29,13 @@ def _load(context: Context, args: Args) -> Reply:
     given = load_options(args, context.cwd)
     with context.progress("loading"):
         if args.model is not None:
-            workspace.load(args.model, given, context.cancel)
+            context.load(args.model, given)
         elif (given.functions or given.plugins) and given._replace(functions=(), plugins=()) == LoadOptions():
             _add(context, given)
         else:
             options = load_options(args, context.cwd, workspace.options)
-            workspace.load(workspace.model.source.path or None, options, context.cancel)
-        model = workspace.model
+            context.load(context.loaded.model.source.path or None, options)
+        model = context.loaded.model
         nodes = len(model.graph.nodes)
     data = {
         "path": model.source.path,

@@ -13,7 +13,7 @@ from tfsh._views.plot.choose import KINDS, choose_kind, plot_document, plot_png,
 
 
 def _chosen(context: Context, args: Args) -> dict[str, Tensor]:
-    if not (args.value or context.workspace.last):
+    if not (args.value or context.recent.results):
         raise InputError("there is no result to plot yet", "run something first, or name a value: plot @x.npy")
     tensors = named_values(context, args, args.value or ["$_"])
     if args.value in ([], ["$_"]):  # a model's labels are no reason not to draw its scores

@@ -17,10 +17,10 @@ def _print(context: Context, args: Args) -> Reply:
     }
     tensors = named_values(context, args, [word for word in args.value if word not in handles])
     tensors.update((word[1:], named_value(context, word)) for word in handles)
-    last = context.workspace.last
+    last = context.recent.results
     reply = Results(context, args, list(tensors)).reply(tensors)
     if last and any(word.startswith("$") for word in args.value):  # looking at a part of $_ must not replace it
-        context.workspace.last = last
+        context.recent.results = last
     return reply
 
 

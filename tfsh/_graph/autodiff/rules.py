@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfsh._errors import TensorFlowError
+from tfsh._errors import StatusError
 from tfsh._graph import protos
 from tfsh._graph.autodiff.builder import Builder
 from tfsh._graph.graph import Ref
 
 
-class NoGradient(TensorFlowError):
+class NoGradient(StatusError):
     code = "NOT_FOUND"
 
     def __init__(self, op: str, node: str, why: str = "") -> None:

@@ -14,8 +14,9 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, listed
+from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, listed
 from tfsh._graph import dtypes
+from tfsh._library import native
 from tfsh._library.host import Host
 from tfsh._library.plugins.find import Found, find_plugin
 from tfsh._library.registry import Registry
@@ -66,9 +67,9 @@ def require_plugins(host: Host, words: Sequence[str], cancel: Cancel) -> None:
     before = host.plugins
     for plugin in (each for each in add_plugins(host, words, cancel) if each not in before):
         if plugin.kind == "device" and not plugin.devices:
-            host.notes.append(f"{plugin.found.name} is loaded, but no device appeared")
+            host.note(f"{plugin.found.name} is loaded, but no device appeared")
         elif not (plugin.ops or plugin.kernels or plugin.schemes or plugin.devices):
-            host.notes.append(f"{plugin.found.name} is loaded, but added nothing")
+            host.note(f"{plugin.found.name} is loaded, but added nothing")
 
 
 def _add(host: Host, new: Sequence[Found], cancel: Cancel, kind: str | None) -> None:
@@ -108,7 +109,7 @@ def restore_plugins(host: Host, cancel: Cancel) -> Worker:
     """A new worker with the host's plugins. One that no longer loads is dropped, with a note."""
     worker, dropped = _start_with(host, host.plugins, cancel)
     if dropped:
-        host.notes += [f"{found.name} is no longer loaded: {why}" for found, why in dropped.items()]
+        host.note(*(f"{found.name} is no longer loaded: {why}" for found, why in dropped.items()))
         host.set_plugins([plugin for plugin in host.plugins if plugin.found not in dropped])
     return worker
 
@@ -119,7 +120,7 @@ def _start_with(host: Host, plugins: Sequence[Plugin], cancel: Cancel) -> tuple[
     while True:
         worker = host.spawn()
         try:
-            worker.call("registry.version", cancel=cancel)  # a library that does not load is no plugin's fault
+            worker.call(native.registry.version, cancel=cancel)  # a library that does not load is no plugin's fault
             for found in (plugin.found for plugin in plugins if plugin.found not in dropped):
                 try:
                     _load(worker, found, cancel)
@@ -139,8 +140,8 @@ def _load(worker: Worker, found: Found, cancel: Cancel, survey: bool = False) ->
     call = partial(worker.call, cancel=cancel)
     if found.source is not None:
         storage = {dtype.enum: dtype.storage for dtype in dtypes.ALL if dtype.kind != "opaque"}
-        _blaming(worker, found, found.path, partial(call, "python_ops.load", found.path, found.source, storage))
-    return [_blaming(worker, found, path, partial(call, "plugins.load", path, survey)) for path in found.libraries]
+        _blaming(worker, found, found.path, partial(call, native.python_ops.load, found.path, found.source, storage))
+    return [_blaming(worker, found, path, partial(call, native.plugins.load, path, survey)) for path in found.libraries]
 
 
 def _try(worker: Worker, found: Found, others: Sequence[Plugin], cancel: Cancel) -> Plugin:
@@ -204,11 +205,11 @@ def _explain(error: TensorFlowError, worker: Worker, found: Found, path: str) ->
         reason = re.sub(r";? in OpDef: .*|\)+$", "", status[1])
         if python:
             return InputError(f"cannot load {name}: {reason}", 'a spec is like "x: float", "y: T" or "n: int = 1"')
-        return TensorFlowError(f"cannot load {name}: {reason}", _REBUILD, code="FAILED_PRECONDITION")
+        return StatusError(f"cannot load {name}: {reason}", _REBUILD, code="FAILED_PRECONDITION")
     if isinstance(error, LibraryError):
         return error
     reason = " ".join(error.message.replace(f"{path}: ", "").split())[:400]
     if python:
         return InputError(f"cannot load {name}: {reason}", "`help plugin python` has the interface", code=error.code)
     hint = None if re.search("already (registered|exists)", reason) else _REBUILD
-    return TensorFlowError(f"cannot load {name}: {reason}", hint, code=error.code)
+    return StatusError(f"cannot load {name}: {reason}", hint, code=error.code)

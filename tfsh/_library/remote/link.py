@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import LibraryError, TensorFlowError, TimedOut
 from tfsh._graph import protos
+from tfsh._library import native
 from tfsh._library.remote import reach
 from tfsh._library.remote.reach import Unreachable
 from tfsh._library.remote.topology import Address, Task, task_of
-from tfsh._library.worker import Call, Worker
+from tfsh._library.worker import Call, Request, Worker
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -63,7 +64,7 @@ class Link(Worker):
         limited.CopyFrom(config)
         limited.operation_timeout_in_ms = int(_SILENCE * 1000)
         try:
-            self.devices = self.call("sessions.ping", limited.SerializeToString(), self.target, cancel=cancel)
+            self.devices = self.call(native.sessions.ping, limited.SerializeToString(), self.target, cancel=cancel)
         except TensorFlowError as error:
             if error.code != "DEADLINE_EXCEEDED":
                 raise
@@ -72,11 +73,12 @@ class Link(Worker):
                 f"`cluster status --cluster ...` shows which\n{_without_peers('/job:JOB/task:N')}",
             ) from None
 
-    def start(self, request: str, *arguments: object, tensors: Sequence[Tensor] | None = None) -> Call:
-        if self._fault and request.startswith("sessions."):
+    def start(self, request: Request, *arguments: object, tensors: Sequence[Tensor] | None = None) -> Call:
+        remote = str(request).startswith("sessions.")
+        if self._fault and remote:
             raise self.lost(self._fault)
         call = self._worker.start(request, *arguments, tensors=tensors)
-        return _Watched(call, self) if request.startswith("sessions.") else call
+        return _Watched(call, self) if remote else call
 
     def fault(self) -> str | None:
         """Why the server counts as down. It is asked on another thread, so that Ctrl-C and time-outs stay prompt."""

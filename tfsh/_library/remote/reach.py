@@ -6,7 +6,7 @@ import errno
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from tfsh._errors import InputError, TensorFlowError
+from tfsh._errors import InputError, StatusError
 from tfsh._library.remote.topology import Address, Task, Tasks
 
 PATIENCE = 5.0  # seconds in which a server has to answer
@@ -14,7 +14,7 @@ PATIENCE = 5.0  # seconds in which a server has to answer
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 
 
-class Unreachable(TensorFlowError):
+class Unreachable(StatusError):
     """A server or one of its peers is down."""
 
     code = "UNAVAILABLE"
@@ -54,7 +54,7 @@ def refuse_taken_port(task: Task, address: Address) -> None:
             probe.bind(("", address.port))
         except OSError as error:
             why = "it is in use" if error.errno == errno.EADDRINUSE else (error.strerror or "").lower()
-            raise TensorFlowError(
+            raise StatusError(
                 f"cannot listen on port {address.port}: {why}",
                 f"is {task} running already? Otherwise give it another port in --cluster",
                 code="UNAVAILABLE",

@@ -9,9 +9,11 @@ from contextlib import suppress
 import numpy as np
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, TimedOut, listed
+from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, TimedOut, listed
 from tfsh._graph import dtypes
+from tfsh._library import native
 from tfsh._library.remote.topology import task_of
+from tfsh._library.worker import Request
 from tfsh._runtime.cluster.membership import REJOIN, Joined
 from tfsh._runtime.eager.context import Eager
 from tfsh._values.tensor import Tensor
@@ -30,7 +32,7 @@ _YEAR = 365 * 86_400.0
 def all_reduce(eager: Eager, joined: Joined, value: Tensor, reduction: str, cancel: Cancel) -> Tensor:
     """Only for peers. A client could run every part on the servers, but after an update that crashes them."""
     if joined.aborted:
-        raise TensorFlowError(f"collectives were aborted: {joined.aborted}", REJOIN, code="ABORTED")
+        raise StatusError(f"collectives were aborted: {joined.aborted}", REJOIN, code="ABORTED")
     (types,) = (each for each in eager.workspace.registry().ops["CollectiveReduceV2"].attr if each.name == "T")
     allowed = [dtypes.from_enum(enum) for enum in types.allowed_values.list.type]
     if value.dtype not in allowed:
@@ -70,21 +72,21 @@ def _plain(text: str) -> str:
     return " ".join(re.sub("Collective ops is aborted by: ", "", text).split())[:400]
 
 
-def _coordinate(joined: Joined, cancel: Cancel, function: str, *arguments: object) -> bytes:
+def _coordinate(joined: Joined, cancel: Cancel, function: Request, *arguments: object) -> bytes:
     leader = task_of(joined.config.experimental.coordination_config.service_leader)
     try:
-        with joined.watching(cancel, None if function == "barrier" else leader) as watch:
+        with joined.watching(cancel, None if function == native.cluster.barrier else leader) as watch:
             result: bytes = joined.call(function, *arguments, cancel=watch)
             return result
     except TensorFlowError as error:
-        if type(error) is TensorFlowError:
+        if type(error) is StatusError:
             error.message, error.hint = _plain(error.message), REJOIN
         raise
 
 
 def put(joined: Joined, key: str, value: str, cancel: Cancel) -> None:
     try:
-        _coordinate(joined, cancel, "put", key, value)
+        _coordinate(joined, cancel, native.cluster.put, key, value)
     except TensorFlowError as error:
         if error.code == "ALREADY_EXISTS":
             raise InputError(f"key {key} has a value already", f"cluster kv delete {key}", code=error.code) from None
@@ -95,7 +97,7 @@ def get(joined: Joined, key: str, cancel: Cancel) -> bytes:
     """Waits until the key has a value. A request that is given up stays in the library, so each has a limit."""
     while True:
         try:
-            return _coordinate(joined, Cancel(10), "get", key, 400)
+            return _coordinate(joined, Cancel(10), native.cluster.get, key, 400)
         except TensorFlowError as error:
             if error.code != "DEADLINE_EXCEEDED":
                 raise
@@ -105,7 +107,7 @@ def get(joined: Joined, key: str, cancel: Cancel) -> bytes:
 
 
 def delete(joined: Joined, key: str, cancel: Cancel) -> None:
-    _coordinate(joined, cancel, "delete", key)
+    _coordinate(joined, cancel, native.cluster.delete, key)
 
 
 def barrier(joined: Joined, name: str, cancel: Cancel) -> None:
@@ -116,7 +118,7 @@ def barrier(joined: Joined, name: str, cancel: Cancel) -> None:
     # Older libraries let everyone through a barrier that has been passed before.
     uses = joined.count(f"barrier {name}")
     try:
-        _coordinate(joined, cancel, "barrier", f"{name}#{uses}" if uses else name, milliseconds)
+        _coordinate(joined, cancel, native.cluster.barrier, f"{name}#{uses}" if uses else name, milliseconds)
     except TensorFlowError as error:
         if error.code != "DEADLINE_EXCEEDED":
             raise

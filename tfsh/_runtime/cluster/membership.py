@@ -14,11 +14,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, LibraryError, TensorFlowError, TimedOut, listed
+from tfsh._errors import Error, InputError, LibraryError, StatusError, TimedOut, listed
 from tfsh._graph import protos
+from tfsh._library import native
 from tfsh._library.remote import reach, topology
 from tfsh._library.remote.reach import Unreachable
 from tfsh._library.remote.topology import Task, Tasks
+from tfsh._library.worker import Request
 from tfsh._runtime.eager.context import Eager
 from tfsh._runtime.eager.handles import Home
 from tfsh._runtime.workspace import Part, Workspace
@@ -59,8 +61,8 @@ class Joined:
         """How often `what` has happened before. Peers match their collectives and barriers by that."""
         return next(self._counts.setdefault(what, itertools.count()))
 
-    def call(self, function: str, *arguments: object, cancel: Cancel | None = None) -> Any:
-        return self.home.worker.call(f"cluster.{function}", self.home.number, *arguments, cancel=cancel)
+    def call(self, request: Request, *arguments: object, cancel: Cancel | None = None) -> Any:
+        return self.home.worker.fetch(request, self.home.number, *arguments, cancel=cancel)[0]
 
     def troubles(self, seconds: float = reach.PATIENCE) -> dict[Task, str]:
         """The port is asked first, since it says why, and the library's checks can wait for ever."""
@@ -68,19 +70,17 @@ class Joined:
         for task in (task for task in self.others if task not in found):
             try:
                 if self.peer:
-                    self.call("check_peer", task.path, int(seconds * 1000) + 1, cancel=Cancel(seconds + 1))
-                elif not self.call("is_alive", task.path, cancel=Cancel(seconds + 1)):
+                    self.call(native.cluster.check_peer, task.path, int(seconds * 1000) + 1, cancel=Cancel(seconds + 1))
+                elif not self.call(native.cluster.is_alive, task.path, cancel=Cancel(seconds + 1)):
                     found[task] = "it does not answer TensorFlow"
-            except LibraryError:
-                raise
-            except (TensorFlowError, TimedOut) as error:
+            except (StatusError, TimedOut) as error:
                 restarted = error.code == "FAILED_PRECONDITION"
                 found[task] = "it was restarted" if restarted else "it fails the health check"
         return found
 
     def abort(self, why: str) -> None:
         self.aborted = self.aborted or why
-        self.call("abort", why, cancel=Cancel(reach.PATIENCE))
+        self.call(native.cluster.abort, why, cancel=Cancel(reach.PATIENCE))
 
     @contextmanager
     def watching(
@@ -105,8 +105,8 @@ class Joined:
         try:
             with cancel:
                 yield watch
-        except (TensorFlowError, TimedOut) as error:
-            if isinstance(error, LibraryError | Unreachable) or error.code in ("INVALID_ARGUMENT", "ALREADY_EXISTS"):
+        except (StatusError, TimedOut) as error:
+            if isinstance(error, Unreachable) or error.code in ("INVALID_ARGUMENT", "ALREADY_EXISTS"):
                 raise
             time.sleep(0.05)  # a dying process drops its connections before it closes its port
             if found := reach.troubles(tasks, 1):
@@ -176,7 +176,9 @@ class Membership(Part):
             joined = Joined(eager.open(config), tasks, own, config, peer)
             definition = topology.server_def(tasks, own, config).SerializeToString()
             try:
-                joined.call("enable_collectives" if peer else "join", definition, cancel=cancel)
+                joined.call(
+                    native.cluster.enable_collectives if peer else native.cluster.join, definition, cancel=cancel
+                )
             except BaseException as error:
                 self.workspace.restart()  # nothing else closes the port
                 if isinstance(error, TimedOut):
@@ -210,7 +212,9 @@ class Membership(Part):
             if tasks.setdefault(own, address) != address:
                 raise InputError(f"this session is {own} at {address}, which cannot change", REJOIN)
             _require_servers(tasks, own, cancel)
-            joined.call("update", topology.server_def(tasks, own, joined.config).SerializeToString(), cancel=cancel)
+            joined.call(
+                native.cluster.update, topology.server_def(tasks, own, joined.config).SerializeToString(), cancel=cancel
+            )
             joined.tasks = tasks
             return joined
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, Interrupted, LibraryError, TensorFlowError, counted, listed
+from tfsh._errors import Error, InputError, Interrupted, StatusError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, make_attr, make_node
 from tfsh._graph.autodiff import ANONYMOUS
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
-from tfsh._library import failures
+from tfsh._library import failures, native
 from tfsh._model.options import MAX_DEVICES
 from tfsh._runtime.eager.handles import Held, Home, state_of
 from tfsh._runtime.session.call import output_names
@@ -84,7 +84,7 @@ class Eager(Part):
         with self._lock:
             if self.live:
                 self._refuse_replacing()
-            home = Home(worker, worker.call("eager.open_context", config.SerializeToString()))
+            home = Home(worker, worker.call(native.eager.open_context, config.SerializeToString()))
             self.workspace.pools_sized(config)
             self.tidy()
             if self._home is not None:
@@ -116,14 +116,14 @@ class Eager(Part):
 
     def devices(self) -> list[str]:
         home = self.home()
-        return [name for name, _, _ in home.worker.call("eager.devices", home.number)]
+        return [name for name, _, _ in home.worker.call(native.eager.devices, home.number)]
 
     def devices_added(self) -> None:
         try:
             if self.live and self.config:
                 self.open(self.config)
         except InputError as error:
-            self.workspace.notes.append(f"`op` will not see the new device until `reset --restart`: {error.message}")
+            self.workspace.note(f"`op` will not see the new device until `reset --restart`: {error.message}")
 
     def library_lost(self) -> list[str]:
         names = [f"${name}" for name, each in dict(self.workspace.stored).items() if self._dies(each)]
@@ -146,7 +146,7 @@ class Eager(Part):
                 context, number, owns = home.unused.popleft()
                 unused.append((context, number, make_attr(True).SerializeToString() if owns else None))
         if home is not None and unused:
-            home.worker.start("eager.drop", unused).done(1)
+            home.worker.start(native.eager.drop, unused).done(1)
 
     def add_functions(self, nodes: Iterable[protos.NodeDef], functions: fn.Functions) -> None:
         """Add what `nodes` may call, in place of any older function of the same name."""
@@ -163,7 +163,7 @@ class Eager(Part):
                     self.remove_function(name)
             for name in wanted:
                 if name not in self.functions:
-                    home.worker.call("eager.add_function", home.number, functions[name].SerializeToString())
+                    home.worker.call(native.eager.add_function, home.number, functions[name].SerializeToString())
                     self.functions[name] = functions[name]
 
     def remove_function(self, name: str) -> None:
@@ -174,12 +174,12 @@ class Eager(Part):
                 raise InputError(f"queued work may still call {name}", "`wait` for it first")
             for each, function in known.items():
                 if home is not None and (each == name or name in fn.reachable(function.node_def, known)):
-                    home.worker.call("eager.remove_function", home.number, each)
+                    home.worker.call(native.eager.remove_function, home.number, each)
                     del self.functions[each]
 
     def has_functions(self, names: Sequence[str]) -> list[bool]:
         home = self.live
-        return home.worker.call("eager.has_functions", home.number, list(names)) if home else [False] * len(names)
+        return home.worker.call(native.eager.has_functions, home.number, list(names)) if home else [False] * len(names)
 
     def op(self, name: str, inputs: Sequence[Tensor], cancel: Cancel, device: str = "", **attrs: object) -> list[Held]:
         """For tfsh's own use: run an op whose attributes, but for those with defaults, are all given."""
@@ -192,13 +192,15 @@ class Eager(Part):
         home = self.home()
         self.tidy()
         sent = [self._inputs(each, home, queue) for each in operations]
-        canceller = home.worker.call("eager.new_canceller")
+        canceller = home.worker.call(native.eager.new_canceller)
         calls = []
         for operation, (numbers, tensors) in zip(operations, sent, strict=True):
             attrs = [(key, value.SerializeToString()) for key, value in _named(operation, canceller).items()]
             request = (operation.definition.name, attrs, operation.device, len(operation.outputs))
             calls.append(
-                home.worker.start("eager.execute", home.number, request, numbers, canceller, queue, tensors=tensors)
+                home.worker.start(
+                    native.eager.execute, home.number, request, numbers, canceller, queue, tensors=tensors
+                )
             )
         try:
             results = self._collect(home, operations, calls, canceller, cancel)
@@ -208,8 +210,8 @@ class Eager(Part):
                     self.queued.append(Queued(operation.definition.name, named, operation.inputs, canceller))
             else:
                 self._read([each for outputs in results for each in outputs], cancel)
-        except TensorFlowError as error:
-            if queue and self.queued and not isinstance(error, LibraryError):
+        except StatusError as error:
+            if queue and self.queued:
                 error.hint = "this may be the failure of work queued earlier; `wait` reports and clears that"
             raise self._explain(error) from None
         finally:
@@ -245,15 +247,13 @@ class Eager(Part):
                 for at in (at for at in range(len(calls)) if at not in results):
                     reason = failure or cancel.reason()
                     if reason is not None:  # the other parts of a collective would wait for a failed one
-                        stopping = stopping or home.worker.start("eager.cancel", canceller)
+                        stopping = stopping or home.worker.start(native.eager.cancel, canceller)
                         outwait(home.worker, calls[at], cancel, reason)
                     elif not calls[at].done(0.02 / len(calls)):
                         continue
                     try:
                         results[at] = _held(home, operations[at], calls[at].result()[0])
-                    except LibraryError:
-                        raise
-                    except TensorFlowError as error:
+                    except StatusError as error:
                         results[at], failure = [], reason or error
         if failure is not None:
             raise failure
@@ -264,7 +264,7 @@ class Eager(Part):
             # The op is over, so its results are not given up for a time-out that came too late to stop it.
             patient = cancel if cancel.reason() is None else Cancel(5)
             shapes, tensors = results[0].home.worker.fetch(
-                "eager.read", [each.number for each in results], cancel=patient
+                native.eager.read, [each.number for each in results], cancel=patient
             )
             plain = iter(tensors)
             for each, shape in zip(results, shapes, strict=True):
@@ -279,12 +279,12 @@ class Eager(Part):
         if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", error.message):
             types = [f"{key}={dtypes.lookup(name)}" for key, name in re.findall(r"\b(\w+)=(DT_\w+)", found[2])]
             message = f"the library has no kernel for {found[1]}{f' with {listed(types)}' if types else ''}"
-            return TensorFlowError(message, f"`show {found[1]}` lists its kernels", code=error.code)
+            return StatusError(message, f"`show {found[1]}` lists its kernels", code=error.code)
         if re.search("Could not satisfy device spec|unknown device|Malformed device", error.message, re.IGNORECASE):
             named = re.search(r"specification '([^']*)'", error.message)
             devices = [each.removeprefix("/job:localhost/replica:0/task:0/device:") for each in self.devices()]
             message = f"no device {named[1] + ' ' if named else ''}here can run the op"
-            return TensorFlowError(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
+            return StatusError(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
         return failures.explain(error, self.workspace.model, lambda: self.workspace.registry().ops)
 
     def wait(self, cancel: Cancel) -> list[Queued]:
@@ -292,12 +292,12 @@ class Eager(Part):
         home, queued = self.live, list(self.queued)
         if home is None or not queued:
             return []
-        call, failure = home.worker.start("eager.wait", home.number), None
+        call, failure = home.worker.start(native.eager.wait, home.number), None
         with cancel:
             try:
                 call.wait(cancel)
             except Interrupted as reason:
-                stopping = [home.worker.start("eager.cancel", each.canceller) for each in reversed(queued)]
+                stopping = [home.worker.start(native.eager.cancel, each.canceller) for each in reversed(queued)]
                 outwait(home.worker, call, cancel, reason)
                 del stopping
                 failure = reason
@@ -306,18 +306,14 @@ class Eager(Part):
                 raise
             try:
                 call.result()
-            except LibraryError:
-                raise
-            except TensorFlowError as error:
+            except StatusError as error:
                 failure = failure or self._explain(error)  # type: ignore[assignment]
             del self.queued[: len(queued)]
             for each in queued:
                 home.unused.append((home.number, each.canceller, False))
                 try:
                     self._read(list(each.results.values()), Cancel())
-                except LibraryError:
-                    raise
-                except TensorFlowError:
+                except StatusError:
                     for result in each.results.values():
                         result.problem = f"was never computed, as queued work failed before {each.name} was done"
         if failure is not None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tfsh._errors import LibraryError, TensorFlowError
+from tfsh._errors import StatusError, TensorFlowError
 from tfsh._graph import protos
 from tfsh._graph.attrs import attr
 from tfsh._graph.autodiff.builder import Builder
 from tfsh._graph.graph import Ref
-from tfsh._library import failures
+from tfsh._library import failures, native
 from tfsh._model.captures import custom_gradients
 from tfsh._runtime.session.session import pairs
 from tfsh._runtime.workspace import Part, Workspace
@@ -40,10 +40,10 @@ class Building(Part):
         key = (data, *xs)
         if key not in self._templates:
             try:
-                data, found = self.workspace.worker().call("graphs.gradients", data, pairs(ys), pairs(xs), pairs(dys))
-            except TensorFlowError as error:
-                if isinstance(error, LibraryError):
-                    raise
+                data, found = self.workspace.worker().call(
+                    native.graphs.gradients, data, pairs(ys), pairs(xs), pairs(dys)
+                )
+            except StatusError as error:
                 return "" if "No gradient defined" in error.message else error.message
             self._templates[key] = protos.GraphDef.FromString(data), [each and Ref(*each) for each in found]
         return self._templates[key]
@@ -60,7 +60,7 @@ class Building(Part):
         named = list(zip(results, pairs(results.values()), strict=True))
         request = (graph.SerializeToString(), name, pairs(inputs), named, list(effects))
         try:
-            function = protos.FunctionDef.FromString(self.workspace.worker().call("graphs.to_function", *request))
+            function = protos.FunctionDef.FromString(self.workspace.worker().call(native.graphs.to_function, *request))
         except TensorFlowError as error:
             raise failures.explain(error, self.workspace.model, lambda: self.ops) from None
         if all(attr(node, "shape").shape.unknown_rank for node in graph.node if node.op == "Placeholder"):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tfsh._cancel import Cancel
-from tfsh._errors import InputError, TensorFlowError, listed
+from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import make_node
@@ -58,7 +58,7 @@ class Problem(ABC):
                 except NoGradient as error:
                     place = self.where(self.b.origins.get(error.node) or error.node)
                     hint = f"at {place}\ndifferentiate a tensor before it, or with respect to one after it"
-                    raise TensorFlowError(error.message, hint, code=error.code) from None
+                    raise StatusError(error.message, hint, code=error.code) from None
             return built[key]
 
     def dtype(self, ref: Ref) -> DType:

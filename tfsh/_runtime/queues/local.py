@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from tfsh._cancel import TICK, Cancel
-from tfsh._errors import InputError, Interrupted, LibraryError, TensorFlowError, TimedOut, counted
+from tfsh._errors import InputError, Interrupted, StatusError, TensorFlowError, TimedOut, counted
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_node, make_placeholder, shape_proto
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
+from tfsh._library import native
 from tfsh._model.queues import QueueNode, find_queue, named_nodes, queue_nodes
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step
@@ -87,7 +88,7 @@ class Queue:
         return [convert(value, spec, label) for value, spec in zip(values, self.specs, strict=True)]
 
     def exhausted(self) -> TensorFlowError:
-        return TensorFlowError(f"queue {self.node.label} is closed and empty", code="OUT_OF_RANGE")
+        return StatusError(f"queue {self.node.label} is closed and empty", code="OUT_OF_RANGE")
 
     def state(self) -> tuple[int, bool]:
         """The size of TensorFlow's queue, without `held`, and whether it is closed."""
@@ -109,7 +110,7 @@ class Queue:
                         cancel.check()
                     size, closed = self.state()
                     if closed:
-                        raise TensorFlowError(f"queue {self.node.label} is closed", code="CANCELLED")
+                        raise StatusError(f"queue {self.node.label} is closed", code="CANCELLED")
                     if self._contested("enqueue"):
                         break
                     if self.node.capacity is None or size < self.node.capacity:
@@ -181,10 +182,9 @@ class Queue:
         return self.session.once((self._scope, key), lambda: Step(self.session, feeds, fetches, targets, blocks))
 
     def _named(self, way: str, tensors: Element | None) -> Element:
+        request = native.sessions.enqueue_named if way == "enqueue" else native.sessions.dequeue_named
         try:
-            return self.session.worker.fetch(
-                f"sessions.{way}_named", self.session.number, self.node.ids[way], tensors=tensors
-            )[1]
+            return self.session.worker.fetch(request, self.session.number, self.node.ids[way], tensors=tensors)[1]
         except TensorFlowError as error:
             raise self.session.explain(error) from None
 
@@ -226,9 +226,7 @@ class Queue:
             reads = [Ref(f"{scope}receipt/get"), *(Ref(f"{scope}copy{at}/get") for at in range(len(fetches)))]
             try:
                 receipt, *taken = self._step(f"{way} receipt", [], reads, []).run()
-            except LibraryError:
-                raise
-            except TensorFlowError:  # no step has ever gone through
+            except StatusError:  # no step has ever gone through
                 raise reason from None
             if receipt.array != ticket.array:
                 raise

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, TensorFlowError, TimedOut
+from tfsh._errors import Error, StatusError, TensorFlowError, TimedOut
 from tfsh._graph.attrs import make_node
 from tfsh._model.queues import QueueNode
 from tfsh._runtime.queues.local import Element, Queue
@@ -105,7 +105,7 @@ class SharedQueue(_Remote):
                     cancel.check()
                 size, closed = self.look(cancel)
                 if closed:
-                    raise TensorFlowError(f"queue {self.node.label} is closed", code="CANCELLED")
+                    raise StatusError(f"queue {self.node.label} is closed", code="CANCELLED")
                 room = self.node.capacity is None or size < self.node.capacity
                 if room and self.attempt("enqueue", element) is not None:
                     return

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, TensorFlowError, listed
+from tfsh._errors import Error, InputError, StatusError, TensorFlowError, listed
 from tfsh._graph.graph import Ref
+from tfsh._library import native
 from tfsh._library.worker import Call
 from tfsh._model.names import Names, Role
 from tfsh._runtime.session.plan import Plan, Wiring
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _HARMLESS = ("has already been", "was not specified in partial_run_setup", "can't be computed from the feeds")
 
 
-class Ruined(TensorFlowError):
+class Ruined(StatusError):
     """A failure after which the session has to be replaced."""
 
 
@@ -62,7 +63,7 @@ class PartialRun:
         wanted = pairs(dict.fromkeys(plan.fetches.values()))
         try:
             self._handle = session.call(
-                "sessions.partial_setup", session.number, pairs(plan.feeds.values()), wanted, plan.targets
+                native.sessions.partial_setup, session.number, pairs(plan.feeds.values()), wanted, plan.targets
             )
         except Error:
             traffic(session).leave(plan.queue_uses)
@@ -130,7 +131,7 @@ class PartialRun:
                 fed = pairs(self.plan.feeds[name] for name in feeds)
                 arguments = (self.session.number, self._handle, fed, pairs(refs))
                 self._in_flight = (
-                    self.session.worker.start("sessions.partial_step", *arguments, tensors=list(feeds.values())),
+                    self.session.worker.start(native.sessions.partial_step, *arguments, tensors=list(feeds.values())),
                     refs,
                 )
                 self.fed.update(feeds)
@@ -171,7 +172,7 @@ class PartialRun:
         try:
             self._arrived.update(zip(refs, call.result()[1], strict=True))
         except TensorFlowError as error:
-            if type(error) is not TensorFlowError:
+            if type(error) is not StatusError:
                 raise
             if error.code == "INVALID_ARGUMENT" and any(words in error.message for words in _HARMLESS):
                 hint = None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
-from tfsh._errors import InputError, TensorFlowError, counted, listed
+from tfsh._errors import InputError, StatusError, counted, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
 from tfsh._graph.dtypes import Spec
@@ -250,7 +250,7 @@ class Plan:
         absent = {ref for ref, flag in zip(doubtful, flags, strict=True) if flag.array}
         lost = [name for name in outputs if self.fetches[name] in absent]
         if named := (lost if len(lost) == len(outputs) else [name for name in lost if name not in self.wiring.globbed]):
-            raise TensorFlowError(
+            raise StatusError(
                 f"this run did not take the branch that holds {listed(named)}",
                 "change the feeds that decide it, or fetch with a glob, which leaves such tensors out",
                 code="INVALID_ARGUMENT",

@@ -8,6 +8,7 @@ from tfsh._cancel import Cancel
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph.attrs import make_node
 from tfsh._graph.graph import CONTROL, Graph, Ref
+from tfsh._library import native
 from tfsh._model import state
 from tfsh._runtime.session import start as startup
 from tfsh._runtime.session.session import Session
@@ -58,7 +59,7 @@ def restore(session: Session, cancel: Cancel, kept: Collection[str] = ()) -> lis
             )
     for names in _batches(sizes):
         cancel.check()
-        values = session.worker.fetch("checkpoints.read", checkpoint.prefix, [keys[name] for name in names])[1]
+        values = session.worker.fetch(native.checkpoints.read, checkpoint.prefix, [keys[name] for name in names])[1]
         variables.write(dict(zip(names, values, strict=True)))
     left = [name for name in variables.all if name not in keys and name not in kept]
     return [f"the checkpoint lacks {counted(len(left), 'variable')}: {listed(left)}"] if left else []

@@ -11,13 +11,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, TensorFlowError, counted, listed
+from tfsh._errors import Error, InputError, StatusError, TensorFlowError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import make_node, shape_proto
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
-from tfsh._library import failures
+from tfsh._library import failures, native
 from tfsh._library.registry import Registry
 from tfsh._library.worker import Worker
 from tfsh._model.model import Model
@@ -25,8 +25,11 @@ from tfsh._model.options import LoadOptions
 from tfsh._runtime.session.pools import add_spare_pool
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from tfsh._graph.rewrite.flat import Flat
     from tfsh._library.remote.link import Link
+    from tfsh._library.worker import Arguments
 
 _T = TypeVar("_T")
 _PARTING = 3.0  # seconds for a server to close a session
@@ -92,13 +95,15 @@ class Session:
             raise InputError(f"{source.path} changed on disk since it was loaded", f"load {source.path}")
         settings = (self.config.SerializeToString(), self.target)
         if self.by_c_loader:
-            return self.call("sessions.open_saved_model", model.folder or ".", model.tags, *settings, cancel=cancel)
+            return self.call(
+                native.sessions.open_saved_model, model.folder or ".", model.tags, *settings, cancel=cancel
+            )
         if (
             source.format == "graphdef"
             and source.stamp
             and not (source.text or self.options.clear_devices or model.added)
         ):
-            return self.call("sessions.open_graph", source.file, *settings, cancel=cancel)
+            return self.call(native.sessions.open_graph, source.file, *settings, cancel=cancel)
         whole = model.whole
         graph_def = whole.graph_def
         if self.options.clear_devices or model.added:
@@ -107,7 +112,7 @@ class Session:
             )
             self._functions.update(whole.functions)
             self._clear_devices(graph_def)
-        return self.call("sessions.open_graph", graph_def.SerializeToString(), *settings, cancel=cancel)
+        return self.call(native.sessions.open_graph, graph_def.SerializeToString(), *settings, cancel=cancel)
 
     def _clear_devices(self, graph_def: protos.GraphDef) -> None:
         if self.options.clear_devices:
@@ -120,10 +125,12 @@ class Session:
         lacking = re.search("Op type not registered '([^']*)'", error.message) if self.link else None
         if lacking and lacking[1] in self.registry().ops:
             hint = "give --plugin to `tfsh serve` too, on every task"
-            return TensorFlowError(f"the cluster at {self.target} lacks op {lacking[1]}", hint, code=error.code)
+            return StatusError(f"the cluster at {self.target} lacks op {lacking[1]}", hint, code=error.code)
         return failures.explain(error, self.model, lambda: self.registry().ops)
 
-    def call(self, request: str, *arguments: object, cancel: Cancel | None = None) -> Any:
+    def call(
+        self, request: Callable[[Unpack[Arguments]], _T], *arguments: Unpack[Arguments], cancel: Cancel | None = None
+    ) -> _T:
         try:
             return self.worker.call(request, *arguments, cancel=cancel)
         except TensorFlowError as error:
@@ -134,7 +141,7 @@ class Session:
             with suppress(Error):
                 self.before_closing.pop(0)()
         with suppress(Error):
-            self.worker.call("sessions.close", self.number, cancel=Cancel(_PARTING) if self.link else None)
+            self.worker.call(native.sessions.close, self.number, cancel=Cancel(_PARTING) if self.link else None)
 
     @property
     def cut_off(self) -> bool:
@@ -144,7 +151,7 @@ class Session:
         """Open a new session on the server, with the same graph, and `start` it."""
         assert self.link is not None
         self.link.connect(self.config, cancel)
-        self.call("sessions.renew", self.number, True, cancel=cancel)
+        self.call(native.sessions.renew, self.number, True, cancel=cancel)
         self.generation += 1
         started = start()
         self.link.broken = False
@@ -171,7 +178,7 @@ class Session:
 
     def _described(self, nodes: Iterable[str]) -> dict[str, list[tuple[int, list[int] | None]]]:
         if new := [node for node in dict.fromkeys(nodes) if node not in self._outputs]:
-            self._outputs.update(zip(new, self.call("sessions.describe", self.number, new), strict=True))
+            self._outputs.update(zip(new, self.call(native.sessions.describe, self.number, new), strict=True))
         return self._outputs
 
     def outputs(self, nodes: Sequence[str]) -> list[list[Spec]]:
@@ -240,7 +247,7 @@ class Session:
                 self._clear_devices(graph_def)
             if self.link:
                 self._keep_together(graph_def, existing)
-            self.call("sessions.extend", self.number, graph_def.SerializeToString(), pairs(existing))
+            self.call(native.sessions.extend, self.number, graph_def.SerializeToString(), pairs(existing))
             self._functions.update(wanted)
 
     def _keep_together(self, addition: protos.GraphDef, existing: list[Ref]) -> None:
@@ -277,7 +284,11 @@ class Session:
         config.CopyFrom(self.config)
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         self.call(
-            "sessions.rehearse", scratch.SerializeToString(), f"{scope}probe", config.SerializeToString(), self.target
+            native.sessions.rehearse,
+            scratch.SerializeToString(),
+            f"{scope}probe",
+            config.SerializeToString(),
+            self.target,
         )
 
     def expose(self, flat: Flat) -> Callable[[Ref], Ref]:

@@ -14,10 +14,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._cancel import TICK, Cancel
-from tfsh._errors import Error, Interrupted, LibraryError, TensorFlowError
+from tfsh._errors import Error, Interrupted, StatusError, TensorFlowError
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_node, make_strings
 from tfsh._graph.graph import Ref
+from tfsh._library import native
 from tfsh._library.worker import Call, Worker
 from tfsh._runtime.session.pools import spare_pool_options
 from tfsh._runtime.session.session import Session, pairs
@@ -63,7 +64,7 @@ class Step:
 
     def _prepare(self, feeds: Sequence[Ref], fetches: Sequence[Ref], targets: Sequence[str]) -> int:
         number: int = self.session.call(
-            "sessions.prepare", self.session.number, pairs(feeds), pairs(fetches), list(targets)
+            native.sessions.prepare, self.session.number, pairs(feeds), pairs(fetches), list(targets)
         )
         return number
 
@@ -102,7 +103,7 @@ class Step:
             options = _ON_CALLER
         started = time.perf_counter()
         call = session.worker.start(
-            "sessions.run", session.number, guard.step if guard else self.number, options, tensors=tensors
+            native.sessions.run, session.number, guard.step if guard else self.number, options, tensors=tensors
         )
         try:
             if cancel is not None:
@@ -128,14 +129,14 @@ class Step:
             outwait(self.session.worker, call, cancel, reason, _GRACE if cancel.interrupts else 0)
             raise reason
         # On the caller's thread, since an endless loop may occupy all the others.
-        aborting = self.session.worker.start("sessions.run", self.session.number, guard.abort, _ON_CALLER, tensors=())
+        aborting = self.session.worker.start(
+            native.sessions.run, self.session.number, guard.abort, _ON_CALLER, tensors=()
+        )
         outwait(self.session.worker, call, cancel, reason, self.grace)
         del aborting
         try:
             return call.result()  # it finished first, and may have taken elements from a queue
-        except LibraryError:
-            raise
-        except TensorFlowError:
+        except StatusError:
             raise reason from None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, Interrupted, TensorFlowError, counted
+from tfsh._library import native
 from tfsh._library.worker import Call
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.step import Step
@@ -59,33 +60,33 @@ class _Loops(Step):
     ) -> Timings:
         worker, session = self.session.worker, self.session.number
         guards = [self._guard() if self.blocks else None for _ in range(schedule.concurrency)]
-        race = worker.call("timing.new", *schedule)
+        race = worker.call(native.timing.new, *schedule)
         calls: list[Call] = []
         try:
             with cancel:
                 for guard in guards:
                     step = guard.step if guard else self.number
-                    calls.append(worker.start("timing.loop", race, session, step, tensors=tensors))
+                    calls.append(worker.start(native.timing.loop, race, session, step, tensors=tensors))
                 reason = self._watch(race, calls, cancel, report)
                 if reason is None:
                     for call in calls:
                         call.result()
                     self._guards += filter(None, guards)
-                    data, span = worker.call("timing.result", race)
+                    data, span = worker.call(native.timing.result, race)
                     return Timings(np.frombuffer(data, np.int64), span)
-                worker.call("timing.stop", race)
+                worker.call(native.timing.stop, race)
                 deadline = time.monotonic() + _GRACE
                 for call, guard in zip(calls, guards, strict=True):
                     if not call.done(max(deadline - time.monotonic(), 0)):
                         with suppress(Error):  # it is `reason`, with a hint if the kernel goes on
                             self._stop(call, guard, cancel, reason)
                 if worker.alive and reason.hint is None:
-                    reason.hint = f"after {counted(worker.call('timing.count', race), 'timed run')}"
+                    reason.hint = f"after {counted(worker.call(native.timing.count, race), 'timed run')}"
                 raise reason
         finally:
             with suppress(Error):
-                worker.call("timing.stop", race)
-                worker.call("api.release", race)
+                worker.call(native.timing.stop, race)
+                worker.call(native.api.release, race)
 
     def _watch(self, race: int, calls: list[Call], cancel: Cancel, report: Callable[[int], None]) -> Error | None:
         """Wait for the loops. Returns why they must end early, if they must."""
@@ -96,7 +97,7 @@ class _Loops(Step):
                     if reason := cancel.reason():
                         return reason
                     if time.monotonic() - reported > _REPORT_EVERY:
-                        report(self.session.worker.call("timing.count", race))
+                        report(self.session.worker.call(native.timing.count, race))
                         reported = time.monotonic()
         except KeyboardInterrupt:  # in a program that has no handler of ours
             return Interrupted("interrupted")

@@ -11,7 +11,6 @@ from tfsh._cancel import Cancel
 from tfsh._graph import protos
 from tfsh._graph.graph import Ref, source
 from tfsh._model.names import Names
-from tfsh._runtime.workspace import Part
 
 if TYPE_CHECKING:
     from tfsh._runtime.session.plan import Plan
@@ -23,12 +22,6 @@ _SCOPE = re.compile(r"tfsh_\d+/")
 class Recording(NamedTuple):
     metadata: protos.RunMetadata
     names: Names | None = None  # of the model that ran, if that is known
-
-
-class LastTrace(Part):
-    """It is plain data, so it outlives the session and the model."""
-
-    recording: Recording | None = None
 
 
 def traced_run(

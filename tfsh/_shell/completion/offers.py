@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from tfsh._runtime.client import Client
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.completion.matching import matching
 
@@ -65,7 +66,7 @@ def values(typed: str, workspace: Workspace, cwd: str) -> Iterator[Offer]:
     head, rest = typed[: piece.start() + 1], piece[0][1:]
     if head.endswith("@"):
         return after(head, paths(rest, cwd))
-    stored = {name: str(tensor.spec) for name, tensor in dict(workspace.values).items() if "{" not in name}
+    stored = {name: str(tensor.spec) for name, tensor in dict(Client(workspace).values).items() if "{" not in name}
     spelled = (
         Offer(f"${name}" if re.fullmatch(r"\w+", name) and rest[:1] != "{" else f"${{{name}}}", stored[name])
         for name in matching(rest.removeprefix("{"), stored)

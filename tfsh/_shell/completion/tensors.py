@@ -97,7 +97,7 @@ class Indexes(Part):
         self._lock = threading.Lock()
 
     def of(self, signature: str | None) -> Index:
-        names = self.workspace.names(signature)
+        names = self.workspace.loaded.names(signature)
         with self._lock:
             if names not in self._known:
                 self._known = {key: each for key, each in self._known.items() if key.model is names.model}

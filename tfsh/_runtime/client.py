@@ -1,0 +1,100 @@
+"""Whoever a task works for: one command, one job or one call of the Python API."""
+
+from __future__ import annotations
+
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, TypeVar
+
+from tfsh._cancel import Cancel
+from tfsh._errors import InputError
+from tfsh._model.model import Model
+from tfsh._model.names import Names
+from tfsh._model.options import LoadOptions
+from tfsh._paths import user_location
+from tfsh._runtime.recent import LastFeeds
+from tfsh._runtime.workspace import Workspace
+
+if TYPE_CHECKING:
+    from tfsh._runtime.session.session import Session
+    from tfsh._values.tensor import Tensor
+
+_C = TypeVar("_C", bound="Client")
+
+
+class Client:
+    """It owns cancellation, notes, progress and $_, and sees one load of the model from start to end."""
+
+    def __init__(self, workspace: Workspace, cancel: Cancel | None = None, cwd: str = "") -> None:
+        self.workspace = workspace
+        self.loaded = workspace.loaded
+        self.recent = workspace.recent
+        self.cancel = cancel or Cancel()
+        self.cwd = cwd  # empty when it is this process's own
+        self.keeps_feeds = False  # whether a later command may ask for the feeds of this one
+
+    def path(self, path: str) -> str:
+        return user_location(self.cwd, path)
+
+    @property
+    def model(self) -> Model:
+        """The model, of which there must be one."""
+        model = self.loaded.model
+        if not (model.source.file or model.functions or model.extra):
+            raise InputError("no model is loaded", "load one: load PATH", code="FAILED_PRECONDITION")
+        return model
+
+    @property
+    def options(self) -> LoadOptions:
+        return self.loaded.options
+
+    def names(self, signature: str | None = None, *, running: bool = False) -> Names:
+        self.model  # noqa: B018
+        return self.loaded.names(signature, running=running)
+
+    def session(self) -> Session:
+        """The session of this client's model. It is an error if another client has loaded a model since."""
+        if self.workspace.live_session is not None:
+            return self.workspace.session(self.cancel, self.loaded)
+        with self.progress("loading"):
+            return self.workspace.session(self.cancel, self.loaded)
+
+    def load(self, path: str | None, options: LoadOptions) -> None:
+        self.loaded = self.workspace.load(path, options, self.cancel)
+
+    @contextmanager
+    def apart(self: _C, library: str | None = None, options: LoadOptions | None = None) -> Iterator[_C]:
+        """This client in a second workspace, which has the same model and a library process of its own.
+
+        Nothing that runs there touches the user's variables, and a crash there loses nothing.
+        """
+        with closing(self.workspace.sibling(self.loaded.model, options or self.options, library)) as workspace:
+            other = copy.copy(self)
+            other.workspace, other.loaded = workspace, workspace.loaded
+            yield other
+
+    @property
+    def values(self) -> Mapping[str, Tensor]:
+        """What `$name` means: a stored value, `_`, or a result of the last command."""
+        results = dict(self.recent.results)
+        first = {"_": next(iter(results.values()))} if results else {}
+        return ChainMap(self.workspace.stored, first, results)
+
+    def remember_feeds(self, names: Names, feeds: Mapping[str, Tensor]) -> None:
+        if self.keeps_feeds:
+            self.recent.feeds = LastFeeds(names.model.source.path, names.signature and names.signature.key, feeds)
+
+    def start_clock(self, timeout: float | None) -> Cancel:
+        """Start the time limit. Call it when loading is over."""
+        self.cancel.limit(timeout)
+        return self.cancel
+
+    def note(self, text: str) -> None:
+        """Tell the user something that is no part of the result."""
+        self.workspace.note(text)
+
+    def progress(self, label: str, total: int | None = None) -> AbstractContextManager[Callable[[], None]]:
+        """Show that slow work goes on, where someone watches. Call what it yields after each of `total` steps."""
+        return nullcontext(lambda: None)

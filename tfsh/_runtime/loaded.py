@@ -1,0 +1,39 @@
+"""The outcome of one `load`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tfsh._graph import protos
+from tfsh._model.model import Model
+from tfsh._model.names import Names
+from tfsh._model.options import LoadOptions
+
+if TYPE_CHECKING:
+    from tfsh._library.registry import Registry
+
+
+class Loaded:
+    """A model, its options and its names. A client keeps the one that it began with, whatever others load meanwhile."""
+
+    def __init__(self, model: Model, options: LoadOptions, registry: Callable[[], Registry]) -> None:
+        self.model = model
+        self.options = options
+        self._registry = registry
+        self._names: dict[tuple[str | None, bool], Names] = {}
+
+    def names(self, signature: str | None = None, *, running: bool = False) -> Names:
+        """For `running`, names inside functions are resolved with the library's definitions of ops."""
+        key = (signature or self.options.sig, running)
+        known = self._names
+        if key not in known:
+            known.setdefault(key, Names(self.model, self.model.signature(key[0]), self._op_def if running else None))
+        return known[key]
+
+    def _op_def(self, op: str) -> protos.OpDef | None:
+        return self.model.op_defs.get(op) or self._registry().ops.get(op)
+
+    def forget_names(self) -> None:
+        """Call this when the model has gained nodes or functions, or the library has gained ops."""
+        self._names = {}
