@@ -116,7 +116,7 @@ def seeds(demo):
             parse_file(str(demo / "pipeline.pbtxt")).message.SerializeToString(),
         ],
         scanner: [saved],
-        index: [(demo / "log/variables/state.index").read_bytes()],
+        index: [(demo / "log/variables/variables.index").read_bytes()],
         request: [b"0.1.0\0argv\0/\x001\0A=b\0run\0x=1"],
     }
 

@@ -75,5 +75,5 @@ def test_mistakes(path, own_shell, line, message):
 
 def test_without_a_file_nothing_is_imported_for_it(path, tfsh):
     imports = tfsh("set", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert "tfsh._commands._settings\n" in imports
+    assert "tfsh._commands.kit.settings\n" in imports
     assert not [name for name in ("toml", "numpy", "prompt_toolkit") if name in imports]
