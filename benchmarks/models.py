@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -19,19 +20,65 @@ def small(path):
     tf.saved_model.save(module, path, serve)
 
 
-def mobilenet(path):
-    """MobileNetV2 with random weights, from image [?,224,224,3] to scores."""
-    import keras
-
-    keras.utils.set_random_seed(0)
-    net = keras.applications.MobileNetV2(weights=None)
+def export(net, spec, output, path):
     archive = keras.export.ExportArchive()
     archive.track(net)
-    spec = tf.TensorSpec([None, 224, 224, 3], name="image")
-    archive.add_endpoint(
-        "serving_default", lambda image: {"scores": net(image, training=False)}, input_signature=[spec]
-    )
+    archive.add_endpoint("serving_default", lambda x: {output: net(x, training=False)}, input_signature=[spec])
     archive.write_out(path)
+
+
+def mobilenet(path):
+    """MobileNetV2 with random weights, from image [?,224,224,3] to scores."""
+    net = keras.applications.MobileNetV2(weights=None)
+    export(net, tf.TensorSpec([None, 224, 224, 3], name="image"), "scores", path)
+
+
+def lstm(path):
+    """An LSTM of 128 units, from steps [?,1000,32] to its last state."""
+    net = keras.Sequential([keras.Input([1000, 32]), keras.layers.LSTM(128)])
+    export(net, tf.TensorSpec([None, 1000, 32], name="steps"), "state", path)
+
+
+def loop(path):
+    """y is x after n tiny iterations, whose first op is named halved."""
+
+    @tf.function(input_signature=[tf.TensorSpec([2], name="x"), tf.TensorSpec([], tf.int32, name="n")])
+    def serve(x, n):
+        def body(at, x):
+            return at + 1, tf.multiply(x, 0.5, name="halved") + 1
+
+        return {"y": tf.while_loop(lambda at, x: at < n, body, (0, x))[1]}
+
+    tf.saved_model.save(tf.Module(), path, serve)
+
+
+def ranker(path):
+    """From 40 floats (f0...), 15 strings (s0...) of the words w0 to w4999, and an id, to a score."""
+    rng, module = np.random.default_rng(0), tf.Module()
+
+    def weights(*shape):
+        return tf.Variable(rng.normal(0, 0.1, shape).astype("float32"))
+
+    def table():
+        words = tf.lookup.KeyValueTensorInitializer([f"w{at}" for at in range(5000)], np.arange(1, 5001))
+        return tf.lookup.StaticHashTable(words, 0)
+
+    module.tables = [table() for _ in range(15)]
+    module.embeddings = [weights(5001, 16) for _ in range(16)]
+    module.layers = [(weights(wide, narrow), weights(narrow)) for wide, narrow in ((296, 256), (256, 128), (128, 1))]
+
+    def serve(**columns):
+        rows = [each.lookup(columns[f"s{at}"]) for at, each in enumerate(module.tables)] + [columns["id"] % 5001]
+        embedded = [tf.gather(each, row) for each, row in zip(module.embeddings, rows, strict=True)]
+        x = tf.concat([tf.stack([columns[f"f{at}"] for at in range(40)], 1), *embedded], 1)
+        for kernel, bias in module.layers[:-1]:
+            x = tf.nn.relu(x @ kernel + bias)
+        kernel, bias = module.layers[-1]
+        return {"score": tf.sigmoid(x @ kernel + bias)[:, 0]}
+
+    dtypes = {f"f{at}": tf.float32 for at in range(40)} | {f"s{at}": tf.string for at in range(15)} | {"id": tf.int64}
+    specs = {name: tf.TensorSpec([None], dtype, name=name) for name, dtype in dtypes.items()}
+    tf.saved_model.save(module, path, tf.function(serve).get_concrete_function(**specs))
 
 
 def chain(nodes):
@@ -56,6 +103,9 @@ def heavy(path):
 BUILDERS = {
     "small": small,
     "mobilenet": mobilenet,
+    "lstm": lstm,
+    "loop": loop,
+    "ranker": ranker,
     "heavy.pb": heavy,
     "negate.pb": lambda path: Path(path).write_bytes(chain(2).SerializeToString()),
     "chain-20000.pb": lambda path: Path(path).write_bytes(chain(20_000).SerializeToString()),
@@ -64,4 +114,5 @@ BUILDERS = {
 }
 
 if __name__ == "__main__":
+    keras.utils.set_random_seed(0)
     BUILDERS[sys.argv[1]](sys.argv[2])
