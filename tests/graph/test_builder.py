@@ -1,0 +1,54 @@
+"""The graph builder, function bodies and the op catalog."""
+
+import pytest
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.body import Body
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog, writes_variable
+from tfsh._graph.graph import Ref
+
+
+@pytest.fixture
+def ops(shell):
+    return shell.workspace.registry().ops
+
+
+def test_plain_nodes_need_no_definitions(shell, tmp_path):
+    b = Builder("own/")
+    handle = b.variable(dtypes.INT64, "shared")
+    stored = b.assign(handle, b.constant([2**40, 3], dtypes.INT64), dtypes.INT64)
+    b.read(handle, dtypes.INT64, name="got", after=[stored])
+    b.constant(["a", b"b"], dtypes.STRING, name="words")
+    b.constant(1.5, dtypes.BY_NAME["float16"], name="half")
+    (tmp_path / "g.pb").write_bytes(protos.GraphDef(node=b.new).SerializeToString())
+    found = shell("load g.pb; run own/got own/words own/half --json").outputs
+    assert found == {"own/got": [2**40, 3], "own/words": ["a", "b"], "own/half": 1.5}
+
+
+def test_a_body_gains_an_argument_and_a_result(shell, ops, tmp_path):
+    first = Body(Catalog(ops.get))
+    x = first.argument("x", dtypes.FLOAT32)
+    halves = first("Split", 0, x, num_split=2)
+    first.results["second"] = Ref(halves.node, 1)
+    original = first.function("f")
+    assert original.ret["second"] == f"{halves.node}:output:1"
+    assert Body(Catalog(ops.get), original).function("f") == original
+
+    body = Body(Catalog(ops.get), original, "more/")
+    body.results["scaled"] = body("Mul", body("AddV2", body.results["second"], 1), body.argument("by", dtypes.FLOAT32))
+    function = body.function("g")
+    b = Builder(catalog=Catalog(ops.get, {"g": function}))
+    b("g", b.constant([1, 2, 3, 4], dtypes.FLOAT32), 10, name="y")
+    graph = protos.GraphDef(node=b.new, library={"function": [function]})
+    (tmp_path / "g.pb").write_bytes(graph.SerializeToString())
+    assert list(shell("load g.pb; run y:0 y:1 --json").outputs.values()) == [[3, 4], [40, 50]]
+
+
+def test_the_ops_that_write_a_variable_take_one(ops):
+    writers = [op for name, op in ops.items() if writes_variable(name)]
+    assert {"AssignAdd", "ResourceApplyAdam", "ScatterNdAdd", "RngReadAndSkip"} <= {op.name for op in writers}
+    for op in writers:
+        assert op.input_arg[0].is_ref or op.input_arg[0].type == dtypes.RESOURCE.enum, op.name
+    for name in ("ScatterNd", "TensorScatterAdd", "StatefulPartitionedCall", "ReadVariableOp"):
+        assert not writes_variable(name)

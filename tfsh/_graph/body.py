@@ -1,0 +1,117 @@
+"""A function's body as a graph that can be built on, and back.
+
+A body calls a tensor 'node:argument:index' where a graph says 'node:index', and its arguments are no nodes. Here they
+are placeholders, so whatever rewrites a graph can rewrite a body.
+"""
+
+from __future__ import annotations
+
+from tfsh._errors import InputError
+from tfsh._graph import dtypes, protos
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.dtypes import DType
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
+
+
+class Body(Builder):
+    """A copy of `original`, or an empty function. Change its nodes, `results` and `effects`, then call `function`.
+
+    The original's types must be fixed: one that takes them from its caller's attributes has to be inlined instead.
+    """
+
+    def __init__(self, catalog: Catalog, original: protos.FunctionDef | None = None, scope: str = "") -> None:
+        super().__init__(scope, catalog=catalog)
+        self._original = original or protos.FunctionDef()
+        self.arguments: list[Ref] = []
+        self.results: dict[str, Ref] = {}
+        self.effects = list(self._original.control_ret.values())  # the nodes that run even if no result needs them
+        self._open()
+        self._new.clear()
+
+    def argument(self, name: str, dtype: DType) -> Ref:
+        """Add an argument after the others. Its name may hold only lower-case letters, digits and underscores."""
+        while name in self.nodes:
+            name += "_"
+        placeholder = protos.NodeDef(name=name, op="Placeholder", attr={"dtype": {"type": dtype.enum}})  # type: ignore[dict-item]
+        self.arguments.append(self.add(placeholder))
+        return self.arguments[-1]
+
+    def function(self, name: str) -> protos.FunctionDef:
+        """The function as it is now. It keeps the original's attributes, and is stateful if any of its ops is."""
+        function = protos.FunctionDef()
+        function.CopyFrom(self._original)
+        for field in ("node_def", "ret", "control_ret"):
+            function.ClearField(field)  # type: ignore[arg-type]
+        signature = function.signature
+        signature.name = name
+        for ref in self.arguments[len(signature.input_arg) :]:
+            signature.input_arg.add(name=ref.node, type=self.dtype(ref).enum)
+            if "_input_shapes" in function.attr:
+                function.attr["_input_shapes"].list.shape.add(unknown_rank=True)
+
+        arguments = {ref.node for ref in self.arguments}
+        for node in self.nodes.values():
+            if node.name not in arguments:
+                copy = function.node_def.add()
+                copy.CopyFrom(node)
+                copy.input[:] = [self._spell(parse_ref(text), arguments) for text in node.input[:]]
+                definition = self.catalog(node.op)
+                signature.is_stateful |= definition is None or definition.is_stateful
+
+        declared = {arg.name: arg for arg in self._original.signature.output_arg}
+        del signature.output_arg[:]
+        for key, ref in self.results.items():
+            if key in declared:
+                signature.output_arg.append(declared[key])
+            else:
+                signature.output_arg.add(name=key, type=self.dtype(ref).enum)
+            function.ret[key] = self._spell(ref, arguments)
+        signature.control_output[:] = list(dict.fromkeys(self.effects))
+        function.control_ret.update({each: each for each in self.effects})
+        return function
+
+    def _open(self) -> None:
+        original, signature = self._original, self._original.signature
+        if any(not arg.type or arg.number_attr for arg in [*signature.input_arg, *signature.output_arg]):
+            raise InputError(f"function {signature.name} takes its types from its caller, so it cannot be rewritten")
+        for arg in signature.input_arg:
+            self.argument(arg.name, dtypes.from_enum(arg.type))
+        for node in original.node_def:
+            copy = protos.NodeDef()
+            copy.CopyFrom(node)
+            self.add(copy)
+        for node in original.node_def:
+            refs = [ref for text in node.input[:] for ref in self._resolve(text)]
+            self.nodes[node.name].input[:] = map(str, refs)
+        for arg in signature.output_arg:
+            if arg.name not in original.ret:
+                raise InputError(f"function {signature.name} never sets its output {arg.name!r}")
+            self.results[arg.name] = self._resolve(original.ret[arg.name])[0]
+
+    def _resolve(self, text: str) -> list[Ref]:
+        """The tensors that a body means by `text`. Without an index, 'node:argument' is all of a list."""
+        name, *selector = text.lstrip("^").split(":")
+        if name in self.nodes:
+            if text[0] == "^":
+                return [Ref(name, CONTROL)]
+            if not selector or selector[0].isdecimal():
+                return [Ref(name, int(selector[0]) if selector else 0)]
+            self.definition(self.nodes[name].op)
+            ports = enumerate(self.catalog.outputs(self.nodes[name]))
+            refs = [Ref(name, at) for at, port in ports if port.arg.name == selector[0]]
+            if len(selector) == 1:
+                return refs
+            if selector[1].isdecimal() and int(selector[1]) < len(refs):
+                return [refs[int(selector[1])]]
+        raise InputError(f"function {self._original.signature.name} uses {text!r}, which it does not define")
+
+    def _spell(self, ref: Ref, arguments: set[str]) -> str:
+        if ref.output == CONTROL:
+            return str(ref)
+        if ref.node in arguments:
+            return ref.node
+        node = self.nodes[ref.node]
+        self.definition(node.op)
+        port = self.catalog.outputs(node)[ref.output]
+        return f"{ref.node}:{port.arg.name}:{port.at}"

@@ -1,0 +1,215 @@
+"""The one way to add nodes to a graph.
+
+`Builder.node` writes a node as it is told, and needs no op definitions. Calling a builder that has a catalog writes an
+expression: type and length attributes are inferred from the operands, and numbers become constants.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from tfsh._errors import InputError
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_attr, make_node, shape_proto
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.dtypes import DType, Shape
+from tfsh._graph.graph import Ref, parse_ref, source
+
+Input = Ref | str  # a tensor, or the text of one of a node's inputs
+Operand = Ref | float | list[int] | list[Ref]  # a list of Refs fills a list input
+Scalar = bool | int | float | str | bytes
+
+# The field of a TensorProto that holds each dtype. A constant of any other dtype is cast from one of these.
+_FIELDS = {
+    dtypes.BOOL: "bool_val",
+    dtypes.INT32: "int_val",
+    dtypes.INT64: "int64_val",
+    dtypes.FLOAT32: "float_val",
+    dtypes.FLOAT64: "double_val",
+    dtypes.STRING: "string_val",
+}
+
+
+class Builder:
+    """New nodes, whose names start with `scope`, on top of the nodes `base`.
+
+    Every method that makes a node returns its first output, and takes two keywords. `name` follows the scope; without
+    it the node gets a free name. `after` lists the nodes, or tensors of nodes, that must run first.
+    """
+
+    def __init__(
+        self, scope: str = "", base: Mapping[str, protos.NodeDef] | None = None, catalog: Catalog | None = None
+    ) -> None:
+        self.scope = scope
+        self.catalog = catalog or Catalog(lambda op: None)
+        self.nodes = dict(base or {})  # the base and the new nodes
+        self._new: dict[str, None] = {}
+        self._numbers = itertools.count()
+        self._types: dict[str, list[DType]] = {}
+
+    @property
+    def new(self) -> list[protos.NodeDef]:
+        """The nodes that were added or replaced, in the order of their making."""
+        return [self.nodes[name] for name in self._new]
+
+    def name(self, stem: str) -> str:
+        """A name in the scope that no node has."""
+        while (name := f"{self.scope}{stem.lstrip('_')}_{next(self._numbers)}") in self.nodes:
+            pass
+        return name
+
+    def add(self, node: protos.NodeDef) -> Ref:
+        """Take a finished node. It replaces any node of the same name."""
+        name = node.name
+        self.nodes[name] = node
+        self._new[name] = None
+        self._types.pop(name, None)
+        return Ref(name)
+
+    def node(
+        self,
+        op: str,
+        *inputs: Input,
+        name: str | None = None,
+        after: Iterable[Input] = (),
+        attrs: Mapping[str, object] | None = None,
+        **more: object,
+    ) -> Ref:
+        """A node with exactly these inputs and attributes."""
+        controls = dict.fromkeys(f"^{each.node if isinstance(each, Ref) else source(each)}" for each in after)
+        whole_name = self.name(op) if name is None else self.scope + name
+        return self.add(make_node(whole_name, op, [*inputs, *controls], attrs, **more))
+
+    def placeholder(self, dtype: DType, shape: Shape | None = None, *, name: str | None = None) -> Ref:
+        return self.node("Placeholder", name=name, dtype=dtype, shape=shape_proto(shape))
+
+    def tensor(self, value: protos.TensorProto, *, name: str | None = None, after: Iterable[Input] = ()) -> Ref:
+        """A constant of any dtype and shape."""
+        return self.node("Const", name=name, after=after, dtype=dtypes.from_enum(value.dtype), value=value)
+
+    def constant(
+        self,
+        value: Scalar | Sequence[Scalar],
+        dtype: DType = dtypes.INT32,
+        *,
+        name: str | None = None,
+        after: Iterable[Input] = (),
+    ) -> Ref:
+        """A scalar, or a vector if `value` is a list or a tuple. An empty vector may have any dtype."""
+        is_vector = isinstance(value, list | tuple)
+        items = list(cast("Sequence[Scalar]", value)) if is_vector else [cast("Scalar", value)]
+        if items and dtype not in _FIELDS:
+            wide = dtypes.INT64 if dtype.kind == "int" else dtypes.FLOAT64
+            return self.node("Cast", self.constant(value, wide, after=after), name=name, SrcT=wide, DstT=dtype)
+        shape = shape_proto((len(items),) if is_vector else ())
+        tensor = protos.TensorProto(dtype=cast("Any", dtype.enum), tensor_shape=shape)
+        for item in items:
+            content = item.encode(errors="surrogateescape") if isinstance(item, str) else item
+            getattr(tensor, _FIELDS[dtype]).append(content)
+        return self.tensor(tensor, name=name, after=after)
+
+    def identity(
+        self, value: Input, dtype: DType | None, *, name: str | None = None, after: Iterable[Input] = ()
+    ) -> Ref:
+        """The same tensor under another name, or later. The attribute is left out if the dtype is not known."""
+        return self.node("Identity", value, name=name, after=after, attrs={"T": dtype} if dtype else None)
+
+    def group(self, after: Iterable[Input], *, name: str | None = None) -> Ref:
+        """A node that does nothing, once all of `after` have run."""
+        return self.node("NoOp", name=name, after=after)
+
+    def variable(self, dtype: DType, shared_name: str, *, name: str | None = None) -> Ref:
+        """The handle of a variable that takes values of any shape."""
+        return self.node("VarHandleOp", name=name, dtype=dtype, shape=shape_proto(None), shared_name=shared_name)
+
+    def read(self, handle: Input, dtype: DType, *, name: str | None = None, after: Iterable[Input] = ()) -> Ref:
+        return self.node("ReadVariableOp", handle, name=name, after=after, dtype=dtype)
+
+    def assign(
+        self, handle: Input, value: Input, dtype: DType, *, name: str | None = None, after: Iterable[Input] = ()
+    ) -> Ref:
+        return self.node("AssignVariableOp", handle, value, name=name, after=after, dtype=dtype)
+
+    def inputs(self, name: str) -> list[Ref]:
+        """A node's inputs, without its control inputs."""
+        return [parse_ref(text) for text in self.nodes[name].input[:] if text[:1] != "^"]
+
+    # What follows needs the catalog.
+
+    def definition(self, op: str) -> protos.OpDef:
+        definition = self.catalog(op)
+        if definition is None:
+            raise InputError(f"the library has no op {op}", "load its op library with --plugin", code="NOT_FOUND")
+        return definition
+
+    def attrs(self, node: protos.NodeDef) -> dict[str, protos.AttrValue]:
+        """The attributes that the node's op declares, with their defaults."""
+        return {each.name: node.attr.get(each.name, each.default_value) for each in self.definition(node.op).attr}
+
+    def types(self, name: str) -> list[DType]:
+        """The dtypes of a node's outputs."""
+        if name not in self._types:
+            node = self.nodes[name]
+            self.definition(node.op)
+            self._types[name] = [dtype or dtypes.from_enum(0) for dtype in self.catalog.output_dtypes(node)]
+        return self._types[name]
+
+    def dtype(self, ref: Ref) -> DType:
+        return self.types(ref.node)[ref.output]
+
+    def outputs(self, name: str) -> list[Ref]:
+        return [Ref(name, at) for at in range(len(self.types(name)))]
+
+    def cast(self, ref: Ref, dtype: DType) -> Ref:
+        return ref if self.dtype(ref) == dtype else self("Cast", ref, DstT=dtype)
+
+    def __call__(
+        self,
+        op: str,
+        *operands: Operand,
+        name: str | None = None,
+        after: Iterable[Input] = (),
+        like: protos.NodeDef | None = None,
+        **settings: object,
+    ) -> Ref:
+        """A node with one operand for each of the op's arguments, and the attributes that they imply.
+
+        It takes from `like` the attributes that both ops have, other than types. Its constants wait for `after` too,
+        which puts them in the same loop frame.
+        """
+        definition, after = self.definition(op), list(after)
+        attrs: dict[str, protos.AttrValue] = {}
+        if like is not None:
+            shared = self.attrs(like)
+            for each in definition.attr:
+                if each.name in shared and each.type != "type":
+                    attrs[each.name] = shared[each.name]
+        for key, value in settings.items():
+            attrs[key] = make_attr(value)
+        pairs = list(zip(definition.input_arg, operands, strict=True))
+        for arg, operand in pairs:
+            self._infer(arg, operand, attrs)
+        inputs: list[Ref] = []
+        for arg, operand in pairs:
+            if arg.number_attr or arg.type_list_attr:
+                inputs += cast("list[Ref]", operand)
+            elif isinstance(operand, Ref):
+                inputs.append(operand)
+            else:
+                enum = arg.type or attrs.setdefault(arg.type_attr, make_attr(dtypes.INT32)).type
+                inputs.append(self.constant(cast("list[int]", operand), dtypes.from_enum(enum), after=after))
+        return self.node(op, *inputs, name=name, after=after, attrs=attrs)
+
+    def _infer(self, arg: protos.OpDef.ArgDef, operand: Operand, attrs: dict[str, protos.AttrValue]) -> None:
+        if arg.type_list_attr:
+            attrs[arg.type_list_attr] = make_attr([self.dtype(ref) for ref in cast("list[Ref]", operand)])
+            return
+        if arg.number_attr:
+            refs = cast("list[Ref]", operand)
+            attrs[arg.number_attr] = make_attr(len(refs))
+        else:
+            refs = [operand] if isinstance(operand, Ref) else []
+        if refs and arg.type_attr and arg.type_attr not in attrs:
+            attrs[arg.type_attr] = make_attr(self.dtype(refs[0]))
