@@ -132,6 +132,10 @@ class Names:
     def is_inner(self, ref: Ref) -> bool:
         return ref.node not in self.model.graph.nodes
 
+    def outermost(self, ref: Ref) -> Ref:
+        """A top-level tensor itself, and for any other the top-level node that holds it, as a control dependency."""
+        return Ref(self.flat.inner[ref.node].call, CONTROL) if self.is_inner(ref) else ref
+
     def graph_for(self, refs: list[Ref]) -> Graph:
         """The flattened graph if any of `refs` needs it."""
         return self.flat if any(map(self.is_inner, refs)) else self.model.graph

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
-from tfsh._errors import InputError, StatusError, counted, listed
+from tfsh._errors import StatusError, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
+from tfsh._graph.graph import Ref
 from tfsh._model.names import Names
-from tfsh._model.samples import sample_feeds
+from tfsh._model.wiring import Wiring, declared_feed, default_fetches, merge_specs
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.traffic import queue_uses, traffic
@@ -21,133 +21,7 @@ from tfsh._runtime.session.traffic import queue_uses, traffic
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
 
-
-def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
-    """The signature's outputs; without one, the likely outputs that `feeds` suffice for."""
-    model = names.model
-    if names.signature is None and len(model.signatures) > 1:
-        raise InputError(
-            "the model has several signatures and no default", f"add --sig with one of: {listed(model.signatures)}"
-        )
-    if not names.outputs:
-        if model.functions and not model.graph.nodes:
-            raise InputError(
-                "a function library has no graph to run", f"call a function: call {next(iter(model.functions))} ..."
-            )
-        raise InputError(
-            "there is nothing to fetch: the model has no obvious outputs", "name a tensor; `ls` lists them"
-        )
-    if names.signature is not None:
-        return list(names.outputs)
-    graph = model.graph
-    fed = {names.tensor(name, "feed") for name in feeds}
-    # Feeding a tensor cuts the graph there, so what waits for an unfed placeholder is found by walking in order.
-    blocked: set[str] = set()
-    if len(names.outputs) > 1:
-        for name in graph.needed([port.ref for port in names.outputs.values()], fed):
-            if graph.ops[name] in PLACEHOLDERS or any(
-                ref.node in blocked and ref not in fed for ref in graph.inputs(name)
-            ):
-                blocked.add(name)
-    return [name for name in names.outputs if name not in blocked] or list(names.outputs)[:1]
-
-
-class Wiring:
-    """Feeds, fetches and targets by name, resolved in the model. It needs no session."""
-
-    def __init__(self, names: Names, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str] = ()) -> None:
-        if names.model.source.format == "checkpoint":
-            raise InputError(
-                "a checkpoint holds values but no graph", f"run GRAPH --checkpoint {names.model.source.path}"
-            )
-        self.names = names = names.reaching([*fetches, *feeds, *targets])
-        words = fetches if fetches or targets else default_fetches(names, feeds)
-        fetched = {name: names.tensor(name) for word in words for name in names.expand(word)}
-        fed = {name: names.tensor(name, "feed") for name in feeds}
-        aims = [Ref(names.tensor(name).node, CONTROL) for name in targets]
-        everything = [*fetched.values(), *fed.values(), *aims]
-        self.flattened = any(map(names.is_inner, everything))
-        self.graph: Graph = names.graph_for(everything)
-        self.globbed = set(fetched).difference(words)
-        named = {**fed, **fetched, **dict(zip(targets, aims, strict=True))}
-        self.nesting = self._nesting(everything)
-        looped = {name: each.loops[0] for name, ref in named.items() if (each := self._nested(ref)).loops}
-        # A tensor in a TF1 loop has no one value. A glob passes over it; naming it is a mistake.
-        fetched = {name: ref for name, ref in fetched.items() if name not in looped or name not in self.globbed}
-        for name, frame in looped.items():
-            if name not in self.globbed or not fetched:
-                raise self._in_loop(name, named[name], frame)
-        if self.flattened:
-            flat = names.flat
-            # What a call does besides returning values happens whichever of its tensors is wanted.
-            calls = dict.fromkeys(
-                flat.inner[ref.node].call for ref in [*fetched.values(), *aims] if ref.node in flat.inner
-            )
-            aims += [Ref(call, CONTROL) for call in calls]
-            fetched = {name: flat.ref(ref) for name, ref in fetched.items()}
-            fed = {name: flat.ref(ref) for name, ref in fed.items()}
-        self.fetches, self.feeds, self.targets = fetched, fed, list(dict.fromkeys(aims))
-        first: dict[Ref, str] = {}
-        for name, ref in fed.items():
-            if first.setdefault(ref, name) != name:
-                raise InputError(f"{first[ref]} and {name} are the same tensor, and both are fed")
-
-    def _nesting(self, refs: list[Ref]) -> dict[str, flow.Nesting]:
-        graph = self.graph
-        if {*flow.SWITCHES, *flow.ENTERS}.isdisjoint(graph.ops.values()):
-            return {}
-        roots = map(self.names.flat.ref, refs) if self.flattened else refs
-        return flow.nesting({name: graph.nodes[name] for name in graph.needed(roots)})
-
-    def _nested(self, ref: Ref) -> flow.Nesting:
-        return self.nesting.get(ref.node, flow.Nesting())
-
-    def _in_loop(self, name: str, ref: Ref, frame: str) -> InputError:
-        below = self.graph.downstream([ref.node])
-        exits = [self.names.short(each) for each in self.graph.named(flow.EXITS) if each in below]
-        return InputError(
-            f"{name} is inside the loop {flow.loop_name(frame)}, where it has a value in each iteration",
-            f"use what leaves the loop: {listed(exits, 4)}" if exits else None,
-            code="UNIMPLEMENTED",
-        )
-
-    @cached_property
-    def needed(self) -> list[str]:
-        """The nodes that will run, in dependency order."""
-        return self.graph.needed([*self.fetches.values(), *self.targets], set(self.feeds.values()))
-
-    @property
-    def missing(self) -> list[str]:
-        """The placeholders that are needed and not fed, by the names that users know."""
-        labels = [self.names.label(Ref(name)) for name in self.needed if self.graph.nodes[name].op in PLACEHOLDERS]
-        order = {key: at for at, key in enumerate(self.names.signature.inputs if self.names.signature else ())}
-        return sorted(labels, key=lambda label: order.get(label, len(order)))
-
-    def refuse_missing(self, advice: Callable[[list[str]], str] | None = None) -> None:
-        if missing := self.missing:
-            specs = [declared_feed(self.names, name) for name in missing]
-            described = listed((f"{name} {spec}" for name, spec in zip(missing, specs, strict=True)), 50)
-            samples = " ".join(sample_feeds(self.names, dict(zip(missing[:8], specs, strict=False))))
-            raise InputError(
-                f"{counted(len(missing), 'feed')} missing: {described}",
-                advice(missing) if advice else f"add: {samples}",
-            )
-
-
-def declared_feed(names: Names, name: str) -> Spec:
-    names = names.reaching([name])
-    port = names.keyed(name, "feed")
-    return _merge(names.declared(names.tensor(name, "feed")), port.spec if port else Spec())
-
-
-def _merge(known: Spec, promised: Spec) -> Spec:
-    """The graph's view of a tensor, with what the signature adds. Old signatures say [] for any shape."""
-    shape = known.shape
-    if shape is None:
-        shape = promised.shape or None
-    elif promised.shape and len(promised.shape) == len(shape):
-        shape = tuple(b if a is None else a for a, b in zip(shape, promised.shape, strict=True))
-    return Spec(known.dtype or promised.dtype, shape)
+__all__ = ["Plan", "Wiring", "declared_feed", "default_fetches", "feed_spec", "locator", "plan"]
 
 
 def locator(session: Session, names: Names, flattened: bool) -> Callable[[Ref], Ref]:
@@ -160,7 +34,7 @@ def feed_spec(session: Session, names: Names, name: str) -> Spec:
     names = names.reaching([name])
     ref, port = names.tensor(name, "feed"), names.keyed(name, "feed")
     (known,) = session.specs([locator(session, names, names.is_inner(ref))(ref)])
-    return _merge(known, port.spec if port else Spec())
+    return merge_specs(known, port.spec if port else Spec())
 
 
 class Plan:

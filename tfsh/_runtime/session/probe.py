@@ -25,14 +25,9 @@ class Trial:
     def __init__(self, plan: Plan, gauge: Gauge) -> None:
         self._plan, self._session = plan, plan.session
         wiring, model = plan.wiring, plan.session.model
-        fetches = {name: wiring.fetches[name] for name in plan.fetches}
-        unref = wiring.names.flat.unref if wiring.flattened else lambda ref: ref
-        self.names = wiring.names.opening(map(unref, [*fetches.values(), *wiring.targets]))
-        opened = self.names.flat
-        fed = {name: opened.ref(unref(ref)) for name, ref in wiring.feeds.items()}
-        flat = opened.cut({ref: plan.feed_specs[name].dtype for name, ref in fed.items()})
-        self.feeds = {name: flat.ref(ref) for name, ref in fed.items()}
-        self.fetches = {name: flat.ref(opened.ref(unref(ref))) for name, ref in fetches.items()}
+        wanted = wiring.ends._replace(fetches={name: wiring.ends.fetches[name] for name in plan.fetches})
+        flat, ends = wanted.opened({name: spec.dtype for name, spec in plan.feed_specs.items()})
+        self.names, self.feeds, self.fetches = ends.names, ends.feeds, ends.fetches
         roots = [*self.fetches.values(), *wiring.targets]
         self.replica = Replica(
             lambda name: model.whole.graph.nodes[name], flat, roots, self._session.scope(), self.names.lookup, gauge
