@@ -10,3 +10,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def quoted(word: str) -> str:
+    """`word` for a line that is to be pasted. tfsh's prompt, sh, zsh and fish all read it back as the same text."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", word):
+        return word
+    # They disagree on what a backslash means between single quotes, and agree on what it means outside them.
+    pieces = re.findall(r"['\\]|[^'\\]+", word) or [""]
+    return "".join(f"\\{piece}" if piece in ("'", "\\") else f"'{piece}'" for piece in pieces)

@@ -36,8 +36,7 @@ def test_saving_keeps_everything_else(path, own_shell, encoding, newline):
     result = own_shell("set --json")
     assert (result.json["settings"]["precision"], result.json["settings"]["vi"], result.err) == (9, False, "")
     own_shell("set precision 5 --save; set vi on --save")
-    expected = "vi = true\n" + text.replace("= 9", "= 5")
-    assert path.read_bytes() == expected.replace("\n", newline).encode(encoding)
+    assert path.read_bytes() == text.replace("= 9", "= 5").replace("nan]\n", "nan]\nvi = true\n").encode()
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_whole_visit(prompt, in_demo):
     enter(prompt, "print 7 --raw > seven.txt")
     enter(prompt, "!sed s/7/seven/ seven.txt").shows("^seven$")
 
-    prompt.send(f"run image=rand --repeat forever{ENTER}").shows(r"^running .* s$")
+    prompt.send(f"run image=rand --repeat forever{ENTER}").shows(r"^running .*0:00:\d\d")
     prompt.send(CTRL_C).shows("^error: interrupted$").typed("› ")
     assert "running  " not in prompt.text
 

@@ -105,8 +105,13 @@ def _run(shell: Shell, words: list[Word]) -> int:
     _refuse_absent_session(shell, args)
     if positional and (len(positional) > 1 or not _is_model(shell, positional[0])):
         _refuse_misspelt_command(shell, positional)
-    _load(shell, args, positional[0] if positional else None)
-    return _script_or_prompt(shell, args, words)
+
+    def load() -> int:
+        _load(shell, args, positional[0] if positional else None)
+        return 0
+
+    # Guarded by itself, so that the notes of the load come before the prompt, and not when it ends.
+    return shell.guard(load) or _script_or_prompt(shell, args, words)
 
 
 def _script_or_prompt(shell: Shell, args: Args, words: Sequence[Word]) -> int:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tfsh._commands.kit.settings import SETTINGS, Settings
+from tfsh._notes import collecting
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.warmup import Warmup
 
@@ -29,11 +30,12 @@ def _bar(workspace: Workspace) -> dict[str, Any]:
 
 def _news(workspace: Workspace) -> dict[str, Any]:
     """What a new prompt needs. Each note and each ended job is told once."""
-    settings = {name: workspace.part(Settings)[name] for name in SETTINGS}
+    notes = workspace.take_news()
+    with collecting(notes):
+        settings = {name: workspace.part(Settings)[name] for name in SETTINGS}
     ended = [job for job in workspace.jobs.all if not (job.running or job.announced)]
     for job in ended:
         job.announced = True
-    notes = workspace.take_news()
     jobs = [{"job": job.number, "state": job.state, "command": job.line} for job in ended]
     return {"model": workspace.model.name, "settings": settings, "notes": notes, "jobs": jobs}
 

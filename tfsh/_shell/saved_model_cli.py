@@ -113,7 +113,9 @@ def _feeds(flags: dict[str, Any]) -> list[str]:
     feeds = {}
     for key, text in _bindings(flags, "inputs"):
         file, _, array = text.removesuffix("]").partition("[")
-        feeds[key] = f"@{json.dumps(file)}" + (f"[{array}]" if array and not file.endswith(".npy") else "")
+        feeds[key] = f"@{json.dumps(file, ensure_ascii=False)}" + (
+            f"[{array}]" if array and not file.endswith(".npy") else ""
+        )
     feeds.update((key, translate(text)) for key, text in _bindings(flags, "input_exprs"))
     feeds.update((key, f"example({translate(text)})") for key, text in _bindings(flags, "input_examples"))
     return [f"{key}={value}" for key, value in feeds.items()]

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from tfsh._views.terminal.layout import Document
-from tfsh._views.terminal.screen import Line, Screen, Span, table
+from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 
 
 def _wrapped(text: str, screen: Screen, indent: int = 0) -> list[str]:
-    return textwrap.wrap(" ".join(text.split()), max(min(screen.width, 110) - indent, 20), break_on_hyphens=False)
+    return wrap(" ".join(text.split()), max(min(screen.width, 110) - indent, 20))
 
 
 def _terms(title: str, terms: Sequence[Document], screen: Screen) -> Iterator[Line]:

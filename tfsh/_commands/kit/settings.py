@@ -73,7 +73,7 @@ class Settings(Part):
         from tfsh._commands.kit.settings_file import read
 
         try:
-            document = read(path)
+            document = read(path).unwrap()
         except InputError as error:
             self.workspace.note(f"{error.message}; using the default settings")
             return {}

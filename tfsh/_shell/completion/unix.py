@@ -83,6 +83,15 @@ def _offers(words: Sequence[str], session: str | None) -> list[Offer]:
     return offers_for(words, place, workspace, "")
 
 
+def _as_text_in_bash(text: str, quote: str) -> str:
+    """`text`, spelled so that bash takes it for text where the line stands inside `quote`, which may be none."""
+    if quote == "'":
+        return text.replace("'", "'\\''")
+    if quote == '"':
+        return re.sub(r'[$`"\\]', r"\\\g<0>", text).replace("!", '"\\!"')
+    return re.sub(r"[^\w/:=@,.+%^-]", r"\\\g<0>", text)
+
+
 def complete(shell: str, text: str, session: str | None) -> Iterator[str]:
     """A line for each offer, in the form that the shim for `shell` reads."""
     words, quote = split(text)
@@ -92,7 +101,7 @@ def complete(shell: str, text: str, session: str | None) -> Iterator[str]:
         detail = Screen().render(offer.detail.replace("→", "->"))
         if shell == "bash":  # which splits words at : and =, so it gets only what is to be added
             rest = offer.text[len(words[-1]) :]
-            yield rest if quote else re.sub(r"[^\w/:=@,.+%^-]", r"\\\g<0>", rest) + " " * offer.final
+            yield _as_text_in_bash(rest, quote) + " " * (offer.final and not quote)
         elif shell == "zsh":
             yield f"{'whole' if offer.final else 'open'}\t{offer.text}\t{offer.shown}\t{detail}"
         else:

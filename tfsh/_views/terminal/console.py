@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from tfsh._errors import Error, InputError, Interrupted, file_error
-from tfsh._views.terminal.screen import Line, Screen, View
+from tfsh._views.terminal.screen import Line, Screen, Span, View, width, wrap
 
 _BATCH = 1 << 14
 _MOST_INPUT = 4 << 30
@@ -138,7 +138,15 @@ class Console:
             return
 
     def note(self, text: str, as_json: bool = False) -> None:
-        self.tell([_json_line({"note": text}) if as_json else [("note: ", "quiet"), text]])
+        self.tell([_json_line({"note": text})] if as_json else self._paragraph(("note: ", "quiet"), text))
+
+    def _paragraph(self, lead: Span, text: str) -> list[Line]:
+        """`text` after `lead`, broken between words on a terminal. A command to paste stays on one line."""
+        screen, indent = self.screen(self.stderr), width(lead)
+        if not screen.terminal or text.startswith("tfsh "):
+            return [[lead, text]]
+        first, *rest = wrap(text, screen.width - indent) or [""]
+        return [[lead, first], *(" " * indent + line for line in rest)]
 
     def error(self, error: Error, as_json: bool = False, where: str | None = None) -> None:
         if as_json:
@@ -150,7 +158,10 @@ class Console:
                 self.write(b"\r", self.stderr)  # over the ^C that the terminal has echoed
         status = f" ({error.code})" if error.exit_status == 3 else ""
         hints = [*(error.hint.split("\n") if error.hint else ()), *([f"at {where}"] if where else ())]
-        self.tell([[("error: ", "bad"), error.message, (status, "quiet")], *(f"  {hint}" for hint in hints)])
+        lines = self._paragraph(("error: ", "bad"), error.message + status)
+        for hint in hints:
+            lines += self._paragraph("  ", hint)
+        self.tell(lines)
 
     def chunks(self, check: Callable[[], None]) -> Iterator[bytes]:
         """Standard input as it arrives."""

@@ -5,22 +5,25 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tfsh._errors import Error
 from tfsh._views.terminal.console import Closed, Console
-from tfsh._views.terminal.screen import Line, cut
 
 _PATIENCE = 0.8  # seconds before it appears
-_BAR = 20
+_REFRESH = 0.1
 
 
-def _line(label: str, done: int, total: int | None, seconds: float) -> Line:
-    filled = min(done * _BAR // total, _BAR) if total else 0
-    count = f"{done:,} of {total:,}  " if total else f"{done:,}  " if done else ""
-    rest = "░" * (_BAR - filled) + "  " if total else ""
-    return [f"{label}  ", ("█" * filled, "bar"), (f"{rest}{count}{seconds:.1f} s", "quiet")]
+class _Count:
+    """Call it with the number of steps that were just done."""
+
+    def __init__(self) -> None:
+        self.done = 0
+        self.start = time.monotonic()
+
+    def __call__(self, steps: int = 1) -> None:
+        self.done += steps
 
 
 def _may_draw(console: Console) -> bool:
@@ -31,34 +34,33 @@ def _may_draw(console: Console) -> bool:
 
 
 @contextmanager
-def progress(console: Console | None, label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """They may be nested, and the innermost is shown."""
-    done = 0
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-
+def progress(console: Console | None, label: str, total: int | None, unit: str = "") -> Iterator[_Count]:
+    """They may be nested, and the innermost is shown. With a `unit`, so is the rate."""
+    count = _Count()
     if console is None or not os.isatty(console.stderr) or console.environment.get("TERM", "dumb") == "dumb":
-        yield advance
+        yield count
         return
-    ended, start, footer = threading.Event(), time.monotonic(), console.footer
+    ended, footer = threading.Event(), console.footer
 
     def draw() -> None:
-        pause = _PATIENCE
+        if ended.wait(_PATIENCE):
+            return
+        from tfsh._views.terminal.progress_bar import ProgressBar
+
+        bar = ProgressBar(label, total, unit, count.start)
         with suppress(Closed, Error):
-            while not ended.wait(pause):
-                screen, pause = console.screen(console.stderr), 0.1
+            while True:
                 if footer.owners[-1:] == [ended] and _may_draw(console):
-                    line = _line(label, done, total, time.monotonic() - start)
-                    console.set_footer(screen.render(cut(line, screen.width - 1)))
+                    console.set_footer(bar.line(count.done, console.screen(console.stderr)))
+                if ended.wait(_REFRESH):
+                    break
             console.set_footer("")
 
     thread = threading.Thread(target=draw, daemon=True)
     footer.owners.append(ended)
     try:
         thread.start()
-        yield advance
+        yield count
     finally:
         ended.set()
         footer.owners.remove(ended)

@@ -118,6 +118,17 @@ def cut(line: Line | Span, cells: int) -> Line:
     return [*kept, ("…", "quiet")]
 
 
+def wrap(text: str, cells: int) -> list[str]:
+    """`text` in lines of at most `cells`, broken between words. A longer word, such as a path, stays whole."""
+    if width(text) <= cells:
+        return [text] if text else []
+    from rich.console import Console
+    from rich.text import Text
+
+    lines = Text(printable(text), overflow="ignore").wrap(Console(width=cells), cells)
+    return [line.plain.rstrip() for line in lines]
+
+
 def cut_middle(name: str, cells: int) -> str:
     """A long name with its middle left out, since scoped names differ most at the end."""
     if len(name) <= cells:

@@ -1,0 +1,47 @@
+"""The text of a progress line. rich draws it, and works out the rate and the time left."""
+
+from __future__ import annotations
+
+import io
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Column
+from rich.theme import Theme
+
+from tfsh._views.terminal.screen import STYLES, Screen
+
+_THEME = Theme({"progress.elapsed": STYLES["quiet"], "progress.remaining": "none", "bar.back": STYLES["quiet"]})
+
+
+class ProgressBar:
+    def __init__(self, label: str, total: int | None, unit: str, start: float) -> None:
+        columns: list[ProgressColumn | str] = [TextColumn("{task.description}", markup=False)]
+        if total:
+            columns.append(BarColumn(20, complete_style=STYLES["bar"], finished_style=STYLES["bar"]))
+        columns += ["{task.fields[count]}", TimeElapsedColumn(Column(no_wrap=True))]
+        if total:
+            columns += [TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)), "left"]
+        self._progress = Progress(*columns, disable=True)
+        self._progress.add_task(label, total=total, count="")
+        self._task = self._progress.tasks[0]
+        self._task.start_time = start
+        self._unit = unit
+
+    def _count(self, done: int) -> str:
+        task, unit = self._task, self._unit
+        if not (done or task.total):
+            return ""
+        text = f"{done:,} of {task.total:,} {unit}" if task.total else f"{done:,} {unit}"
+        return f"{text}, {task.speed:,.0f} {unit}/s" if unit and task.speed else text.rstrip()
+
+    def line(self, done: int, screen: Screen) -> str:
+        self._progress.update(self._task.id, completed=done)
+        self._task.fields["count"] = self._count(done)
+        # rich chooses between box characters and ASCII by the encoding of its file.
+        file = io.TextIOWrapper(io.BytesIO(), "utf-8" if screen.unicode else "ascii")
+        colors = screen.colors > 0
+        console = Console(file=file, width=screen.width - 1, color_system="standard" if colors else None, theme=_THEME)
+        with console.capture() as drawn:
+            console.print(self._progress.get_renderable())
+        return drawn.get().partition("\n")[0]
