@@ -6,7 +6,7 @@ They come from tensorflow.desc (see NOTICE), in a pool of our own so that they c
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from google.protobuf import descriptor_pool, message_factory
 
@@ -47,6 +47,14 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph as TrackableObjectGraph
     from tensorflow.core.util.saved_tensor_slice_pb2 import SavedTensorSlices as SavedTensorSlices
 
+    # These have no published stubs. The fields of TF Serving's are listed in scripts/make_schema.py.
+    CheckpointState: TypeAlias = Any
+    ClassificationRequest: TypeAlias = Any
+    MultiInferenceRequest: TypeAlias = Any
+    PredictionLog: TypeAlias = Any
+    PredictRequest: TypeAlias = Any
+    RegressionRequest: TypeAlias = Any
+
 
 def _load_pool() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
@@ -63,9 +71,11 @@ POOL = _load_pool()
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        try:
-            descriptor = POOL.FindMessageTypeByName(f"tensorflow.{name}")
-        except KeyError:
-            raise AttributeError(name) from None
-        globals()[name] = message = message_factory.GetMessageClass(descriptor)
-        return message
+        for package in ("tensorflow", "tensorflow.serving"):
+            try:
+                descriptor = POOL.FindMessageTypeByName(f"{package}.{name}")
+            except KeyError:
+                continue
+            globals()[name] = message = message_factory.GetMessageClass(descriptor)
+            return message
+        raise AttributeError(name)
