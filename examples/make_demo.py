@@ -1,7 +1,8 @@
 """Make the folder that the manual's examples run in: python examples/make_demo.py FOLDER
 
 It trains a small CNN to tell shapes apart, and saves it as `cnn`. `cnn-v2` is the same with a retrained last layer, and
-`log` is a model that gives NaN for a positive second input. The text graphs and scripts beside this file are copied.
+`photos` has pictures for it. `churn` and `churn-v2` score the made-up rows of `customers.csv`. `log` is a model that gives
+NaN for a positive second input. The text graphs and scripts beside this file are copied.
 """
 
 import os
@@ -17,6 +18,7 @@ from PIL import Image, ImageDraw
 
 SIDE = 32
 LABELS = ["circle", "square", "triangle", "cross"]
+CITIES = ["Lima", "Oslo", "Pune"]
 
 
 def draw(label, random):
@@ -67,6 +69,33 @@ class Log(tf.Module):
         return {"y": tf.reduce_sum(tf.math.log(scaled, name="log"), axis=1)}
 
 
+class Churn(tf.Module):
+    """The chances that a customer stays and leaves."""
+
+    def __init__(self, per_year):
+        self.cities = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(CITIES, [1, 2, 3]), 0)
+        self.by_city = tf.Variable([0.0, 1.0, 1.6, 2.4], name="by_city")
+        self.per_year = tf.Variable(per_year, name="per_year")
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="age"), tf.TensorSpec([None], tf.string, name="city")])
+    def predict(self, age, city):
+        logit = tf.add(tf.gather(self.by_city, self.cities.lookup(city)), age * self.per_year, name="logit")
+        return {"chances": tf.nn.softmax(tf.stack([tf.zeros_like(logit), logit], 1))}
+
+
+def write_data(folder):
+    random = np.random.default_rng(1)
+    (folder / "photos").mkdir(exist_ok=True)
+    for label in LABELS:
+        draw(label, random).save(folder / f"photos/{label}.png")
+    rows = ["id,age,city,left"]
+    for number in range(1, 1001):
+        age, city = random.integers(18, 80), random.integers(len(CITIES))
+        left = 1 + 0.7 * city - 0.04 * age + random.normal(0, 0.4) > 0
+        rows.append(f"{number:04},{age},{CITIES[city]},{int(left)}")
+    (folder / "customers.csv").write_text("\n".join(rows) + "\n")
+
+
 def train(model, weights, steps, random):
     @tf.function
     def step(images, labels):
@@ -90,6 +119,9 @@ def main(folder):
     for label in LABELS:
         draw(label, random).save(folder / f"{label}.png")
     (folder / "labels.txt").write_text("\n".join(LABELS) + "\n")
+    write_data(folder)
+    for name, churn in (("churn", Churn(-0.04)), ("churn-v2", Churn(-0.0405))):
+        tf.saved_model.save(churn, str(folder / name), churn.predict)
     log = Log()
     tf.saved_model.save(log, str(folder / "log"), log.total)
     cnn = Cnn()

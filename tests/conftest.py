@@ -31,7 +31,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in what it starts with &
     home = tempfile.mkdtemp(prefix="tfsh-")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
-    for kind in ("CACHE_HOME", "CONFIG_HOME", "STATE_HOME", "RUNTIME_DIR"):
+    for kind in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR"):
         os.mkdir(path := os.path.join(home, kind.lower()), 0o700)
         os.environ[f"XDG_{kind}"] = path
     for name in ("TFSH_SESSION", "NO_COLOR", "COLUMNS", "LC_ALL", "LC_CTYPE", "PYTHONDONTWRITEBYTECODE"):

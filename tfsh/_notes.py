@@ -17,3 +17,11 @@ def collecting(notes: list[str]) -> Iterator[None]:
         yield
     finally:
         pending.reset(token)
+
+
+def take() -> list[str]:
+    """The notes that have been collected so far, which are then forgotten."""
+    waiting = pending.get() or []
+    notes = waiting.copy()
+    waiting.clear()
+    return notes

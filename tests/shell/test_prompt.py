@@ -139,7 +139,7 @@ def test_saved_settings_reach_the_prompt(start, in_demo):
     (in_demo / "config/tfsh/settings.toml").write_text(settings)
     with start() as terminal:
         terminal.shows("^note: /").typed("› ")
-        assert b"settings.toml: vi is on or off" in terminal.received
+        assert b"settings.toml: vi is on or off" in b" ".join(terminal.received.split())
         enter(terminal, "print range(20)").shows(r"^[\d.]+ [mµ]?s$")
         assert "no model" not in terminal.text and not COLOUR.search(terminal.received)
     assert not (in_demo / "state").exists()

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfsh import __version__
+from tfsh import __version__, _notes
 from tfsh._commands import ALIASES, MODULES
 from tfsh._commands.kit.context import Exit
 from tfsh._commands.kit.declare import Args, Command, Option
@@ -105,13 +105,10 @@ def _run(shell: Shell, words: list[Word]) -> int:
     _refuse_absent_session(shell, args)
     if positional and (len(positional) > 1 or not _is_model(shell, positional[0])):
         _refuse_misspelt_command(shell, positional)
-
-    def load() -> int:
-        _load(shell, args, positional[0] if positional else None)
-        return 0
-
-    # Guarded by itself, so that the notes of the load come before the prompt, and not when it ends.
-    return shell.guard(load) or _script_or_prompt(shell, args, words)
+    _load(shell, args, positional[0] if positional else None)
+    for note in _notes.take():  # they would otherwise wait until the prompt or the script ends
+        shell.console.note(note, shell.json)
+    return _script_or_prompt(shell, args, words)
 
 
 def _script_or_prompt(shell: Shell, args: Args, words: Sequence[Word]) -> int:

@@ -40,13 +40,25 @@ def command_view(command: Document, screen: Screen) -> Iterator[Line]:
         yield ["  ", (example, "command")]
 
 
+def _sections(index: Document) -> dict[str, list[Document]]:
+    """The commands of each job, and then the specialist ones by their group."""
+    left = {command["name"]: command for command in index["commands"]}
+    sections = {job["title"]: [left.pop(name) for name in job["commands"] if name in left] for job in index["jobs"]}
+    for command in left.values():
+        sections.setdefault(command["group"], []).append(command)
+    return sections
+
+
 def index_view(index: Document, screen: Screen) -> Iterator[Line]:
-    yield from table([(usage, "command"), meaning] for usage, meaning in index["usage"])
-    for group in dict.fromkeys(command["group"] for command in index["commands"]):
-        members = [command for command in index["commands"] if command["group"] == group]
+    yield from table([(job["title"], "title"), (job["example"], "command")] for job in index["jobs"])
+    if index["usage"]:
         yield ""
-        yield [(group, "title")]
-        yield from (screen.fit(["  ", (each["name"].ljust(13), "type"), each["summary"]]) for each in members)
+        yield from table([(usage, "command"), meaning] for usage, meaning in index["usage"])
+    for title, commands in _sections(index).items():
+        yield ""
+        yield [(title, "title")]
+        for command in commands:
+            yield screen.fit(["  ", (command["name"].ljust(13), "type"), command["summary"]])
     for title, terms in index["options"].items():
         yield from _terms(title, terms, screen)
     yield from ["", "`help COMMAND` has options and examples; `help values` has the ways to write a value."]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from tfsh._commands import MODULES, TFDBG, find_command
 from tfsh._commands.kit.context import Context
@@ -16,6 +16,22 @@ _USAGE = (
     ("tfsh COMMAND MODEL [ARGS]", "one command"),
     ("tfsh [MODEL] -c LINE | -f FILE", "several commands on one session"),
     ("tfsh -s NAME COMMAND [ARGS]", "in a named session; see `start`"),
+)
+
+
+class _Job(NamedTuple):
+    title: str
+    example: str  # as typed at the prompt
+    commands: Sequence[str]
+
+
+_JOBS = (
+    _Job("Look", "summary", ("info", "summary", "browse", "ls", "show", "tree", "vars")),
+    _Job("Run and score", "score rows.csv -o scores.csv", ("run", "score", "call")),
+    _Job("Debug", "nan x=@input.npy", ("nan", "debug", "grad")),
+    _Job("Compare", "diff OTHER --data rows.csv", ("diff",)),
+    _Job("Check and ship", "check", ("check", "export", "snippet", "lib")),
+    _Job("Measure", "bench --batch 1,8,64", ("bench", "profile", "meta")),
 )
 _VALUES = (
     ("3.5  [[1, 2], [3, 4]]  true  nan", "a literal, which takes the dtype of what it feeds; int64([1, 2]) sets one"),
@@ -48,6 +64,12 @@ def command_document(command: Command) -> dict[str, Any]:
     }
 
 
+def _job_document(job: _Job, from_command_line: bool) -> dict[str, Any]:
+    command, *rest = job.example.split()
+    example = " ".join(["tfsh", command, "MODEL", *rest]) if from_command_line else job.example
+    return {"title": job.title, "example": example, "commands": list(job.commands)}
+
+
 def index_document(from_command_line: bool) -> dict[str, Any]:
     commands = sorted(map(find_command, MODULES), key=lambda command: get_args(Group).index(command.group))
     options = {"Options of every command": _terms(EVERY_COMMAND)}
@@ -55,6 +77,7 @@ def index_document(from_command_line: bool) -> dict[str, Any]:
         options |= {"Options of the command line": _terms(COMMAND_LINE), "Load options": _terms(LOAD)}
     return {
         "usage": _USAGE if from_command_line else (),
+        "jobs": [_job_document(job, from_command_line) for job in _JOBS],
         "commands": [command_document(command) for command in commands],
         "options": options,
         "tfdbg": TFDBG,
