@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections import Counter
 
 import pytest
 from helpers import EXAMPLES, ROOT
@@ -69,3 +70,8 @@ def test_it_installs_and_runs_outside_the_checkout(tmp_path, source):
     assert (packages / "tfsh/py.typed").exists()
     assert str(packages) in run("venv/bin/python", "-c", "import tfsh; print(tfsh.__file__)")
     assert run("venv/bin/tfsh", "run", EXAMPLES / "steps.pbtxt", "sum", "a=1", "b=2", "--raw") == "3.0\n"
+
+
+def test_no_folder_has_more_modules_than_one_can_take_in():
+    sizes = Counter(path.parent for path in ROOT.glob("tfsh/**/*.py") if path.stem != "__init__")
+    assert {folder: size for folder, size in sizes.items() if size > 25} == {}

@@ -46,8 +46,8 @@ def test_notes_and_hints_break_between_words_but_a_command_does_not():
 
 
 def test_the_progress_line_has_the_rate_and_the_time_left():
-    bar = ProgressBar("scoring", 5000, "rows", time.monotonic())
-    bar.line(1000, Screen())
-    text = bar.line(2500, Screen(unicode=False))
+    bar = ProgressBar("scoring", "rows", time.monotonic())
+    bar.line(1000, 4000, Screen())
+    text = bar.line(2500, 5000, Screen(unicode=False))
     assert text.isascii() and "2,500 of 5,000 rows, " in text and " rows/s " in text and text.endswith(" left")
-    assert len(bar.line(2600, Screen(width=30))) < 30
+    assert len(bar.line(2600, 5000, Screen(width=30))) < 30

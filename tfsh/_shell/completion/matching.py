@@ -123,7 +123,7 @@ class Scopes:
                 yield self._anywhere(typed)
             matchers = {scope: self._matcher(scope) for scope in self._meant(parts)}
             yield (scope + child for scope, each in matchers.items() for child in each.close(last))
-            if known and last:
+            if known and typed:
                 yield self._anywhere(typed)
             reach = _SCATTERED_REACH // max(len(matchers), 1)
             yield (scope + child for scope, each in matchers.items() for child in each.scattered(last, reach))

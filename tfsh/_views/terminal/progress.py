@@ -16,14 +16,15 @@ _REFRESH = 0.1
 
 
 class _Count:
-    """Call it with the number of steps that were just done."""
+    """Call it with the number of steps that were just done, and with a better estimate of the total if there is one."""
 
-    def __init__(self) -> None:
-        self.done = 0
+    def __init__(self, total: int | None) -> None:
+        self.done, self.total = 0, total
         self.start = time.monotonic()
 
-    def __call__(self, steps: int = 1) -> None:
+    def __call__(self, steps: int = 1, total: int | None = None) -> None:
         self.done += steps
+        self.total = total or self.total
 
 
 def _may_draw(console: Console) -> bool:
@@ -36,7 +37,7 @@ def _may_draw(console: Console) -> bool:
 @contextmanager
 def progress(console: Console | None, label: str, total: int | None, unit: str = "") -> Iterator[_Count]:
     """They may be nested, and the innermost is shown. With a `unit`, so is the rate."""
-    count = _Count()
+    count = _Count(total)
     if console is None or not os.isatty(console.stderr) or console.environment.get("TERM", "dumb") == "dumb":
         yield count
         return
@@ -47,11 +48,11 @@ def progress(console: Console | None, label: str, total: int | None, unit: str =
             return
         from tfsh._views.terminal.progress_bar import ProgressBar
 
-        bar = ProgressBar(label, total, unit, count.start)
+        bar = ProgressBar(label, unit, count.start)
         with suppress(Closed, Error):
             while True:
                 if footer.owners[-1:] == [ended] and _may_draw(console):
-                    console.set_footer(bar.line(count.done, console.screen(console.stderr)))
+                    console.set_footer(bar.line(count.done, count.total, console.screen(console.stderr)))
                 if ended.wait(_REFRESH):
                     break
             console.set_footer("")

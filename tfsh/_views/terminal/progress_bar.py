@@ -15,18 +15,19 @@ _THEME = Theme({"progress.elapsed": STYLES["quiet"], "progress.remaining": "none
 
 
 class ProgressBar:
-    def __init__(self, label: str, total: int | None, unit: str, start: float) -> None:
-        columns: list[ProgressColumn | str] = [TextColumn("{task.description}", markup=False)]
-        if total:
-            columns.append(BarColumn(20, complete_style=STYLES["bar"], finished_style=STYLES["bar"]))
-        columns += ["{task.fields[count]}", TimeElapsedColumn(Column(no_wrap=True))]
-        if total:
-            columns += [TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)), "left"]
-        self._progress = Progress(*columns, disable=True)
-        self._progress.add_task(label, total=total, count="")
+    def __init__(self, label: str, unit: str, start: float) -> None:
+        self._progress = Progress(disable=True)
+        self._progress.add_task(label, total=None)
         self._task = self._progress.tasks[0]
         self._task.start_time = start
         self._unit = unit
+
+    def _columns(self, done: int) -> list[ProgressColumn | str]:
+        label, count = (TextColumn(text, markup=False) for text in ("{task.description}", self._count(done)))
+        if not self._task.total:
+            return [label, count, TimeElapsedColumn(Column(no_wrap=True))]
+        bar = BarColumn(20, complete_style=STYLES["bar"], finished_style=STYLES["bar"])
+        return [label, bar, count, TimeRemainingColumn(compact=True, table_column=Column(no_wrap=True)), "left"]
 
     def _count(self, done: int) -> str:
         task, unit = self._task, self._unit
@@ -35,9 +36,10 @@ class ProgressBar:
         text = f"{done:,} of {task.total:,} {unit}" if task.total else f"{done:,} {unit}"
         return f"{text}, {task.speed:,.0f} {unit}/s" if unit and task.speed else text.rstrip()
 
-    def line(self, done: int, screen: Screen) -> str:
+    def line(self, done: int, total: int | None, screen: Screen) -> str:
+        self._task.total = total  # not by update(), which would forget the rate whenever an estimate changes
         self._progress.update(self._task.id, completed=done)
-        self._task.fields["count"] = self._count(done)
+        self._progress.columns = tuple(self._columns(done))
         # rich chooses between box characters and ASCII by the encoding of its file.
         file = io.TextIOWrapper(io.BytesIO(), "utf-8" if screen.unicode else "ascii")
         colors = screen.colors > 0
