@@ -11,40 +11,33 @@ from typing import BinaryIO
 
 from tfsh._errors import InputError, file_error
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
-def text_encoding(head: bytes) -> str:
-    """The Unicode encoding of a text that starts with `head`: by its byte order mark, or by where its NULs fall."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:64]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if not even and odd > len(sample) / 4:
-        return "utf-16-le"
-    if not odd and even > len(sample) / 4:
-        return "utf-16-be"
-    return "utf-8"
+def text_encoding(data: bytes, whole: bool = False) -> str:
+    """The codec of a text: UTF-8, UTF-16, UTF-32 or Windows-1252. Unless it is `whole`, `data` is only its start."""
+    wide = b"\0" in data  # as every digit and line end has in UTF-16
+    with suppress(UnicodeDecodeError):
+        # What is valid UTF-8 needs no guess, and `info` no slow import.
+        if not wide:
+            codecs.utf_8_decode(data, "strict", whole)
+            return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    from charset_normalizer import from_bytes
+
+    sample = data if whole or not wide else data[: len(data) // 4 * 4]
+    candidates = ["utf_8", *_WIDE] if wide else ["utf_16", "cp1252"]
+    match = from_bytes(sample, cp_isolation=candidates, threshold=100.0, preemptive_behaviour=False).best()
+    return codecs.lookup(match.encoding).name if match else "utf-8"
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """The text in `data`, with Unix line ends. Bytes that are not Unicode are read as Windows-1252."""
-    encoding = text_encoding(data)
+    """The text in `data`, with Unix line ends."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(text_encoding(data, whole=True))
     except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise InputError(
-                f"{name} is not valid {encoding.upper()} at byte {error.start}", "save it as UTF-8"
-            ) from None
-        text = data.decode("cp1252", "replace")
+        raise InputError(
+            f"{name} is not valid UTF-8, UTF-16 or Windows-1252 at byte {error.start}", "save it as UTF-8"
+        ) from None
     # Ctrl-Z ends a file that DOS tools wrote.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
@@ -140,6 +133,8 @@ def _give_name(file: BinaryIO, path: str) -> None:
 
 
 def user_folder(kind: str) -> str:
-    """tfsh's XDG folder for 'cache', 'config' or 'state'. It may not exist, and may not be writable."""
-    default = {"cache": "~/.cache", "config": "~/.config", "state": "~/.local/state"}[kind]
-    return os.path.join(os.environ.get(f"XDG_{kind.upper()}_HOME") or os.path.expanduser(default), "tfsh")
+    """tfsh's XDG folder for 'cache', 'config', 'data' or 'state'. It may not exist, and may not be writable."""
+    default = {"cache": "~/.cache", "config": "~/.config", "data": "~/.local/share", "state": "~/.local/state"}[kind]
+    base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
+    # The specification says to ignore a relative path.
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "tfsh")

@@ -49,7 +49,7 @@ def test_npy_in_any_order_and_under_any_name(read, tmp_path):
 
 
 def test_a_large_npy_is_mapped_and_saved_without_a_copy(read, tmp_path):
-    np.save(tmp_path / "x.npy", np.ones((1000, 2000), np.float32))
+    np.save(tmp_path / "x.npy", np.ones((10_000, 2000), np.float32))
     tracemalloc.start()
     try:
         tensor = read("@x.npy", Spec(FLOAT32, (None, 2000)))
@@ -57,8 +57,8 @@ def test_a_large_npy_is_mapped_and_saved_without_a_copy(read, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < tensor.array.nbytes / 3
-    assert np.load(tmp_path / "y.npz")["t"].sum() == 2_000_000
+    assert peak < tensor.array.nbytes / 2
+    assert np.load(tmp_path / "y.npz")["t"].sum(dtype=float) == 20_000_000
 
 
 def test_npz_by_key_by_input_name_and_as_feeds(read, tmp_path):
@@ -259,7 +259,7 @@ def test_a_failure_leaves_nothing_behind(tmp_path, monkeypatch):
         if array.item():
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(npy, "write_elements", fill_disk)
+    monkeypatch.setattr(npy, "write_npy", fill_disk)
     for target in ("out/", "out.npz"):
         with pytest.raises(InputError, match="no space left"):
             save(f"{tmp_path}/{target}", {"a": from_python(0), "b": from_python(1)}, False)

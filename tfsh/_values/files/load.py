@@ -82,7 +82,7 @@ def load_named(
     kind = source.format()
     if kind == "table" and not selectors:
         return _columns(source, specs, scope)
-    members = _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
+    members = _members(source, kind)
     if not members or selectors:
         raise _unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
     found = {}
@@ -96,6 +96,16 @@ def load_named(
             raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
         found[key] = member(spec, key), spec
     return found
+
+
+def members(file: File, scope: Scope) -> dict[str, Member] | None:
+    """The values that an .npz or a JSON file holds by name. None for any other file."""
+    source, selectors = open_file(file, scope)
+    return None if selectors else _members(source, source.format())
+
+
+def _members(source: Source, kind: str) -> dict[str, Member] | None:
+    return _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
 
 
 def _unnamed(message: str, path: str, specs: Mapping[str, Spec]) -> InputError:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from math import prod
-from typing import IO, Any, Literal
+from types import SimpleNamespace
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import BY_NAME, DType
-from tfsh._values.blocks import blocks
 from tfsh._values.convert import from_array, refuse_opaque
 from tfsh._values.files.source import Source
 from tfsh._values.limits import MAX_TENSOR_BYTES, check_size
@@ -22,7 +22,8 @@ from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
 
 @contextmanager
-def _reading(label: str, kind: str) -> Iterator[None]:
+def reading(label: str, kind: str) -> Iterator[None]:
+    """Inside the block, a failure means that the file is damaged."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -35,7 +36,7 @@ def _reading(label: str, kind: str) -> Iterator[None]:
 
 
 def read_npy(source: Source, wanted: DType | None) -> Tensor:
-    with _reading(source.label, ".npy"), source.stream() as stream:
+    with reading(source.label, ".npy"), source.stream() as stream:
         return _read(stream, source.size, source.label, wanted, source.mappable)
 
 
@@ -45,10 +46,10 @@ def read_npz(source: Source) -> dict[str, Callable[[DType | None], Tensor]]:
 
     def read(member: zipfile.ZipInfo, wanted: DType | None) -> Tensor:
         label = f"{source.label}[{member.filename.removesuffix('.npy')}]"
-        with _reading(label, ".npz"), source.stream() as stream, zipfile.ZipFile(stream).open(member) as file:
+        with reading(label, ".npz"), source.stream() as stream, zipfile.ZipFile(stream).open(member) as file:
             return _read(file, member.file_size, label, wanted, None)
 
-    with _reading(source.label, ".npz"), source.stream() as stream:
+    with reading(source.label, ".npz"), source.stream() as stream:
         members = [
             member for member in zipfile.ZipFile(stream).infolist() if not member.filename.startswith("__MACOSX/")
         ]
@@ -63,7 +64,8 @@ def read_npz(source: Source) -> dict[str, Callable[[DType | None], Tensor]]:
     raise InputError(f"{source.label} is an archive with no .npy arrays in it", "unpack it first")
 
 
-def _read(stream: IO[bytes], size: int, label: str, wanted: DType | None, path: str | None) -> Tensor:
+def read_header(stream: IO[bytes], label: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """An array's shape, whether it is in Fortran's order, and its dtype."""
     major, _ = npy_format.read_magic(stream)
     header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     shape, fortran, dtype = header(stream)
@@ -72,22 +74,24 @@ def _read(stream: IO[bytes], size: int, label: str, wanted: DType | None, path: 
             f"{label} holds Python objects as a pickle, which tfsh never loads because it can run code",
             "save it with a plain dtype: array.astype('float32'), or astype('S') for strings",
         )
+    return shape, fortran, dtype
+
+
+def _read(stream: IO[bytes], size: int, label: str, wanted: DType | None, path: str | None) -> Tensor:
+    # numpy makes room for whatever a header claims, so the claim is checked first.
+    shape, _, dtype = read_header(stream, label)
     check_size(shape, dtype.itemsize, label, max(size, MAX_TENSOR_BYTES) if path else MAX_TENSOR_BYTES)
-    needed, start = prod(shape) * dtype.itemsize, stream.tell()
-    if needed > size - start or not dtype.itemsize:
-        raise InputError(
-            f"{label} is cut off: it has {size - start:,} of {needed:,} bytes", "save or download it again"
-        )
-    order: Literal["C", "F"] = "F" if fortran else "C"
-    array: Array
-    if path and needed:
-        array = np.asarray(np.memmap(path, dtype, "r", start, shape, order))
-    else:
-        buffer = np.empty(needed, np.uint8)
-        for at in range(0, needed, 1 << 22):
-            part = buffer[at : at + (1 << 22)]
-            part.data[:] = stream.read(len(part))
-        array = buffer.view(dtype).reshape(shape, order=order)
+    needed, held = prod(shape) * dtype.itemsize, size - stream.tell()
+    if needed > held or not dtype.itemsize:
+        raise InputError(f"{label} is cut off: it has {held:,} of {needed:,} bytes", "save or download it again")
+    stream.seek(0)
+    array = np.load(path, "r", allow_pickle=False) if path and needed else np.load(stream, allow_pickle=False)
+    return stored_tensor(np.asarray(array), wanted, label)
+
+
+def stored_tensor(array: Array, wanted: DType | None, label: str) -> Tensor:
+    """An array as numpy read it from a file, under its TensorFlow dtype."""
+    dtype = array.dtype
     if dtype.kind == "V" and not dtype.names:
         # numpy.save keeps only the size of ml_dtypes' types.
         meant = BY_NAME["bfloat16"] if dtype.itemsize == 2 else wanted
@@ -117,17 +121,12 @@ def storable(tensor: Tensor, name: str) -> Array:
 
 
 def write_npy(file: IO[bytes], array: Array) -> None:
-    header: dict[str, Any] = {"descr": npy_format.dtype_to_descr(array.dtype), "fortran_order": False}
-    npy_format.write_array_header_1_0(file, {**header, "shape": array.shape})
-    write_elements(file, array)
-
-
-def write_elements(file: IO[bytes], array: Array) -> None:
-    for block in [array.reshape(-1)] if array.flags.c_contiguous else blocks(array):
-        file.write(np.ascontiguousarray(block).view(np.uint8).data)
+    # Given a real file, numpy asks for its position, which a pipe lacks, and hides why a write failed.
+    np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def write_npz(file: IO[bytes], arrays: dict[str, Array]) -> None:
+    """As numpy.savez does, which cannot take an array named `file` or `allow_pickle`."""
     import zipfile
 
     with zipfile.ZipFile(file, "w") as archive:

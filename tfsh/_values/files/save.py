@@ -12,6 +12,7 @@ from typing import IO
 
 from tfsh._errors import InputError, file_error, listed
 from tfsh._files import refuse_existing, write_whole
+from tfsh._values.blocks import blocks
 from tfsh._values.convert import refuse_opaque
 from tfsh._values.document import json_pieces
 from tfsh._values.files import npy
@@ -149,7 +150,7 @@ def _writer(extension: str, tensors: Mapping[str, Tensor]) -> Writer:
     if not tensor.array.size:
         raise InputError(f"{name} is empty, and a .raw file keeps no shape", "use .npy or .json")
     if tensor.dtype.kind != "string":
-        return partial(npy.write_elements, array=tensor.array)
+        return lambda file: file.writelines(block.tobytes() for block in blocks(tensor.array))
     if tensor.array.size != 1:
         raise InputError(f"a .raw file cannot keep the strings of {name} apart", "use .json or .pb")
     return lambda file: file.write(tensor.array.item())
