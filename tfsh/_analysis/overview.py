@@ -5,52 +5,122 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
+from tfsh._analysis.first_run import first_run as first_run  # its old home
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import PLACEHOLDERS, Ref
 from tfsh._model import state
-from tfsh._model.model import Model
+from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.methods import saved_methods
 from tfsh._model.names import Names
 from tfsh._model.queues import QueueNode, queue_nodes
-from tfsh._model.samples import sample_feeds
 from tfsh._model.signatures import Port
 from tfsh._urls import with_urls
 
-Document = dict[str, Any]
-_MOST_FEEDS = 12  # to spell out in a command
+
+class PortDocument(SpecDocument):
+    tensor: str
+    op: str
+    index: int
+
+
+class NamedPort(PortDocument):
+    name: str
+
+
+class SignatureDocument(TypedDict):
+    inputs: dict[str, PortDocument]
+    outputs: dict[str, PortDocument]
+    method: str
+
+
+class QueueDocument(TypedDict):
+    queue: str
+    node: str
+    op: str
+    components: list[SpecDocument]
+    capacity: int | None
+
+
+class MethodDocument(TypedDict):
+    name: str
+    function: str
+    inputs: dict[str, SpecDocument]
+
+
+class Versions(TypedDict):
+    tensorflow: str | None
+    producer: int
+    min_consumer: int
+
+
+class CheckpointDocument(TypedDict):
+    prefix: str
+    version: int
+
+
+class Overview(TypedDict):
+    format: str
+    path: str
+    text: bool
+    bytes: int | None
+    versions: Versions
+    tags: list[str]
+    tag_sets: list[list[str]]
+    nodes: int
+    functions: int
+    signature: str | None
+    inputs: list[NamedPort]
+    outputs: list[NamedPort]
+    signatures: dict[str, SignatureDocument]
+    methods: list[MethodDocument]  # what a SavedModel without a signature offers instead
+    ops: dict[str, int]
+    parameters: int
+    variables: int
+    checkpoint: CheckpointDocument | None
+    queues: list[QueueDocument]
 
 
 def element_count(spec: Spec) -> int:
     return 0 if spec.shape is None else math.prod(size or 0 for size in spec.shape)
 
 
-def queue_document(queue: QueueNode) -> Document:
+def queue_document(queue: QueueNode) -> QueueDocument:
     return {
         "queue": queue.label,
         "node": queue.name,
         "op": queue.op,
-        "components": [spec.document() for spec in queue.components],
+        "components": [spec_document(spec) for spec in queue.components],
         "capacity": queue.capacity,
     }
 
 
-def _port(port: Port) -> Document:
-    return {"tensor": str(port.ref), "op": port.ref.node, "index": port.ref.output, **port.spec.document()}
+def _port(port: Port) -> PortDocument:
+    return {"tensor": str(port.ref), "op": port.ref.node, "index": port.ref.output, **spec_document(port.spec)}
 
 
-def _ports(ports: Mapping[str, Port]) -> list[Document]:
+def _ports(ports: Mapping[str, Port]) -> list[NamedPort]:
     return [{"name": name, **_port(port)} for name, port in ports.items()]
 
 
-def overview(names: Names) -> Document:
+def _methods(names: Names) -> list[MethodDocument]:
+    found: list[MethodDocument] = []
+    for method in () if names.model.signatures else saved_methods(names.model):
+        inputs = {name: spec_document(spec) for name, spec in method.inputs.items()}
+        found.append({"name": method.name, "function": method.function, "inputs": inputs})
+    return found
+
+
+def overview(names: Names) -> Overview:
+    """A model as its file describes it. Without a signature, the inputs and outputs are a guess."""
     model = names.model
     source, versions = model.source, model.graph_def.versions
     ops = Counter(model.graph.ops.values())
     ops.update(node.op for function in model.functions.values() for node in function.node_def)
     checkpoint = model.checkpoint
+    parameters, variables = _parameters(names)
     guessed = not model.signatures or names.signature is not None
     return {
         "format": source.format,
@@ -77,19 +147,21 @@ def overview(names: Names) -> Document:
             }
             for key, signature in model.signatures.items()
         },
+        "methods": _methods(names),
         "ops": dict(ops.most_common()),
-        **_parameters(names),
+        "parameters": parameters,
+        "variables": variables,
         "checkpoint": checkpoint and {"prefix": with_urls(checkpoint.prefix), "version": checkpoint.version},
         "queues": [queue_document(queue) for queue in queue_nodes(model.graph)],
     }
 
 
-def _parameters(names: Names) -> Document:
-    """The weights that the outputs depend on, which leaves out optimiser slots and initial values."""
+def _parameters(names: Names) -> tuple[int, int]:
+    """The weights that the outputs depend on, which leaves out optimiser slots, and the number of variables."""
     model = names.model
     if model.checkpoint is not None and model.source.format == "checkpoint":
         specs = [model.checkpoint.entries[key].spec for key in model.checkpoint.names.values()]
-        return {"parameters": sum(map(element_count, specs)), "variables": len(specs)}
+        return sum(map(element_count, specs)), len(specs)
     graph, variables = model.graph, state.variables(model)
     if variables:
         groups = [each.outputs for each in model.signatures.values()] or [names.outputs]
@@ -101,45 +173,11 @@ def _parameters(names: Names) -> Document:
         nodes += [node for function in model.functions.values() for node in function.node_def]
         specs = []
     constants = (declared_spec(node) for node in nodes if node.op == "Const")
-    specs += [spec for spec in constants if spec.dtype and _is_weight(spec.dtype.name) and element_count(spec) > 1]
-    return {"parameters": sum(map(element_count, specs)), "variables": len(variables)}
+    specs += [spec for spec in constants if is_weight(spec)]
+    return sum(map(element_count, specs)), len(variables)
 
 
-def _is_weight(dtype: str) -> bool:
-    return "float" in dtype or dtype.endswith("int8")
-
-
-def first_run(names: Names) -> tuple[list[str], list[str]]:
-    """A command that is likely to work, as words without the model, and the load options that it needs."""
-    model = names.model
-    if model.source.format == "checkpoint":
-        return ["vars"], []
-    if model.functions and not model.graph.nodes:
-        function = next(iter(model.functions.values())).signature
-        return ["call", function.name, *(f"{arg.name}=1" for arg in function.input_arg)], []
-    words = ["run"]
-    if model.signatures:
-        if names.signature is None:
-            names = Names(model, next(iter(model.signatures.values())))
-        assert names.signature is not None
-        words += ["--sig", names.signature.key] if names.signature != model.signature() else []
-        specs = {key: port.spec for key, port in names.inputs.items() if not names.is_inner(port.ref)}
-    elif names.outputs:
-        words.append(best := next(iter(names.outputs)))
-        needed = model.graph.needed([Ref(best)]) if len(names.inputs) > 1 else list(names.inputs)
-        specs = {name: model.declared(Ref(name)) for name in needed if model.graph.ops[name] in PLACEHOLDERS}
-    else:
-        return ["ls"], []
-    return words + (sample_feeds(names, specs) if len(specs) <= _MOST_FEEDS else ["@FEEDS.npz"]), _needed_options(model)
-
-
-def _needed_options(model: Model) -> list[str]:
-    options = []
-    if model.source.format != "savedmodel":
-        unset = model.checkpoint is None and state.variables(model)
-        options += ["--init"] if unset or state.table_initialisers(model) else []
-    elif state.main_op(model) is None and state.table_initialisers(model):
-        options.append("--init")
-    if any("GPU" in node.device.upper() for node in model.graph.nodes.values()):
-        options.append("--soft-placement")
-    return options
+def is_weight(constant: Spec) -> bool:
+    """Whether a constant counts among the parameters. Shapes, indices and scalars do not."""
+    dtype = constant.dtype.name if constant.dtype else ""
+    return ("float" in dtype or dtype.endswith("int8")) and element_count(constant) > 1

@@ -42,13 +42,22 @@ def info_view(info: Document, functions: Sequence[str], everything: bool, screen
         yield from block("functions", at_most(functions, room, "funcs"), screen)
     if info["signatures"]:
         yield from _signatures(info, room, screen)
-    elif info["inputs"] or info["outputs"]:
+    elif info["format"] == "savedmodel":
+        yield ""
+        yield screen.fit([("no signature", "warning"), ": TF Serving and C programs have nothing to call by name"])
+        rows = ([(each["name"], "name"), _arguments(each), (each["function"], "quiet")] for each in info["methods"])
+        yield from block("functions", at_most(table(rows), room, _ALL), screen)
+    if not info["signatures"] and (info["inputs"] or info["outputs"]):
         yield ""
         for label, key in (("inputs", "inputs"), ("outputs?", "outputs")):
-            rows = ([(port["name"], "name"), spec_span(port)] for port in info[key][: room * 1000])
-            yield from block(label, at_most(table(rows), room if everything else min(room // 2, 6), _ALL), screen)
+            ports = ([(port["name"], "name"), spec_span(port)] for port in info[key][: room * 1000])
+            yield from block(label, at_most(table(ports), room if everything else min(room // 2, 6), _ALL), screen)
     yield ""
     yield [(info["run"], "command")]
+
+
+def _arguments(method: Document) -> Span:
+    return ", ".join(f"{name}: {spec_text(spec)}" for name, spec in method["inputs"].items()), "type"
 
 
 def _capacity(queue: Document) -> Span:

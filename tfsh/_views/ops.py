@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from tfsh._views.terminal.layout import Document, attr_text, block, flowed
-from tfsh._views.terminal.screen import Line, Screen, Span, table
+from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 
 
 def _arguments(items: Sequence[Document]) -> list[Span]:
@@ -37,8 +36,8 @@ def _wrapped(head: str, style: str, column: int, items: Sequence[Line], cells: i
 def op_view(op: Document, screen: Screen) -> Iterator[Line]:
     cells = max(screen.width - 12, 40)
     yield [(op["name"], "name"), "  ", ("stateful op" if op["stateful"] else "op", "op")]
-    yield from (f"  {line}" for line in textwrap.wrap(op["summary"], cells))
-    yield from block("  obsolete", textwrap.wrap(op["deprecated"] or "", cells), screen)
+    yield from (f"  {line}" for line in wrap(op["summary"], cells))
+    yield from block("  obsolete", wrap(op["deprecated"] or "", cells), screen)
     for key in ("inputs", "outputs"):
         yield from block(f"  {key}", table([each["name"], (each["type"], "type")] for each in op[key]), screen)
     column = max((len(each["name"]) + 2 for each in op["attrs"]), default=0)

@@ -9,7 +9,7 @@ from tfsh._views.terminal.layout import Document, spec_span
 from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
-def variables_view(data: Document, screen: Screen) -> Iterator[Line]:
+def variables_view(data: Document, with_values: bool, screen: Screen) -> Iterator[Line]:
     rows = data["variables"]
 
     def remark(row: Document) -> Span:
@@ -24,7 +24,7 @@ def variables_view(data: Document, screen: Screen) -> Iterator[Line]:
 
         yield from tensors_view(values, screen, Display(brief=True))
     cells: list[list[Span]] = [
-        [row["name"], spec_span(row), f"{row['size']:,}", ("no value", "warning") if data["values"] else remark(row)]
+        [row["name"], spec_span(row), f"{row['size']:,}", ("no value", "warning") if with_values else remark(row)]
         for row in rows
         if "value" not in row
     ]

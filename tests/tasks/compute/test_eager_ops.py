@@ -237,7 +237,7 @@ def test_a_cached_registry_needs_no_worker_or_numpy(tfsh):
     assert "transpose_a" in tfsh("show", "MatMul").out
     script = """if True:
         import sys
-        from tfsh._commands.kit.op_documents import op_document
+        from tfsh._tasks.look.ops import op_document
         from tfsh._commands.look import show, ops
         from tfsh._runtime.workspace import Workspace
         workspace = Workspace()

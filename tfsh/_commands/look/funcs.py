@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from itertools import compress
-
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._commands.kit.nodes import function_document
-from tfsh._model.names import name_matches
+from tfsh._tasks.look.functions import funcs
 from tfsh._views.nodes import function_line
 
 
 def _funcs(context: Context, args: Args) -> Reply:
-    model = context.model
-    names = [name for name in sorted(model.functions) if name_matches(name, args.glob)]
-    if args.eager:
-        from tfsh._runtime.eager.context import Eager
-
-        names = list(compress(names, context.workspace.part(Eager).has_functions(names)))
-    functions = [function_document(model, name) for name in names]
-    if not functions:
-        context.note("no function matches" if model.functions else "the model has no functions")
-    return Reply({"functions": functions}, lambda screen: (screen.fit(function_line(each)) for each in functions))
+    document = funcs(context, args.glob, eager=args.eager)
+    return Reply(document, lambda screen: (screen.fit(function_line(each)) for each in document["functions"]))
 
 
 COMMAND = Command(

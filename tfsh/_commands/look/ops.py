@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
-
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._commands.kit.op_documents import op_document
-from tfsh._errors import nearest
-from tfsh._model.names import is_glob
+from tfsh._tasks.look.ops import ops
 from tfsh._views.ops import ops_view
 
 
 def _ops(context: Context, args: Args) -> Reply:
-    registry, word = context.workspace.registry(), args.glob or ""
-    pattern = (word if is_glob(word) else f"*{word}*").lower()
-    known = [name for name in sorted(registry.ops) if args.all or word[:1] == "_" or name[:1] != "_"]
-    ops = [op_document(registry, name) for name in known if fnmatchcase(name.lower(), pattern)]
-    if args.device:
-        ops = [op for op in ops if args.device.upper() in op["kernels"]]
-    if not ops:
-        close = [] if args.device else nearest(word, known)
-        context.note(f"no op matches; nearest: {', '.join(close)}" if close else "no op matches")
-    return Reply({"ops": ops}, lambda screen: ops_view(ops, screen))
+    document = ops(context, args.glob, device=args.device, all=args.all)
+    return Reply(document, lambda screen: ops_view(document["ops"], screen))
 
 
 COMMAND = Command(

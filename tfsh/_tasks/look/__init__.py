@@ -1,0 +1,1 @@
+"""The tasks that look at a model without running it."""

@@ -1,0 +1,78 @@
+"""Nodes as documents, for every task that looks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypedDict
+
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
+from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.names import Names
+from tfsh._runtime.client import Client
+
+if TYPE_CHECKING:
+    from tfsh._graph import protos
+
+
+class _Extras(TypedDict, total=False):
+    path: str  # of a node inside a function, from the top-level call down
+    function: str  # that holds it
+    outputs: Sequence[SpecDocument]  # where the library inferred them
+
+
+class NodeRow(SpecDocument, _Extras):
+    """A node, with the dtype and shape of its first output."""
+
+    name: str
+    op: str
+    inputs: list[str]
+    device: str
+
+
+def original(names: Names, path: str) -> protos.NodeDef:
+    """The node at `path`, as a call if it was one."""
+    return names.model.graph.nodes.get(path) or names.flat.calls.get(path) or names.flat.nodes[path]
+
+
+def ref_text(names: Names, ref: Ref) -> str:
+    """A tensor's name, as it can be typed."""
+    if ref.node not in names.model.graph.nodes and names.model.functions:
+        ref = names.flat.unref(ref)
+        ref = Ref(names.short(ref.node), ref.output)
+    return ref.node if ref.output == 0 else str(ref)
+
+
+def plain_row(node: protos.NodeDef, spec: Spec) -> NodeRow:
+    """A node under the names that its own graph or function uses."""
+    return {"name": node.name, "op": node.op, "inputs": node.input[:], "device": node.device, **spec_document(spec)}
+
+
+def node_row(names: Names, path: str) -> NodeRow:
+    """The node at a call path, under names that can be typed."""
+    node = original(names, path)
+    row = plain_row(node, names.declared(Ref(path)))
+    if path not in names.model.graph.nodes:
+        refs = map(parse_ref, node.input)
+        own = [ref for ref in refs if ref.output != CONTROL or not names.flat.is_helper(ref.node)]
+        row["name"] = names.short(path)
+        row["inputs"] = [ref_text(names, ref) for ref in own]
+        row["path"] = path
+        row["function"] = names.flat.inner[path].function
+    return row
+
+
+def inferred(client: Client, names: Names, paths: Sequence[str]) -> list[list[Spec]]:
+    """The outputs of each node, as the library infers them. `names` are for running."""
+    from tfsh._runtime.session.plan import locator
+
+    session = client.session()
+    inner = [path for path in paths if names.is_inner(Ref(path))]
+    locate = locator(session, names, bool(inner))
+    outputs = session.outputs(
+        [locate(Ref(path, CONTROL)).node if names.is_inner(Ref(path)) else path for path in paths]
+    )
+    calls: dict[str, list[Ref]] = {path: [] for path in inner if path in names.flat.calls}
+    for ref in names.flat.outputs if calls else ():
+        calls.get(ref.node, []).append(locate(ref))
+    return [session.specs(calls[path]) if path in calls else specs for path, specs in zip(paths, outputs, strict=True)]

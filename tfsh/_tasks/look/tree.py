@@ -1,0 +1,59 @@
+"""What a tensor comes from, or leads to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import CONTROL, Ref
+from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.names import Names
+from tfsh._runtime.client import Client
+from tfsh._tasks.look.edges import consumers, sources
+from tfsh._tasks.look.nodes import ref_text
+
+
+class TreeRow(SpecDocument):
+    name: str
+    op: str
+    depth: int
+    last: bool  # among its siblings
+    seen: bool  # its branches are further up
+    more: bool  # its branches are beyond the depth
+
+
+class Tree(TypedDict):
+    tree: Iterator[TreeRow]  # depth first, made on demand
+
+
+def tree(client: Client, name: str, *, down: bool = False, depth: int | None = 6, sig: str | None = None) -> Tree:
+    """The inputs of a tensor to `depth` levels, or to their end with None. With `down`, its consumers."""
+    plain = client.names(sig).reaching([name])
+    names = plain.deep
+    root = names.flat.ref(plain.tensor(name, "feed" if down else "fetch"))
+    return {"tree": _rows(names, root, down, float("inf") if depth is None else depth)}
+
+
+def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow]:
+    flat, seen = names.flat, set()
+    neighbours = consumers if down else sources
+    stack = [(root, 0, True)]
+    while stack:
+        ref, depth, last = stack.pop()
+        known = ref.node in flat.nodes
+        children = neighbours(flat, ref.node) if known else []
+        repeated = ref.node in seen and bool(children)
+        shown = flat.unref(ref)
+        yield {
+            "name": ref_text(names, ref),
+            "op": (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)",
+            **spec_document(names.declared(shown) if known and ref.output != CONTROL else Spec()),
+            "depth": depth,
+            "last": last,
+            "seen": repeated,
+            "more": bool(children) and depth >= limit,
+        }
+        if not repeated and depth < limit:
+            seen.add(ref.node)
+            stack += [(child, depth + 1, not at) for at, child in enumerate(reversed(children))]

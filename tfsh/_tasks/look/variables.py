@@ -1,0 +1,70 @@
+"""List the variables of a graph and of its checkpoint."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypedDict
+
+from tfsh._analysis.overview import element_count
+from tfsh._graph.dtypes import Spec
+from tfsh._model import state
+from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.model import Model
+from tfsh._model.names import name_matches
+from tfsh._runtime.client import Client
+from tfsh._urls import with_urls
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+
+class _Value(TypedDict, total=False):
+    value: Tensor
+
+
+class VariableRow(SpecDocument, _Value):
+    name: str
+    size: int
+    key: str | None  # in the checkpoint
+    in_graph: bool | None  # None where there is no graph
+
+
+class Variables(TypedDict):
+    variables: list[VariableRow]
+    checkpoint: str | None
+
+
+def variables(client: Client, glob: str | None = None, *, values: bool = False) -> Variables:
+    """The variables whose names match. With `values`, each that has a value comes with it."""
+    model = client.model
+    rows = [row for row in _rows(model) if name_matches(row["name"], glob)]
+    if values:
+        _read(client, rows)
+    return {"variables": rows, "checkpoint": model.checkpoint and with_urls(model.checkpoint.prefix)}
+
+
+def _row(name: str, spec: Spec, key: str | None, in_graph: bool | None) -> VariableRow:
+    return {"name": name, **spec_document(spec), "size": element_count(spec), "key": key, "in_graph": in_graph}
+
+
+def _rows(model: Model) -> list[VariableRow]:
+    checkpoint, keys = model.checkpoint, state.checkpoint_keys(model)
+    rows = [_row(name, variable.spec, keys.get(name), True) for name, variable in state.variables(model).items()]
+    if checkpoint is not None:
+        used = set(keys.values())
+        in_graph = None if model.source.format == "checkpoint" else False
+        for name, key in checkpoint.names.items():
+            if key not in used:
+                rows.append(_row(name, checkpoint.entries[key].spec, key, in_graph))
+    return rows
+
+
+def _read(client: Client, rows: list[VariableRow]) -> None:
+    from tfsh._runtime.saved import current_values, saved_values
+
+    live = current_values(client.workspace, [row["name"] for row in rows if row["in_graph"]], client.cancel)
+    saved = [row for row in rows if not row["in_graph"] and row["dtype"] != "variant"]
+    for row, value in zip(saved, saved_values(client.workspace, [row["key"] or "" for row in saved]), strict=True):
+        row["value"] = value
+    for row in rows:
+        if row["in_graph"] and row["name"] in live:
+            row["value"] = live[row["name"]]
