@@ -151,7 +151,7 @@ def overview(names: Names) -> Overview:
         "ops": dict(ops.most_common()),
         "parameters": parameters,
         "variables": variables,
-        "checkpoint": checkpoint and {"prefix": with_urls(checkpoint.prefix), "version": checkpoint.version},
+        "checkpoint": {"prefix": with_urls(checkpoint.prefix), "version": checkpoint.version} if checkpoint else None,
         "queues": [queue_document(queue) for queue in queue_nodes(model.graph)],
     }
 

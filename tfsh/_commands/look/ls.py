@@ -32,5 +32,5 @@ COMMAND = Command(
     ],
     ["ls", "ls 'conv*' --op Relu --shapes"],
     """What the signature computes comes first, in the order that data flows, then its weights and constants, then the
-    rest. With --json, or without a signature, the order is the file's: the top-level nodes, then those in functions.""",
+    rest. With --json, or without a signature, the order is the file's: top-level nodes, then those in functions.""",
 )

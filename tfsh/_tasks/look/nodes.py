@@ -45,7 +45,14 @@ def ref_text(names: Names, ref: Ref) -> str:
 
 def plain_row(node: protos.NodeDef, spec: Spec) -> NodeRow:
     """A node under the names that its own graph or function uses."""
-    return {"name": node.name, "op": node.op, "inputs": node.input[:], "device": node.device, **spec_document(spec)}
+    return {
+        "name": node.name,
+        "op": node.op,
+        "inputs": node.input[:],
+        "device": node.device,
+        "dtype": spec.dtype and spec.dtype.name,
+        "shape": None if spec.shape is None else list(spec.shape),
+    }
 
 
 def node_row(names: Names, path: str) -> NodeRow:

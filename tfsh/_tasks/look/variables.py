@@ -39,11 +39,12 @@ def variables(client: Client, glob: str | None = None, *, values: bool = False) 
     rows = [row for row in _rows(model) if name_matches(row["name"], glob)]
     if values:
         _read(client, rows)
-    return {"variables": rows, "checkpoint": model.checkpoint and with_urls(model.checkpoint.prefix)}
+    return {"variables": rows, "checkpoint": with_urls(model.checkpoint.prefix) if model.checkpoint else None}
 
 
 def _row(name: str, spec: Spec, key: str | None, in_graph: bool | None) -> VariableRow:
-    return {"name": name, **spec_document(spec), "size": element_count(spec), "key": key, "in_graph": in_graph}
+    known, size = spec_document(spec), element_count(spec)
+    return VariableRow(name=name, dtype=known["dtype"], shape=known["shape"], size=size, key=key, in_graph=in_graph)
 
 
 def _rows(model: Model) -> list[VariableRow]:
