@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Lock, RLock
 
 from tfsh._errors import Error, Interrupted, TimedOut
@@ -57,3 +58,6 @@ class Cancel:
             yield
         finally:
             lock.release()
+
+
+current: ContextVar[Cancel | None] = ContextVar("the Cancel of the command that this thread works for", default=None)

@@ -13,7 +13,6 @@ from tfsh._model.state import restoring_advice
 from tfsh._urls import with_urls
 
 PRIVATE_SCOPE = re.compile(r"\btfsh_\d+/")
-RUN_REFUSED = "the session has been cancelled"
 _LONGEST = 500
 
 
@@ -81,7 +80,7 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
             "`reset` makes new queues",
         )
     if "Run call was cancelled" in text:
-        return RUN_REFUSED, "run it again"
+        return "the session has been cancelled", "run it again"
     if "Session has been closed" in text:
         return "the session was closed during the run", "run it again"
     return None

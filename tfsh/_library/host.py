@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from tfsh import _notes
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError
 from tfsh._graph import protos
+from tfsh._locks import OrderedLock, Rank
 
 if TYPE_CHECKING:
     from tfsh._library.plugins.load import Plugin
@@ -38,7 +38,7 @@ class Host(ABC):
         self._registry: Registry | None = None
         self._threads: tuple[int, int] | None = None
         self._closed = False
-        self._lock = threading.RLock()
+        self._lock = OrderedLock(Rank.HOST)
 
     @abstractmethod
     def _library_started(self, worker: Worker) -> None: ...
@@ -63,9 +63,14 @@ class Host(ABC):
                 taken.append(self.news.pop(0))
         return taken
 
-    def locked(self, cancel: Cancel) -> AbstractContextManager[None]:
+    @contextmanager
+    def locked(self, cancel: Cancel | None) -> Iterator[None]:
         """Inside the block, no other thread starts or replaces the library or the session."""
-        return cancel.holding(self._lock)
+        self._lock.acquire(cancel)
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def registry(self) -> Registry:
         if self._registry is None:
@@ -86,7 +91,7 @@ class Host(ABC):
         worker = self._worker
         if worker is not None and worker.alive:
             return worker
-        with self._lock:
+        with self.locked(cancel):
             worker = self.live_worker
             if worker is None and self.plugins:
                 from tfsh._library.plugins.load import restore_plugins

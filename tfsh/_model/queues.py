@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import attr, make_node, shape_proto, text_attr
+from tfsh._graph.attrs import attr, shape_proto, text_attr
+from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import QUEUES, Graph, parse_ref
 
@@ -72,12 +73,12 @@ def conforming_nodes(number: int, spec: Spec, capacity: int | None, shared_name:
     shapes = [] if spec.shape is None else [shape_proto(spec.shape)]
     # Only a padding queue takes shapes with unknown sizes, and it pads nothing when elements leave one by one.
     op = "PaddingFIFOQueueV2" if None in (spec.shape or ()) else "FIFOQueueV2"
-    return [
-        make_node(name, op, component_types=types, shapes=shapes, capacity=capacity or -1, shared_name=shared_name),
-        make_node(placeholder, "Placeholder", dtype=spec.dtype, shape=shape_proto(spec.shape)),
-        make_node(enqueue, "QueueEnqueueV2", [name, placeholder], Tcomponents=types),
-        make_node(dequeue, "QueueDequeueV2", [name], component_types=types),
-    ]
+    build = Builder()
+    build.node(op, name=name, component_types=types, shapes=shapes, capacity=capacity or -1, shared_name=shared_name)
+    build.node("Placeholder", name=placeholder, dtype=spec.dtype, shape=shape_proto(spec.shape))
+    build.node("QueueEnqueueV2", name, placeholder, name=enqueue, Tcomponents=types)
+    build.node("QueueDequeueV2", name, name=dequeue, component_types=types)
+    return build.new
 
 
 def describe_queue(node: protos.NodeDef) -> QueueNode:

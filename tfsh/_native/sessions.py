@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import itertools
 
 from tfsh._native import graphs
 from tfsh._native.api import (
@@ -39,7 +40,8 @@ class Session:
         checked(lib.TF_SetConfig, self.options, config, len(config))
         lib.TF_SetTarget(self.options, c_text(target))
         self.handle: Any = None
-        self.steps: list[Step] = []
+        self.steps: dict[int, Step] = {}
+        self.numbers = itertools.count()
 
     def adopt(self, handle: Any) -> None:
         self.handle = ffi.gc(handle, lambda pointer: checked(lib.TF_DeleteSession, pointer))
@@ -136,12 +138,14 @@ def describe(number: int, names: list[str]) -> list[Any]:
     return [graphs.describe(graph, name) for name in names]
 
 
-def prepare(number: int, feeds: list[Output], fetches: list[Output], targets: list[str]) -> int:
-    """Returns the step's number in its session."""
+def prepare(number: int, feeds: list[Output], fetches: list[Output], targets: list[str], unused: list[int]) -> int:
+    """Returns the step's number in its session. The `unused` steps are forgotten."""
     session: Session = kept(number)
-    step = Step(session.graph, feeds, fetches, targets)
-    session.steps.append(step)
-    return session.steps.index(step)
+    for each in unused:
+        session.steps.pop(each, None)
+    step = next(session.numbers)
+    session.steps[step] = Step(session.graph, feeds, fetches, targets)
+    return step
 
 
 def run(number: int, step: int, options: bytes | None, tensors: list[Any]) -> Reply:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from _collections import deque  # type: ignore[import-not-found]
+
 from tfsh import _channel
 from tfsh._native.api import Failure, ffi, lib
 
@@ -11,17 +13,40 @@ if TYPE_CHECKING:
 
 STRING, RESOURCE, VARIANT = 7, 20, 21
 _LARGE = 64 << 20
+_LOOKS = 4  # how many tensors that are still in use one sweep passes over
+
+# The library frees a fed tensor's strings only if ours is the last reference to go. So we keep ours until it is.
+lent: Any = deque()
 
 
 def own(tensor: Any) -> Any:
     return ffi.gc(tensor, lib.TF_DeleteTensor)
 
 
+def _delete_strings(tensor: Any) -> bool:
+    """Delete a string tensor, or lend it if the library still has it, as in a queue. Returns whether it is gone."""
+    if lib.TF_TensorMaybeMove(tensor):
+        lib.TF_DeleteTensor(tensor)
+        return True
+    lent.append(tensor)
+    return False
+
+
+def sweep() -> None:
+    """Delete lent tensors that the library has let go. It takes time for those, and little for the rest."""
+    for _ in range(min(_LOOKS, len(lent))):
+        try:
+            while _delete_strings(lent.popleft()):
+                pass
+        except IndexError:
+            return
+
+
 def _allocate(dtype: int, shape: tuple[int, ...], size: int) -> Any:
     tensor = lib.TF_AllocateTensor(dtype, shape, len(shape), size)
     if not tensor or (size and not lib.TF_TensorData(tensor)):
         raise Failure("RESOURCE_EXHAUSTED", f"cannot allocate a tensor of {size:,} bytes")
-    return own(tensor)
+    return ffi.gc(tensor, _delete_strings) if dtype == STRING and size else own(tensor)
 
 
 def _map(dtype: int, shape: tuple[int, ...], size: int) -> Any:

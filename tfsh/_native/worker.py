@@ -50,6 +50,8 @@ def _serve(channel: int, problem: str | None) -> None:
 
         while True:
             _answer(channel, api, tensors)
+            if tensors.lent:
+                tensors.sweep()
     except (EOFError, OSError):
         pass
     finally:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError
@@ -18,10 +18,15 @@ from tfsh._runtime.recent import LastFeeds
 from tfsh._runtime.workspace import Workspace
 
 if TYPE_CHECKING:
+    from tfsh._graph.catalog import Catalog
     from tfsh._runtime.session.session import Session
     from tfsh._values.tensor import Tensor
 
 _C = TypeVar("_C", bound="Client")
+
+
+class Advance(Protocol):
+    def __call__(self, steps: int = 1) -> None: ...
 
 
 class Client:
@@ -34,6 +39,7 @@ class Client:
         self.cancel = cancel or Cancel()
         self.cwd = cwd  # empty when it is this process's own
         self.keeps_feeds = False  # whether a later command may ask for the feeds of this one
+        self.one_shot = False  # whether the workspace ends with this command
 
     def path(self, path: str) -> str:
         return user_location(self.cwd, path)
@@ -49,6 +55,10 @@ class Client:
     @property
     def options(self) -> LoadOptions:
         return self.loaded.options
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.loaded.catalog
 
     def names(self, signature: str | None = None, *, running: bool = False) -> Names:
         self.model  # noqa: B018
@@ -95,6 +105,6 @@ class Client:
         """Tell the user something that is no part of the result."""
         self.workspace.note(text)
 
-    def progress(self, label: str, total: int | None = None) -> AbstractContextManager[Callable[[], None]]:
+    def progress(self, label: str, total: int | None = None, unit: str = "") -> AbstractContextManager[Advance]:
         """Show that slow work goes on, where someone watches. Call what it yields after each of `total` steps."""
-        return nullcontext(lambda: None)
+        return nullcontext(lambda steps=1: None)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tfsh._graph import protos
+from tfsh._graph.catalog import Catalog
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.options import LoadOptions
@@ -30,6 +31,11 @@ class Loaded:
         if key not in known:
             known.setdefault(key, Names(self.model, self.model.signature(key[0]), self._op_def if running else None))
         return known[key]
+
+    @property
+    def catalog(self) -> Catalog:
+        """The model's functions and ops, then the library's."""
+        return Catalog(self._op_def, self.model.functions)
 
     def _op_def(self, op: str) -> protos.OpDef | None:
         return self.model.op_defs.get(op) or self._registry().ops.get(op)

@@ -13,10 +13,9 @@ from tfsh._graph.graph import Ref
 from tfsh._library import native
 from tfsh._model.queues import queue_nodes
 from tfsh._model.state import variables
-from tfsh._runtime.queues.local import open_queue
+from tfsh._runtime.queues.find import open_queue
 from tfsh._runtime.session import start as startup
 from tfsh._runtime.session.session import Session, pairs
-from tfsh._runtime.session.traffic import traffic
 from tfsh._runtime.session.variables import session_variables
 from tfsh._values.tensor import Tensor
 
@@ -42,7 +41,7 @@ def rescue(session: Session) -> list[str]:
         size, is_closed = (int(each.array) for each in fetch(queue.state_refs))
         lost += [f"{counted(size, 'element')} of queue {queue.node.label}"] if size else []
         closed += [queue] if is_closed else []
-    with traffic(session).gate:
+    with session.traffic.gate:
         session.call(native.sessions.renew, session.number)
     startup.start(session, Cancel(), restored=False)
     store.write(values)

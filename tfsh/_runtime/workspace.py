@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfsh._cancel import Cancel
-from tfsh._errors import InputError, StatusError, counted, listed
+from tfsh._cancel import Cancel, current
+from tfsh._errors import Error, InputError, StatusError, counted, listed
 from tfsh._graph import protos
 from tfsh._library.host import Host, threads_of
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
 from tfsh._model.read.load import load_library, load_model
+from tfsh._notes import collecting
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.loaded import Loaded
 from tfsh._runtime.recent import Recent
@@ -43,6 +44,15 @@ class Part:
         """The worker is gone. Forget what lived in it, and return what the user has lost."""
         return []
 
+    def session_lost(self) -> list[str]:
+        """The session is about to be closed or replaced. End what runs in it, and return what the user has lost."""
+        return []
+
+    @property
+    def holds_session(self) -> bool:
+        """Whether it has something in the session between commands."""
+        return False
+
     def devices_added(self) -> None:
         """A plugin has added devices, which only a new session or context will have."""
 
@@ -65,6 +75,7 @@ class Workspace(Host):
         self.jobs = Jobs()
         self._session: Session | None = None
         self._parts: dict[type[Part], Any] = {}
+        self._commands: list[None] = []  # an entry for each in progress: a list counts without a lock
 
     def part(self, kind: type[_P]) -> _P:
         """The workspace's one instance of `kind`."""
@@ -140,7 +151,7 @@ class Workspace(Host):
 
     def add_nodes(self, nodes: Sequence[protos.NodeDef], cancel: Cancel) -> None:
         """Make `nodes` part of the model, for this session and any later one."""
-        with self._lock:
+        with self.locked(cancel):
             if taken := [node.name for node in nodes if node.name in self.model.graph.nodes]:
                 raise InputError(f"the graph already has {listed(taken)}", code="ALREADY_EXISTS")
             self.session(cancel).extend(nodes)
@@ -156,7 +167,7 @@ class Workspace(Host):
             for part in list(self._parts.values()):
                 part.devices_added()
             session = self._session
-            if session is not None and (_session_state(session) or self.partial_runs or self.jobs.running):
+            if session is not None and (_session_state(session) or self._held or self.jobs.running):
                 self.note("the session keeps the devices that it began with; `reset` makes a new one")
             else:
                 self.reset()
@@ -170,8 +181,9 @@ class Workspace(Host):
         """The session of `loaded`, which is by default the latest load."""
         session, model = self._session, (loaded or self.loaded).model
         if session is not None and session.model is model and session.worker.alive and not session.cut_off:
+            self._mend(session, cancel)
             return session
-        with cancel.holding(self._lock):
+        with self.locked(cancel):
             if loaded not in (None, self.loaded):
                 raise StatusError(
                     "another client loaded a model while this command ran", "run it again", code="ABORTED"
@@ -186,7 +198,7 @@ class Workspace(Host):
     def _reconnect(self, session: Session, cancel: Cancel) -> None:
         from tfsh._runtime.session import start as startup
 
-        self.note_lost(self._drop_partial_runs())
+        self.note_lost(self._end_runs())
         notes = session.reconnect(cancel, lambda: startup.start(session, cancel, restored=False))
         self.note(f"connected to {session.target} again", *notes)
 
@@ -211,49 +223,91 @@ class Workspace(Host):
         return session
 
     def guarded(self, work: Callable[[], _T]) -> _T:
-        """Do `work` on the session. If a partial run turns out to have ruined it, replace it."""
-        session = self._session
-        generation = session and session.generation
+        """Do one command's `work`. A swollen session is replaced before it, and one that it finds ruined after it."""
+        self._commands.append(None)
         try:
+            session = self._session
+            if session is not None and len(self._commands) == 1 and session.swollen:
+                self._renew(session)
             return work()
-        except StatusError as error:
-            from tfsh._library.failures import RUN_REFUSED
-            from tfsh._runtime.session.partial import Ruined
+        except StatusError:
+            if (session := self._session) is not None:
+                self._mend(session, Cancel())
+            raise
+        finally:
+            self._commands.pop()
 
-            session = session or self._session
-            unnoticed = error.code == "CANCELLED" and error.message == RUN_REFUSED
-            if session is None or session.target or not session.partial or not (unnoticed or isinstance(error, Ruined)):
-                raise
-            self._rescue(session, generation or 0)
-            if not unnoticed:
-                raise
-        return work()  # it never started
-
-    def _rescue(self, session: Session, generation: int) -> None:
+    def _mend(self, session: Session, cancel: Cancel) -> None:
+        """Replace the TF_Session if a failed partial run has ruined it."""
+        if session.pulse is None or session.pulse(cancel):
+            return
         from tfsh._runtime.rescue import rescue
 
         with self._lock:
-            if session is self._session and session.generation == generation:
-                lost = self._drop_partial_runs() + rescue(session)
-                session.generation += 1
-                kept = (
-                    "variables kept their values" if "the values of all variables" not in lost else "it starts afresh"
-                )
-                self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}")
-                self.note_lost(lost)
+            if session is not self._session or session.pulse(cancel):  # another client came first
+                return
+            lost = self._end_runs() + rescue(session)
+            session.generation += 1
+        kept = "it starts afresh" if "the values of all variables" in lost else "variables kept their values"
+        self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}")
+        self.note_lost(lost)
 
-    def _drop_partial_runs(self) -> list[str]:
+    @property
+    def _held(self) -> bool:
+        return bool(self.partial_runs) or any(part.holds_session for part in list(self._parts.values()))
+
+    def _renew(self, old: Session) -> None:
+        from tfsh._runtime import renewal
+
+        with self._lock:
+            if old is not self._session or self._held or not old.worker.alive:
+                return
+            self._session = None  # a command that begins from now on waits for the lock
+            try:
+                if len(self._commands) > 1:
+                    return
+                old.forgive()
+                if (why := renewal.obstacle(old)) is not None:
+                    advice = "`reset` frees it, but puts variables and queues back as they were loaded"
+                    self.note(f"the session holds memory for each distinct run, and cannot shed it as {why}; {advice}")
+                    return
+                self._session = self._successor(old)
+            finally:
+                self._session = self._session or old
+
+    def _successor(self, old: Session) -> Session | None:
+        """A fresh session with the variables of `old`, which it closes. If that fails, `old` is as good as before."""
+        from tfsh._runtime.renewal import carry_variables
+
+        new = None
+        try:
+            with collecting([]):  # the notes of loading have been given before
+                new = self._open(current.get() or Cancel())
+            carry_variables(old, new)
+        except Error:
+            if new is not None:
+                new.close()
+            return None
+        old.close()
+        return new
+
+    def _end_runs(self) -> list[str]:
+        """End the runs that stay open between commands. Returns them, as losses."""
         names = list(self.partial_runs)
-        while self.partial_runs:
-            self.partial_runs.popitem()[1].close(ended=True)
-        return [f"{counted(len(names), 'partial run')} ({listed(names, 20)})"] if names else []
+        for name in names:
+            if (run := self.partial_runs.pop(name, None)) is not None:
+                run.close(ended=True)
+        lost = [f"{counted(len(names), 'partial run')} ({listed(names, 20)})"] if names else []
+        for part in list(self._parts.values()):
+            lost += part.session_lost()
+        return lost
 
     def reset(self) -> None:
         """Drop the session, with its variables, queues and partial runs. Stored values stay."""
         with self._lock:
             for job in self.jobs.running:
                 job.cancel.interrupt()
-            self._drop_partial_runs()
+            self._end_runs()
             session, self._session = self._session, None
             if session is not None and session.worker.alive:
                 session.close()
@@ -264,7 +318,7 @@ class Workspace(Host):
 
     def _library_lost(self) -> list[str] | None:
         session, self._session = self._session, None
-        lost = _session_state(session) + self._drop_partial_runs()
+        lost = _session_state(session) + self._end_runs()
         lost += [each for part in list(self._parts.values()) for each in part.library_lost()]
         return lost if lost or session is not None else None
 

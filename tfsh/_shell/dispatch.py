@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-from tfsh._cancel import Cancel
+from tfsh._cancel import Cancel, current
 from tfsh._commands.kit.context import Context, Exit, Failed
 from tfsh._commands.kit.declare import Args, Command, Reply, said
 from tfsh._commands.kit.options import EVERY_COMMAND, FORCE
@@ -21,6 +22,9 @@ from tfsh._shell import arguments
 from tfsh._shell.words import Statement, Word, statements_in
 from tfsh._text import printable
 from tfsh._views.terminal.console import Closed, Console
+
+if TYPE_CHECKING:
+    from tfsh._tasks.request import RunRequest
 
 _MOST_NESTED_SCRIPTS = 32
 
@@ -104,10 +108,12 @@ class Shell:
     def guard(self, work: Callable[[], int], where: str | None = None) -> int:
         """Do one command's worth of work, and report how it ended."""
         notes: list[str] = []
+        token = current.set(self.cancel)
         try:
             with collecting(notes):
                 return self._reporting_errors(work, where)
         finally:
+            current.reset(token)
             if not self.gone:
                 for note in [*self.workspace.take_news(), *notes]:
                     self.console.note(note, self._as_json)
@@ -224,6 +230,7 @@ class Shell:
 
         def work(job: Job) -> None:
             own.job, job.recent = job, own.recent
+            current.set(cancel)
             notes: list[str] = []
             try:
                 with resources, collecting(notes):
@@ -275,6 +282,11 @@ class Shell:
         from tfsh._shell.completion.unix import complete
 
         return list(complete(shell, line, self.console.environment.get("TFSH_SESSION")))
+
+    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str:
+        from tfsh._shell.browser.app import browse
+
+        return browse(context, request, other, overlay)
 
 
 def help_words(command: Command, args: Args) -> list[Word]:

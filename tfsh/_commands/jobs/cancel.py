@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from tfsh._commands.kit.collect import collect
+from tfsh._commands.jobs._relay import Relay
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
+from tfsh._tasks.state.jobs import cancel
 
 
 def _cancel(context: Context, args: Args) -> Reply | None:
-    job = context.workspace.jobs.find(args.job)
-    job.cancel.interrupt()
-    job.wait(context.cancel)
-    replies, _ = collect(context, job)
-    if job.error is not None and (job.state == "failed" or job.error.hint):
-        context.note(f"job {job.number}: {job.error.hint if job.state == 'cancelled' else job.error.message}")
-    return None if replies else Reply({"job": job.number, "state": job.state, "runs": job.runs})
+    relay = Relay(context)
+    document = cancel(context, context.workspace.jobs.find(args.job), relay)
+    return None if relay.used else Reply(document)
 
 
 COMMAND = Command(

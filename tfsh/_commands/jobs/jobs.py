@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Reply
 from tfsh._errors import counted
+from tfsh._tasks.state.jobs import list_all
 from tfsh._views.terminal.layout import seconds_text
 from tfsh._views.terminal.screen import Span, table
 
@@ -12,24 +13,20 @@ _STYLES = {"running": "type", "done": "good", "cancelled": "quiet", "failed": "b
 
 
 def _jobs(context: Context, args: Args) -> Reply:
-    jobs = context.workspace.jobs.all
+    document = list_all(context)
     rows: list[list[Span]] = [
         [
-            str(job.number),
-            (job.state, _STYLES[job.state]),
-            seconds_text(job.seconds),
-            counted(job.runs, "run") if job.runs else "",
-            job.line,
+            str(job["job"]),
+            (job["state"], _STYLES[job["state"]]),
+            seconds_text(job["seconds"]),
+            counted(job["runs"], "run") if job["runs"] else "",
+            job["command"],
         ]
-        for job in jobs
+        for job in document["jobs"]
     ]
-    documents = [
-        {"job": job.number, "state": job.state, "seconds": job.seconds, "runs": job.runs, "command": job.line}
-        for job in jobs
-    ]
-    if not jobs:
+    if not rows:
         context.note("no jobs")
-    return Reply({"jobs": documents}, lambda screen: map(screen.fit, table(rows, right=[0, 2, 3])))
+    return Reply(document, lambda screen: map(screen.fit, table(rows, right=[0, 2, 3])))
 
 
 COMMAND = Command(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from tfsh._commands.kit.collect import collect
+from tfsh._commands.jobs._relay import Relay
 from tfsh._commands.kit.context import Context, Failed
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import TIMEOUT
-from tfsh._errors import Error, Interrupted
+from tfsh._errors import Interrupted
+from tfsh._tasks.state.jobs import wait
 from tfsh._views.terminal.screen import View
 
 
@@ -27,23 +28,19 @@ def _finish_queued(context: Context) -> bool:
 def _wait(context: Context, args: Args) -> Reply | None:
     jobs = context.workspace.jobs
     chosen = [jobs.find(args.job)] if args.job else [job for job in jobs.all if job is not context.job]
-    cancel = context.start_clock(args.timeout)
-    replies = status = 0
-    replies += 0 if args.job else _finish_queued(context)
+    context.start_clock(args.timeout)
+    relay, status = Relay(context), 0
+    had_queued = not args.job and _finish_queued(context)
     for job in chosen:
-        try:
-            job.wait(cancel)
-        except Error as reason:
-            reason.hint = f"job {job.number} goes on; `cancel {job.number}` ends it"
-            raise
-        count, failed = collect(context, job)
+        wait(context, job, relay)
+        failed = job.status
         if job.error is not None and (args.job or not isinstance(job.error, Interrupted)):
             context.console.error(job.error, context.json, f"job {job.number}: {job.line}")
             failed = job.error.exit_status
-        replies, status = replies + count, status or failed
+        status = status or failed
     if status:
         raise Failed(status)
-    return None if replies else Reply({})
+    return None if relay.used or had_queued else Reply({})
 
 
 COMMAND = Command(

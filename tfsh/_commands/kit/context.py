@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tfsh._cancel import Cancel
 from tfsh._commands.kit.declare import Reply
-from tfsh._runtime.client import Client
+from tfsh._runtime.client import Advance, Client
 from tfsh._runtime.jobs import Job
 from tfsh._runtime.workspace import Workspace
 from tfsh._views.terminal.console import Console
+
+if TYPE_CHECKING:
+    from tfsh._tasks.request import RunRequest
 
 
 class Exit(Exception):
@@ -42,6 +44,8 @@ class Runner(Protocol):
 
     def complete_for(self, shell: str, line: str) -> list[str]: ...
 
+    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str: ...
+
 
 class Context(Client):
     """A client with a console. Tasks know it only as a `Client`."""
@@ -50,6 +54,7 @@ class Context(Client):
         self, workspace: Workspace, runner: Runner, console: Console, cwd: str, cancel: Cancel, json: bool
     ) -> None:
         super().__init__(workspace, cancel, cwd)
+        self.one_shot = runner.one_shot
         self.keeps_feeds = not runner.one_shot
         self.runner = runner
         self.console = console
@@ -57,10 +62,10 @@ class Context(Client):
         self.job: Job | None = None
         self.kept = False  # whether the job keeps its replies, rather than write them to a file or a pipe
 
-    def progress(self, label: str, total: int | None = None) -> AbstractContextManager[Callable[[], None]]:
+    def progress(self, label: str, total: int | None = None, unit: str = "") -> AbstractContextManager[Advance]:
         from tfsh._views.terminal.progress import progress
 
-        return progress(self.console if self.job is None else None, label, total)
+        return progress(self.console if self.job is None else None, label, total, unit)
 
     def emit(self, reply: Reply) -> None:
         """Deliver a reply now: for a stream of them, or where it matters that delivery succeeded."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tfsh._commands.kit.attrs import split_items
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import QUEUE, TIMEOUT, VALUES
-from tfsh._commands.kit.queues import lasting_queue
 from tfsh._commands.kit.words import Values
-from tfsh._errors import Error, InputError
+from tfsh._errors import InputError
 from tfsh._graph.dtypes import STRING, Spec
-from tfsh._runtime.queues.local import Element, Queue
+from tfsh._runtime.queues.local import Queue
+from tfsh._tasks.request import Feed
+from tfsh._tasks.state.elements import enqueue, enqueue_lines
+from tfsh._tasks.state.queues import lasting_queue
 from tfsh._values.cast import from_python
 from tfsh._values.parse import Scope, parse_value
 from tfsh._values.tensor import Tensor
@@ -20,7 +24,7 @@ def _is_text(spec: Spec) -> bool:
     return spec.dtype == STRING and not spec.shape
 
 
-def _from_line(queue: Queue, line: str) -> Element | None:
+def _split(queue: Queue, line: str) -> list[Feed] | None:
     """Lines are data: text is taken as it is, and nothing may name a file or a stored value."""
     single = len(queue.specs) == 1
     if not (line.strip() or (single and _is_text(queue.specs[0]))):
@@ -32,29 +36,22 @@ def _from_line(queue: Queue, line: str) -> Element | None:
             return from_python(word.encode(errors="surrogateescape"), spec, name)
         return parse_value(word.strip(), spec, Scope(files=False), name)
 
-    return queue.element([line] if single else line.split("\t") if verbatim else split_items(f"[{line}]"), convert)
+    words = [line] if single else line.split("\t") if verbatim else split_items(f"[{line}]")
+    return [partial(convert, word) for word in words]
 
 
 def _enqueue(context: Context, args: Args) -> Reply:
     if args.lines and args.value:
         raise InputError("--lines takes its values from standard input, not from the command")
-    queue, values = lasting_queue(context, args.queue, "enqueue"), Values(context, args)
-    count = 0
-    if not args.lines:
-        queue.enqueue(queue.element(args.value, values.parse), context.start_clock(args.timeout))
-        count = 1
-    for number, line in enumerate(context.console.lines(context.cancel.check) if args.lines else (), 1):
-        try:
-            if (element := _from_line(queue, line)) is not None:
-                queue.enqueue(element, context.start_clock(args.timeout))
-                context.cancel.limit(None)
-                count += 1
-        except Error as error:
-            error.message = f"line {number}: {error.message} ({count:,} enqueued before it)"
-            raise
-    if args.close:
-        queue.close()
-    return Reply({"queue": queue.node.label, "enqueued": count})
+    queue = lasting_queue(context, args.queue, "enqueue")
+    if args.lines:
+        lines = context.console.lines(context.cancel.check)
+        document = enqueue_lines(context, queue, lines, partial(_split, queue), close=args.close, timeout=args.timeout)
+    else:
+        values = Values(context, args)
+        feeds = [partial(values.parse, word) for word in args.value]
+        document = enqueue(context, queue, feeds, close=args.close, timeout=args.timeout)
+    return Reply(document)
 
 
 COMMAND = Command(

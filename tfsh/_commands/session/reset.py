@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
+from tfsh._tasks.state.jobs import reset
 
 
 def _reset(context: Context, args: Args) -> Reply:
-    if args.restart:
-        context.workspace.restart()
-    context.workspace.reset()
+    reset(context, restart=args.restart)
     return Reply({})
 
 
@@ -20,7 +19,7 @@ COMMAND = Command(
     _reset,
     options=[Option("--restart", "switch", "restart the library too, which ends any kernel that cannot be stopped")],
     examples=["reset"],
-    details="Partial runs and jobs end. Stored values stay.",
+    details="Partial runs, jobs and a paused run end. Stored values stay.",
     model="none",
     lasting="yes",
 )

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._library.remote.topology import Task, task_of
 from tfsh._model.queues import QueueNode, describe_queue
@@ -28,15 +28,13 @@ class Directory:
         self._scopes = {task: session.scope() for task in self._tasks}
         nodes, whole, text = [], dtypes.INT64, dtypes.STRING
         for task, scope in self._scopes.items():
-            table, key, value = f"{scope}table", f"{scope}key", f"{scope}value"
-            for node in (
-                make_node(table, "MutableHashTableV2", key_dtype=whole, value_dtype=text, shared_name="tfsh_queues"),
-                make_placeholder(key, whole),
-                make_placeholder(value, text),
-                make_node(f"{scope}all", "LookupTableExportV2", [table], Tkeys=whole, Tvalues=text),
-                make_node(f"{scope}add", "LookupTableInsertV2", [table, key, value], Tin=whole, Tout=text),
-                make_node(f"{scope}remove", "LookupTableRemoveV2", [table, key], Tin=whole),
-            ):
+            build = Builder(scope)
+            table = build.node("MutableHashTableV2", key_dtype=whole, value_dtype=text, shared_name="tfsh_queues")
+            key, value = build.placeholder(whole, name="key"), build.placeholder(text, name="value")
+            build.node("LookupTableExportV2", table, name="all", Tkeys=whole, Tvalues=text)
+            build.node("LookupTableInsertV2", table, key, value, name="add", Tin=whole, Tout=text)
+            build.node("LookupTableRemoveV2", table, key, name="remove", Tin=whole)
+            for node in build.new:
                 node.device = task.path
                 nodes.append(node)
         session.extend(nodes, rehearse=False, placed=True)
@@ -67,7 +65,7 @@ class Directory:
             self._session.extend([node], placed=True)
             return describe_queue(node)._replace(alias=str(number))
 
-        return self._session.once((Directory, number, describe_queue(definition)[:4], *_place(definition)), add)
+        return self._session.keep((Directory, number, describe_queue(definition)[:4], *_place(definition)), add)
 
     def add(self, number: int, definition: protos.NodeDef) -> None:
         self._change(
@@ -95,4 +93,4 @@ def _place(definition: protos.NodeDef) -> tuple[Task | None, str]:
 
 
 def directory(session: Session) -> Directory:
-    return session.once(Directory, lambda: Directory(session))
+    return session.keep(Directory, lambda: Directory(session))

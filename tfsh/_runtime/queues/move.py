@@ -1,8 +1,8 @@
-"""An enqueue or dequeue on a server that can be cancelled, and then knows whether it happened.
+"""An enqueue or dequeue that can be cancelled, and then knows whether it happened.
 
-Feeds and fetches pass through the task that the client is connected to, and a step that spans tasks can fail with an
-element in transit, or return before the queue's task has finished. So the step that may be cancelled has neither. It
-moves the element between the queue and private variables beside it, which other steps fill and read.
+A step that is cancelled as an element arrives loses its results. On a server, a step that spans tasks can also fail with
+an element in transit. So the step that may be cancelled has no feeds or fetches. It moves the element between the queue
+and private variables beside it, and writes a receipt. Other steps fill and read those.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from tfsh._cancel import Cancel
 from tfsh._errors import Interrupted, TimedOut
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, make_placeholder, shape_proto
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._library.remote.reach import Unreachable
 from tfsh._model.queues import QueueNode
@@ -37,40 +37,43 @@ class Move:
         feeds: Sequence[Ref] = (),
         values: Sequence[Ref] = (),
     ) -> None:
-        scope, nodes = session.scope(), []
+        build, version = Builder(session.scope()), "V2" if queue.op.endswith("V2") else ""
         types = [spec.dtype or dtypes.FLOAT32 for spec in queue.components]
-        version = "V2" if queue.op.endswith("V2") else ""
+        frees: list[str] = []
 
-        def variable(name: str, dtype: dtypes.DType, value: Ref, after: Sequence[str] = ()) -> None:
-            shared = f"{name}_{os.urandom(12).hex()}"  # a server has one name space for all its clients
-            nodes.append(make_node(name, "VarHandleOp", dtype=dtype, shape=shape_proto(None), shared_name=shared))
-            nodes.append(make_node(f"{name}/set", "AssignVariableOp", [name, value, *after], dtype=dtype))
-            nodes.append(make_node(f"{name}/get", "ReadVariableOp", [name], dtype=dtype))
-            nodes.append(make_node(f"{name}/free", "DestroyResourceOp", [name], ignore_lookup_error=True))
+        def variable(dtype: dtypes.DType) -> Ref:
+            handle = build.variable(dtype, f"tfsh_{os.urandom(12).hex()}")  # a server's clients share one name space
+            frees.append(build.node("DestroyResourceOp", handle, ignore_lookup_error=True).node)
+            return handle
 
-        move, ticket, pending, receipt = (scope + name for name in ("move", "ticket", "pending", "receipt"))
-        slots = [f"{scope}slot{at}" for at in range(len(types))]
-        for at, (slot, dtype) in enumerate(zip(slots, types, strict=True)):
-            variable(slot, dtype, values[at] if values else Ref(move, at))
-        reads, writes = [Ref(f"{slot}/get") for slot in slots], [f"{slot}/set" for slot in slots]
+        slots = [(variable(dtype), dtype) for dtype in types]
+        reads = [build.read(slot, dtype) for slot, dtype in slots]
+
+        def fill(sources: Sequence[Ref]) -> list[str]:
+            return [build.assign(slot, each, dtype).node for (slot, dtype), each in zip(slots, sources, strict=True)]
+
         if values:
-            nodes.append(make_node(move, f"QueueEnqueue{version}", [queue.name, *reads], Tcomponents=types))
+            staged = fill(values)
+            moved = [build.node(f"QueueEnqueue{version}", queue.name, *reads, Tcomponents=types).node]
         else:
-            nodes.append(make_node(move, f"QueueDequeue{version}", [queue.name], component_types=types))
-        nodes.append(make_placeholder(ticket, dtypes.INT64))
-        variable(pending, dtypes.INT64, Ref(ticket))
-        variable(receipt, dtypes.INT64, Ref(f"{pending}/get"), [f"^{name}" for name in ([move] if values else writes)])
-        nodes.append(make_node(f"{receipt}/is_set", "VarIsInitializedOp", [receipt]))
-        add(nodes)
+            taken = build.node(f"QueueDequeue{version}", queue.name, component_types=types).node
+            staged, moved = [], fill([Ref(taken, at) for at in range(len(types))])
+        whole = dtypes.INT64
+        ticket, pending, receipt = build.placeholder(whole), variable(whole), variable(whole)
+        staged.append(build.assign(pending, ticket, whole).node)
+        signed = build.assign(receipt, build.read(pending, whole), whole, after=moved)
+        ever, latest = build.node("VarIsInitializedOp", receipt), build.read(receipt, whole)
+        add(build.new)
         self._ticket = 0
-        self._stage = Step(session, [Ref(ticket), *feeds], [], [f"{pending}/set", *(writes if values else ())])
-        self._move = Step(session, [], [], [f"{receipt}/set"], blocks=True)
+        self._stage = Step(session, [ticket, *feeds], [], staged)
+        self._move = Step(session, [], [], [signed.node], blocks=True)
         self._move.grace = _PATIENCE  # the receipt is true only once the step has ended
-        self._ever = Step(session, [], [Ref(f"{receipt}/is_set")])
-        self._receipt = Step(session, [], [Ref(f"{receipt}/get")])
+        self._ever = Step(session, [], [ever])
+        self._receipt = Step(session, [], [latest])
         self._taken = None if values else Step(session, [], reads)
-        frees = Step(session, [], [], [node.name for node in nodes if node.op == "DestroyResourceOp"])
-        session.before_closing.append(lambda: frees.run((), Cancel(2)))
+        if session.link:
+            free = Step(session, [], [], frees)
+            session.before_closing.append(lambda: free.run((), Cancel(2)))
 
     def run(self, element: Sequence[Tensor], cancel: Cancel) -> list[Tensor]:
         """If it raises the reason of `cancel`, nothing has moved."""

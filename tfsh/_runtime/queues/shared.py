@@ -1,7 +1,7 @@
 """Queues that live on a server under a shared name, where other clients compete for both ends.
 
 Waiting is done here, by asking for the size, so a client that waits and is killed has nothing parked on the server.
-Only then is an element moved (see remote_moves.py). Nothing may stay in `held`, which dies with the client,
+Only then is an element moved (see move.py). Nothing may stay in `held`, which dies with the client,
 and TensorFlow cannot put an element back at the front, or into a full or closed queue. So each queue has a companion on
 the server for returned elements, which tfsh empties first.
 """
@@ -15,10 +15,11 @@ from contextlib import contextmanager, suppress
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, StatusError, TensorFlowError, TimedOut
-from tfsh._graph.attrs import make_node
+from tfsh._graph.builder import Builder
 from tfsh._model.queues import QueueNode
 from tfsh._runtime.queues.local import Element, Queue
 from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.step import Step
 
 _GRACE = 1.0  # seconds for a request that should not block, whatever the time-out
 _PAUSES = (0.002, 0.005, 0.01, 0.02, 0.04)
@@ -72,22 +73,16 @@ class _Remote(Queue):
 class SharedQueue(_Remote):
     def __init__(self, session: Session, node: QueueNode) -> None:
         super().__init__(session, node)
-        name = f"{self._scope}returned"
-        companion = make_node(
-            name,
-            "FIFOQueueV2",
-            component_types=self._types,
-            shared_name=f"{node.shared_name}/tfsh_returned",
-            container=node.container,
-        )
-        destroyers = [
-            make_node(f"{self._scope}delete{at}", "DestroyResourceOp", [each], ignore_lookup_error=True)
-            for at, each in enumerate([name, node.name] if node.op.endswith("V2") else [name])
-        ]
-        self._destroyers = [each.name for each in destroyers]
-        self._add([companion, *destroyers], rehearse=False)
+        build, shared_name = Builder(session.scope()), f"{node.shared_name}/tfsh_returned"
+        name = build.node(
+            "FIFOQueueV2", component_types=self._types, shared_name=shared_name, container=node.container
+        ).node
+        handles = [name, node.name] if node.op.endswith("V2") else [name]
+        destroyers = [build.node("DestroyResourceOp", each, ignore_lookup_error=True).node for each in handles]
+        self._add(build.new, rehearse=False)
+        self._destroy = Step(session, [], [], destroyers)
         self._returned = _Remote(session, node._replace(name=name, op="FIFOQueueV2", capacity=None, ids={}))
-        self._sizes = [*self.state_refs, self._returned.state_refs[0]]
+        self._sizes = Step(session, [], [*self.state_refs, self._returned.state_refs[0]])
         session.before_closing.insert(0, self._leave)
 
     def set_aside(self) -> int:
@@ -95,7 +90,7 @@ class SharedQueue(_Remote):
 
     def destroy(self) -> None:
         self.close()  # which wakes whoever waits in it
-        self._step("delete", [], [], self._destroyers).run()
+        self._destroy.run()
 
     def enqueue(self, element: Element, cancel: Cancel) -> None:
         self.session.used = True
@@ -129,9 +124,9 @@ class SharedQueue(_Remote):
                 self.held.popleft()
 
     def _collect(self, count: int, cancel: Cancel) -> None:
-        tries, sizes = 0, self._step("sizes", [], self._sizes, [])
+        tries = 0
         while (wanted := count - len(self.held)) > 0:
-            size, closed, returned = (int(each.array) for each in sizes.run((), _Lenient(cancel)))
+            size, closed, returned = (int(each.array) for each in self._sizes.run((), _Lenient(cancel)))
             if closed and not size + returned:
                 return
             ready = size if closed else max(size - self.node.reserve, 0)

@@ -14,7 +14,7 @@ from tfsh._library.worker import Call
 from tfsh._model.names import Names, Role
 from tfsh._runtime.session.plan import Plan, Wiring
 from tfsh._runtime.session.session import Session, pairs
-from tfsh._runtime.session.traffic import traffic
+from tfsh._runtime.session.step import Pulse
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -58,15 +58,17 @@ class PartialRun:
         self._lock = threading.Lock()
         self._in_flight: tuple[Call, list[Ref]] | None = None
         self._arrived: dict[Ref, Tensor] = {}
-        session.used = session.partial = True
-        traffic(session).join(plan.queue_uses)
+        session.used = True
+        if not session.target:  # on a server, a failure ends only its own run
+            session.pulse = session.keep(Pulse, lambda: Pulse(session)).beats
+        session.traffic.join(plan.queue_uses)
         wanted = pairs(dict.fromkeys(plan.fetches.values()))
         try:
             self._handle = session.call(
                 native.sessions.partial_setup, session.number, pairs(plan.feeds.values()), wanted, plan.targets
             )
         except Error:
-            traffic(session).leave(plan.queue_uses)
+            session.traffic.leave(plan.queue_uses)
             raise
 
     def _feeds_above(self, fetch: Ref) -> list[str]:
@@ -188,4 +190,4 @@ class PartialRun:
     def close(self, ended: bool = False) -> None:
         """TensorFlow cannot cancel a partial run, so its queues count as in use unless it ran to the end."""
         if ended or self.finished:
-            traffic(self.session).leave(self.plan.queue_uses)
+            self.session.traffic.leave(self.plan.queue_uses)

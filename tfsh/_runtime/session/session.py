@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,15 +14,18 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, StatusError, TensorFlowError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import make_node, shape_proto
+from tfsh._graph.attrs import shape_proto
+from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._library import failures, native
 from tfsh._library.registry import Registry
 from tfsh._library.worker import Worker
+from tfsh._locks import OrderedLock, Rank
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
 from tfsh._runtime.session.pools import add_spare_pool
+from tfsh._runtime.session.traffic import Traffic
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _PARTING = 3.0  # seconds for a server to close a session
+MOST_REQUESTS = 256  # distinct ones, before the oldest is forgotten and the session is due for renewal
+MOST_ADDED_NODES = 250_000
 
 
 def pairs(refs: Iterable[Ref]) -> list[tuple[str, int]]:
@@ -60,14 +65,19 @@ class Session:
         self.target = self.link.target if self.link else ""
         if not self.target:
             add_spare_pool(self.config)
-        self.lock = threading.RLock()  # over growing the graph and the caches that go with it
+        self.lock = OrderedLock(Rank.SESSION)
+        self.traffic = Traffic()
         self.used = False  # whether anything has run that may have changed state
-        self.partial = False  # whether a partial run was ever set up, which may fail at any time
+        # Once a partial run has been set up, which may fail at any time: whether the session still works.
+        self.pulse: Callable[[Cancel], bool] | None = None
         self.generation = 0  # how often the TF_Session has been replaced
         self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
         self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
         self._outputs: dict[str, list[tuple[int, list[int] | None]]] = {}
-        self._made: dict[object, Any] = {}
+        self._made: OrderedDict[object, Any] = OrderedDict()
+        self._kept: dict[object, Any] = {}
+        self._prepared = self._added = 0  # steps and nodes, neither of which TensorFlow ever frees
+        self.unused_steps: list[int] = []  # for the worker to forget
         self._scopes = itertools.count(1)
         self._functions = {function.signature.name for function in model.graph_def.library.function}
         self.by_c_loader = self._suits_c_loader()
@@ -158,19 +168,53 @@ class Session:
         return started
 
     def once(self, key: object, make: Callable[[], _T]) -> _T:
-        """What `make` gave the first time for `key`. Nodes cannot be removed, so each addition is made once."""
-        made: dict[object, _T] = self._made
-        if key not in made:
+        """What `make` gave for `key`, if that is among the latest requests. It must be safe to make it again."""
+        made: OrderedDict[object, _T] = self._made
+        try:
+            made.move_to_end(key)
+            return made[key]
+        except KeyError:
+            pass
+        with self.lock:
+            if key in made:
+                return made[key]
+            result = made[key] = make()
+            while len(made) > MOST_REQUESTS:
+                made.popitem(last=False)
+            return result
+
+    def keep(self, key: object, make: Callable[[], _T]) -> _T:
+        """Like `once`, for what has state and must never be made twice. The model bounds the number of such keys."""
+        kept: dict[object, _T] = self._kept
+        if key not in kept:
             with self.lock:
-                if key not in made:
-                    made[key] = make()
-        return made[key]
+                if key not in kept:
+                    kept[key] = make()
+        return kept[key]
+
+    def prepare(self, feeds: Sequence[Ref], fetches: Sequence[Ref], targets: Sequence[str]) -> int:
+        """The number by which the worker knows a step. Add it to `unused_steps` when it is no longer needed."""
+        unused: list[int] = []
+        with suppress(IndexError):
+            while True:
+                unused.append(self.unused_steps.pop())
+        self._prepared += 1
+        return self.call(native.sessions.prepare, self.number, pairs(feeds), pairs(fetches), list(targets), unused)
+
+    @property
+    def swollen(self) -> bool:
+        """Whether it has gathered so many steps or nodes that it is worth replacing."""
+        return self._prepared > MOST_REQUESTS or self._added > max(MOST_ADDED_NODES, 10 * len(self.model.graph.nodes))
+
+    def forgive(self) -> None:
+        """Count towards `swollen` from here on."""
+        self._prepared = self._added = 0
 
     def scope(self) -> str:
         """A prefix for new nodes that nothing else uses."""
         while True:
             scope = f"tfsh_{next(self._scopes)}/"
-            if scope not in self.once("scopes taken", self._scopes_taken):
+            if scope not in self.keep("scopes taken", self._scopes_taken):
                 return scope
 
     def _scopes_taken(self) -> set[str]:
@@ -249,6 +293,7 @@ class Session:
                 self._keep_together(graph_def, existing)
             self.call(native.sessions.extend, self.number, graph_def.SerializeToString(), pairs(existing))
             self._functions.update(wanted)
+            self._added += len(nodes) + sum(len(function.node_def) for function in own)
 
     def _keep_together(self, addition: protos.GraphDef, existing: list[Ref]) -> None:
         """Put a guard on the task of the added nodes that it guards: a failed step does not wait for other tasks."""
@@ -266,27 +311,28 @@ class Session:
         if not placed:
             self._clear_devices(scratch)
         scope = self.scope()
-        stand_ins = {ref: f"{scope}{at}" for at, ref in enumerate(existing)}
+        build, stand_ins = Builder(scope), {}
         self.specs([ref for ref in existing if ref.output != CONTROL])
-        for ref, name in stand_ins.items():
+        for ref in existing:
             if ref.output == CONTROL:
-                scratch.node.append(make_node(name, "NoOp"))
+                stand_ins[ref] = build.group(()).node
             else:
                 enum = self._outputs[ref.node][ref.output][0]
                 op = "VariableV2" if dtypes.is_ref(enum) else "Placeholder"
-                scratch.node.append(make_node(name, op, dtype=dtypes.from_enum(enum), shape=shape_proto(None)))
+                stand_ins[ref] = build.node(op, dtype=dtypes.from_enum(enum), shape=shape_proto(None)).node
         for node in scratch.node:
             for at, ref in enumerate(map(parse_ref, node.input[:])):
                 if ref in stand_ins:
                     node.input[at] = str(Ref(stand_ins[ref], min(ref.output, 0)))
-        scratch.node.append(make_node(f"{scope}probe", "NoOp"))
+        probe = build.group(())
+        scratch.node.extend(build.new)
         config = protos.ConfigProto()
         config.CopyFrom(self.config)
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         self.call(
             native.sessions.rehearse,
             scratch.SerializeToString(),
-            f"{scope}probe",
+            probe.node,
             config.SerializeToString(),
             self.target,
         )

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, Interrupted, StatusError, TensorFlowError
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, make_strings
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._library import native
 from tfsh._library.worker import Call, Worker
 from tfsh._runtime.session.pools import spare_pool_options
-from tfsh._runtime.session.session import Session, pairs
+from tfsh._runtime.session.session import Session
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -32,7 +32,7 @@ _MAY_BLOCK = re.compile(
 )
 _GRACE = 0.6  # seconds for a cancelled step to end
 _BRIEF = 0.0005  # after a run this short, handing the next one to the thread pool would cost more than it gains
-_ON_CALLER = protos.RunOptions(inter_op_thread_pool=-1).SerializeToString()
+ON_CALLER = protos.RunOptions(inter_op_thread_pool=-1).SerializeToString()
 
 
 def may_block(ops: Iterable[str]) -> bool:
@@ -54,39 +54,33 @@ class Step:
         blocks: bool = False,
     ) -> None:
         self.session = session
+        self.number = -1
         self.feeds, self.fetches, self.targets = feeds, fetches, targets
         self.blocks = blocks
         self.grace = _GRACE  # how long it may take to end once it is cancelled
         self._brief = False
         self._pool = spare_pool_options(session.config) if blocks else None
-        self.number = self._prepare(feeds, fetches, targets)
+        self.number = session.prepare(feeds, fetches, targets)
         self._guards: list[_Guard] = []  # one for each concurrent run
 
-    def _prepare(self, feeds: Sequence[Ref], fetches: Sequence[Ref], targets: Sequence[str]) -> int:
-        number: int = self.session.call(
-            native.sessions.prepare, self.session.number, pairs(feeds), pairs(fetches), list(targets)
-        )
-        return number
+    def __del__(self) -> None:
+        self.session.unused_steps.append(self.number)
 
     def _guard(self) -> _Guard:
         with suppress(IndexError):
             return self._guards.pop()
-        scope = self.session.scope()
-        queue, types = f"{scope}guard", [dtypes.STRING]
-        work = dict.fromkeys(f"^{name}" for name in [*(ref.node for ref in self.fetches), *self.targets])
-        nodes = [
-            make_node(queue, "FIFOQueueV2", component_types=types),
-            make_strings(f"{scope}token", []),
-            make_node(f"{scope}done", "ControlTrigger", work),  # fires even when a fetch is on a dead branch
-            make_node(
-                f"{scope}release", "QueueEnqueueV2", [queue, f"{scope}token", f"^{scope}done"], Tcomponents=types
-            ),
-            make_node(f"{scope}wait", "QueueDequeueV2", [queue], component_types=types),
-            make_node(f"{scope}abort", "QueueCloseV2", [queue], cancel_pending_enqueues=True),
-        ]
-        self.session.extend(nodes, rehearse=False)
-        targets = [*self.targets, f"{scope}release", f"{scope}wait"]
-        return _Guard(self._prepare(self.feeds, self.fetches, targets), self._prepare([], [], [f"{scope}abort"]))
+        session, types = self.session, [dtypes.STRING]
+        build = Builder(session.scope())
+        queue = build.node("FIFOQueueV2", name="guard", component_types=types)
+        # It fires even when a fetch is on a dead branch.
+        done = build.node("ControlTrigger", after=[*self.fetches, *self.targets])
+        token = build.constant([], dtypes.STRING)
+        release = build.node("QueueEnqueueV2", queue, token, after=[done], Tcomponents=types)
+        wait = build.node("QueueDequeueV2", queue, component_types=types)
+        abort = build.node("QueueCloseV2", queue, cancel_pending_enqueues=True)
+        session.extend(build.new, rehearse=False)
+        step = session.prepare(self.feeds, self.fetches, [*self.targets, release.node, wait.node])
+        return _Guard(step, session.prepare([], [], [abort.node]))
 
     def run(self, tensors: Sequence[Tensor] = (), cancel: Cancel | None = None) -> list[Tensor]:
         return self.run_with(None, tensors, cancel)[1]
@@ -100,7 +94,7 @@ class Step:
         if self._pool:
             options = self._pool + (options or b"")  # joining two messages merges them
         elif self._brief and options is None:
-            options = _ON_CALLER
+            options = ON_CALLER
         started = time.perf_counter()
         call = session.worker.start(
             native.sessions.run, session.number, guard.step if guard else self.number, options, tensors=tensors
@@ -130,7 +124,7 @@ class Step:
             raise reason
         # On the caller's thread, since an endless loop may occupy all the others.
         aborting = self.session.worker.start(
-            native.sessions.run, self.session.number, guard.abort, _ON_CALLER, tensors=()
+            native.sessions.run, self.session.number, guard.abort, ON_CALLER, tensors=()
         )
         outwait(self.session.worker, call, cancel, reason, self.grace)
         del aborting
@@ -154,3 +148,21 @@ def outwait(worker: Worker, call: Call, cancel: Cancel, reason: Error, grace: fl
         if cancel.interrupts > 1:
             worker.stop()
             raise reason
+
+
+class Pulse(Step):
+    """A step that does nothing. It is refused once a partial run has failed."""
+
+    def __init__(self, session: Session) -> None:
+        build = Builder(session.scope())
+        nothing = build.group(())
+        session.extend(build.new, rehearse=False)
+        super().__init__(session, [], [], [nothing.node])
+
+    def beats(self, cancel: Cancel) -> bool:
+        """Whether the session still takes runs."""
+        try:
+            self.run_with(ON_CALLER, (), cancel)
+        except StatusError as error:
+            return error.code != "CANCELLED"
+        return True

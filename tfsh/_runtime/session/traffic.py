@@ -6,11 +6,17 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from tfsh._cancel import TICK
 from tfsh._graph.graph import CONTROL, QUEUES, Graph
-from tfsh._runtime.session.session import Session
+from tfsh._locks import OrderedLock, Rank
+
+if TYPE_CHECKING:
+    from tfsh._runtime.session.session import Session
 
 Use = tuple[str, str]  # a queue node, and 'enqueue' or 'dequeue'
+_POLL = 0.002  # while a run of the graph may change a queue's size without telling us
 
 
 def queue_uses(graph: Graph, needed: Sequence[str]) -> list[Use]:
@@ -30,17 +36,22 @@ class Traffic:
     """While `gate` is held no run joins `active`, so a queue that has an element, or room, keeps it."""
 
     def __init__(self) -> None:
-        self.gate = threading.Condition()
+        self.gate = OrderedLock(Rank.GATE)
         self.active: Counter[Use] = Counter()
+        self.waiters: Counter[Use] = Counter()  # the enqueue and dequeue commands in progress
+        self.changes = 0  # how often a queue may have changed
+        self._news = threading.Condition()  # a leaf, over the three above
 
     def join(self, uses: Sequence[Use]) -> None:
-        with self.gate:
-            self.active.update(uses)
+        if uses:
+            with self.gate, self._news:
+                self.active.update(uses)
 
     def leave(self, uses: Sequence[Use]) -> None:
-        with self.gate:
+        """It needs no gate, so it cannot wait or be cancelled."""
+        with self._news:
             self.active.subtract(uses)
-            self.gate.notify_all()
+            self.announce()
 
     @contextmanager
     def using(self, uses: Sequence[Use]) -> Iterator[None]:
@@ -50,6 +61,28 @@ class Traffic:
         finally:
             self.leave(uses)
 
+    @contextmanager
+    def waiting(self, use: Use) -> Iterator[None]:
+        with self._news:
+            self.waiters[use] += 1
+        try:
+            yield
+        finally:
+            with self._news:
+                self.waiters[use] -= 1
+
+    def announce(self) -> None:
+        """Wake those who wait for a queue to change."""
+        with self._news:
+            self.changes += 1
+            self._news.notify_all()
+
+    def rest(self, seen: int) -> None:
+        """Wait a moment, unless something has happened since `changes` was `seen`. Do not hold the gate."""
+        with self._news:
+            if self.changes == seen:
+                self._news.wait(_POLL if +self.active else TICK)
+
 
 def traffic(session: Session) -> Traffic:
-    return session.once(Traffic, Traffic)
+    return session.traffic

@@ -1,0 +1,52 @@
+"""Bound what a long-lived session holds, by moving its variables into a fresh one.
+
+TensorFlow keeps an optimised graph for each distinct set of feeds and fetches, and cannot remove a node. Only a new
+session frees them.
+"""
+
+from __future__ import annotations
+
+import re
+
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import attr
+from tfsh._model.state import variables
+from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.variables import session_variables
+
+# Ops with state that can be neither read out nor made again by loading.
+_KEEPS_STATE = re.compile(
+    "Queue|Mutable|Iterator|Reader|Barrier|Accumulator|Stage|SessionHandle|Collective|Resource(Handle|Create)|Writer"
+)
+
+
+def obstacle(session: Session) -> str | None:
+    """Why a fresh session with the same variables would not be as good as this one, if it would not."""
+    model = session.model
+    if session.target:
+        return "it is on a server"
+    if session.pulse is not None:
+        return "it has had partial runs"
+    if model.changed_on_disk:
+        return "the model has changed on disk"
+    if session.options.plugins:
+        return "a plugin's ops may have state"
+    loading_fills_tables = session.options.init or model.source.format == "savedmodel"
+    for node in fn.with_bodies(model.graph.nodes.values(), model.functions):
+        if _KEEPS_STATE.search(node.op) or (node.op.startswith("HashTable") and not loading_fills_tables):
+            return f"its {node.op} has state"
+        if "seed2" in node.attr and (attr(node, "seed").i or attr(node, "seed2").i):
+            return f"its {node.op} would start its sequence again"
+    if any(each.spec.dtype is None or each.spec.dtype.kind == "opaque" for each in variables(model).values()):
+        return "it has variant variables"
+    return None
+
+
+def carry_variables(old: Session, new: Session) -> None:
+    """A few at a time, so that no second copy of them all passes through this process."""
+    source, target = session_variables(old), session_variables(new)
+    names = source.initialised() if old.used else []
+    for start in range(0, len(names), 64):
+        target.write(source.read(names[start : start + 64]))
+    new.used = old.used
+    new.forgive()

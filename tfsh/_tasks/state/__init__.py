@@ -1,0 +1,1 @@
+"""Tasks for what lasts between commands: partial runs, queues and jobs."""

@@ -1,0 +1,157 @@
+"""Partial runs, by name: set one up, step it, look at it and close it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from tfsh._errors import InputError, listed
+from tfsh._graph.dtypes import Spec
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.partial import PartialRun, Ruined
+from tfsh._tasks.request import RunRequest
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+DEFAULT = "default"
+
+
+class RunDocument(TypedDict):
+    name: str
+    feeds: dict[str, Mapping[str, Any]]  # the dtype and shape of each
+    fetches: list[str]
+    targets: list[str]
+    fed: list[str]
+    pending: list[str]
+    fetched: list[str]
+    ready: list[str]
+    waiting: dict[str, list[str]]  # the feeds that each fetch waits for
+
+
+class StatusDocument(TypedDict):
+    partial_runs: list[RunDocument]
+
+
+class StepDocument(TypedDict):
+    outputs: dict[str, Tensor]
+    finished: bool
+
+
+class ClosedDocument(TypedDict):
+    closed: str
+
+
+class NextStep(NamedTuple):
+    """A step that has been read and not yet taken."""
+
+    name: str
+    run: PartialRun
+    feeds: dict[str, Tensor]
+    fetches: list[str]
+    timeout: float | None
+
+
+def _find(client: Client, name: str | None) -> tuple[str, PartialRun]:
+    client.workspace.settle()
+    if (session := client.workspace.live_session) and session.cut_off:
+        client.session()  # which drops the partial runs that the server has lost
+    runs = dict(client.workspace.partial_runs)
+    name = name or (next(iter(runs)) if len(runs) == 1 else DEFAULT)
+    if name in runs:
+        return name, runs[name]
+    if not runs:
+        raise InputError("no partial run is open", "prun setup --feeds A,B --fetches C", code="FAILED_PRECONDITION")
+    raise InputError(f"no partial run named {name!r}", f"add --name with one of: {listed(runs)}", code="NOT_FOUND")
+
+
+def _document(name: str, run: PartialRun) -> RunDocument:
+    waiting = run.waiting
+    return {
+        "name": name,
+        "feeds": {key: spec.document() for key, spec in run.plan.feed_specs.items()},
+        "fetches": list(run.plan.fetches),
+        "targets": run.targets,
+        "fed": [key for key in run.plan.feeds if key in run.fed],
+        "pending": run.pending_feeds,
+        "fetched": [key for key in run.plan.fetches if key in run.fetched],
+        "ready": [key for key, feeds in waiting.items() if not feeds],
+        "waiting": {key: feeds for key, feeds in waiting.items() if feeds},
+    }
+
+
+def setup(
+    client: Client,
+    fetches: Sequence[str] = (),
+    feeds: Sequence[str] | None = None,
+    *,
+    targets: Sequence[str] = (),
+    name: str | None = None,
+    sig: str | None = None,
+) -> StatusDocument:
+    """Without `feeds`, they are the placeholders that the fetches and targets need."""
+    name, runs = name or DEFAULT, client.workspace.partial_runs
+    names = client.names(sig, running=True)
+    client.session()  # loading takes long, and needs no lock of ours
+    with client.workspace.locked(client.cancel):  # so that no reset leaves the run behind in a closed session
+        session = client.session()
+        if name in runs:
+            raise InputError(f"partial run {name} is still open", "`prun close` it, or open another with --name")
+        runs[name] = run = PartialRun(session, names, fetches, feeds, targets)
+    return {"partial_runs": [_document(name, run)]}
+
+
+def read_step(client: Client, request: RunRequest, *, name: str | None = None) -> NextStep:
+    """With no feed or fetch in `request`, the step fetches all that is ready."""
+    name, run = _find(client, name)
+    if request.targets:
+        raise InputError("targets belong to the setup, and run by themselves once their feeds arrive")
+
+    def spec_of(feed: str) -> Spec:
+        return run.plan.feed_specs[run.declared_name(feed, "feed")]
+
+    feeds = request.read_files(run.pending_feeds, spec_of)
+    for feed, read in request.feeds.items():
+        feeds[feed] = read(spec_of(feed), feed)
+    fetches = [each for word in request.fetches for each in run.plan.wiring.names.expand(word)]
+    if not (fetches or feeds):
+        fetches = _document(name, run)["ready"]
+        if not fetches and run.pending_feeds:
+            raise InputError("nothing can be fetched yet", f"still to feed: {listed(run.pending_feeds)}")
+    return NextStep(name, run, feeds, fetches, request.timeout)
+
+
+def take_step(client: Client, step: NextStep) -> StepDocument:
+    run = step.run
+    try:
+        outputs = run.step(step.feeds, step.fetches, client.start_clock(step.timeout))
+    except Ruined:
+        if run.session.link:  # on a server only this run is over
+            _forget(client, step.name, run)
+        raise
+    if run.finished and _forget(client, step.name, run):
+        run.close()
+    return {"outputs": outputs, "finished": run.finished}
+
+
+def _forget(client: Client, name: str, run: PartialRun) -> bool:
+    """False if another client came first, and may have opened a new run under the name."""
+    runs = client.workspace.partial_runs
+    return runs.get(name) is run and runs.pop(name, None) is not None
+
+
+def status(client: Client, *, name: str | None = None) -> StatusDocument:
+    client.workspace.settle()
+    runs = dict([_find(client, name)] if name else client.workspace.partial_runs)
+    return {"partial_runs": [_document(each, run) for each, run in runs.items()]}
+
+
+def close(client: Client, *, name: str | None = None) -> ClosedDocument:
+    name, run = _find(client, name)
+    if _forget(client, name, run):
+        run.close()
+    if run.busy:
+        client.note("TensorFlow cannot cancel a partial run, so its last step goes on until `reset`")
+    elif queues := [queue for queue, way in run.plan.queue_uses if way == "dequeue"]:
+        client.note(f"TensorFlow cannot cancel a partial run: a dequeue from {listed(queues)} that it began still waits")
+    return {"closed": name}
