@@ -10,8 +10,7 @@ from helpers import EXAMPLES, wait_until
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, TimedOut
-from tfsh._runtime.queues.local import queue_named
-from tfsh._runtime.session.traffic import traffic
+from tfsh._runtime.queues.find import queue_named
 from tfsh._values.cast import from_python
 
 PIPELINE = f"load {EXAMPLES}/pipeline.pbtxt"
@@ -188,7 +187,7 @@ def test_cancelling_at_the_moment_of_arrival(shell):
             except Error:
                 return
 
-    with traffic(session).using([(queue.node.name, "enqueue"), (queue.node.name, "dequeue")]):
+    with session.traffic.using([(queue.node.name, "enqueue"), (queue.node.name, "dequeue")]):
         consumer, chance, number = threading.Thread(target=consume, daemon=True), random.Random(2), 0
         consumer.start()
         while number < count:

@@ -18,6 +18,12 @@ SIZE = 8_000_000
 BIG_RUN = ["sum", f"a=ones({SIZE})", "b=1", "-o", "out.npy", "--force"]
 
 
+def has_ended(pid):
+    """A killed process shows as a zombie when its first thread ends, but its parent is told only after the last."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return not state or (state.startswith("Z") and "l" not in state)
+
+
 def assert_whole_or_absent(folder):
     assert os.listdir(folder) in ([], ["out.npy"])
     for name in os.listdir(folder):
@@ -58,7 +64,7 @@ def test_a_session_with_anyone_killed_at_any_moment(session, tmp_path):
         errors = client.communicate(timeout=60)[1]
         assert "Traceback" not in errors and "internal error" not in errors
         if victim != "client":
-            wait_until(lambda: not is_running(worker))  # noqa: B023
+            wait_until(lambda: has_ended(worker))  # noqa: B023
         if victim == "session":
             pid = None
         assert_whole_or_absent(tmp_path)

@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    Packed = tuple[bytes, list[int], list[bytes]]  # ready TF_TStrings, the places of the long ones, and those
+
 STRING, RESOURCE, VARIANT = 7, 20, 21
 _LARGE = 64 << 20
 _LOOKS = 4  # how many tensors that are still in use one sweep passes over
@@ -66,11 +68,18 @@ def _memory(tensor: Any, size: int) -> memoryview:
     return memoryview(ffi.buffer(lib.TF_TensorData(tensor), size))
 
 
-def make(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes]) -> Any:
+def make(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes] | Packed) -> Any:
     if isinstance(data, bytes):
         tensor = _allocate(dtype, shape, len(data))
         if data:
             ffi.memmove(lib.TF_TensorData(tensor), data, len(data))
+        return tensor
+    if isinstance(data, tuple):
+        cells, places, long = data
+        tensor = make(dtype, shape, cells)
+        strings = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
+        for at, value in zip(places, long, strict=True):
+            lib.TF_StringCopy(strings + at, value, len(value))
         return tensor
     tensor = _allocate(dtype, shape, len(data) * ffi.sizeof("TF_TString"))
     strings = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))

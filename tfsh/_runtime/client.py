@@ -26,7 +26,7 @@ _C = TypeVar("_C", bound="Client")
 
 
 class Advance(Protocol):
-    def __call__(self, steps: int = 1) -> None: ...
+    def __call__(self, steps: int = 1, total: int | None = None) -> None: ...
 
 
 class Client:
@@ -101,10 +101,13 @@ class Client:
         self.cancel.limit(timeout)
         return self.cancel
 
+    def count_runs(self, runs: int) -> None:
+        """Say how many runs a repeating task has completed, for `jobs` to show."""
+
     def note(self, text: str) -> None:
         """Tell the user something that is no part of the result."""
         self.workspace.note(text)
 
     def progress(self, label: str, total: int | None = None, unit: str = "") -> AbstractContextManager[Advance]:
         """Show that slow work goes on, where someone watches. Call what it yields after each of `total` steps."""
-        return nullcontext(lambda steps=1: None)
+        return nullcontext(lambda steps=1, total=None: None)

@@ -67,6 +67,10 @@ class Context(Client):
 
         return progress(self.console if self.job is None else None, label, total, unit)
 
+    def count_runs(self, runs: int) -> None:
+        if self.job is not None:
+            self.job.runs = runs
+
     def emit(self, reply: Reply) -> None:
         """Deliver a reply now: for a stream of them, or where it matters that delivery succeeded."""
         if self.job is not None and self.kept:
