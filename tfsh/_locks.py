@@ -3,7 +3,8 @@
 A thread takes locks in this order, and may skip any:
 
 1. A turn: at one end of a queue, at a partial run, at a trial, at the debugger. It may be held for a whole command.
-   These are plain locks, which `Cancel.holding` takes.
+   These are plain locks, which `Cancel.holding` takes. That of a gradient's problem or the eager context is
+   an `OrderedLock` of rank TURN.
 2. HOST: the workspace's, over starting or replacing the library, the model or the session.
 3. SESSION: over growing the session's graph, and the caches that go with it.
 4. GATE: the traffic gate, over a look at a queue's size and the move that relies on it.
@@ -22,6 +23,7 @@ from tfsh._errors import StatusError
 
 
 class Rank(IntEnum):
+    TURN = 1
     HOST = 2
     SESSION = 3
     GATE = 4

@@ -41,6 +41,10 @@ class Host(ABC):
         self._lock = OrderedLock(Rank.HOST)
 
     @abstractmethod
+    def _new_worker(self, cancel: Cancel) -> Worker:
+        """One that has the plugins."""
+
+    @abstractmethod
     def _library_started(self, worker: Worker) -> None: ...
 
     @abstractmethod
@@ -93,12 +97,8 @@ class Host(ABC):
             return worker
         with self.locked(cancel):
             worker = self.live_worker
-            if worker is None and self.plugins:
-                from tfsh._library.plugins.load import restore_plugins
-
-                self.adopt(worker := restore_plugins(self, cancel or Cancel()))
-            elif worker is None:
-                self.adopt(worker := self.spawn())
+            if worker is None:
+                self.adopt(worker := self._new_worker(cancel or Cancel()))
             return worker
 
     def spawn(self) -> Worker:

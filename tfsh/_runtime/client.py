@@ -75,12 +75,14 @@ class Client:
         self.loaded = self.workspace.load(path, options, self.cancel)
 
     @contextmanager
-    def apart(self: _C, library: str | None = None, options: LoadOptions | None = None) -> Iterator[_C]:
-        """This client in a second workspace, which has the same model and a library process of its own.
+    def apart(
+        self: _C, library: str | None = None, options: LoadOptions | None = None, model: Model | None = None
+    ) -> Iterator[_C]:
+        """This client in a second workspace, with a library process of its own and by default the same model.
 
         Nothing that runs there touches the user's variables, and a crash there loses nothing.
         """
-        with closing(self.workspace.sibling(self.loaded.model, options or self.options, library)) as workspace:
+        with closing(self.workspace.sibling(model or self.loaded.model, options or self.options, library)) as workspace:
             other = copy.copy(self)
             other.workspace, other.loaded = workspace, workspace.loaded
             yield other

@@ -16,6 +16,7 @@ from tfsh._model.read.load import load_library, load_model
 from tfsh._notes import collecting
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.loaded import Loaded
+from tfsh._runtime.part import Part as Part
 from tfsh._runtime.recent import Recent
 from tfsh._urls import is_url, naming_urls, with_urls
 
@@ -29,37 +30,6 @@ if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
 
 _T = TypeVar("_T")
-
-
-class Part:
-    """State that a feature keeps in the workspace; see `Workspace.part`."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-
-    def library_started(self, worker: Worker) -> None:
-        """A new worker is up, and has no session yet."""
-
-    def library_lost(self) -> list[str]:
-        """The worker is gone. Forget what lived in it, and return what the user has lost."""
-        return []
-
-    def session_lost(self) -> list[str]:
-        """The session is about to be closed or replaced. End what runs in it, and return what the user has lost."""
-        return []
-
-    @property
-    def holds_session(self) -> bool:
-        """Whether it has something in the session between commands."""
-        return False
-
-    def devices_added(self) -> None:
-        """A plugin has added devices, which only a new session or context will have."""
-
-    def close(self) -> None:
-        """The workspace is closing."""
-
-
 _P = TypeVar("_P", bound=Part)
 
 
@@ -124,6 +94,8 @@ class Workspace(Host):
         other.stored, other.news, other.log_listeners = self.stored, self.news, self.log_listeners
         if library is None:  # another build has to try each plugin for itself, which `load` does
             other.plugins = list(self.plugins)
+            with self._lock:  # a process that was spawned early, and is not in use yet
+                other._process, self._process = self._process, None
         return other
 
     def _with_plugins(self, options: LoadOptions) -> LoadOptions:
@@ -311,6 +283,13 @@ class Workspace(Host):
             session, self._session = self._session, None
             if session is not None and session.worker.alive:
                 session.close()
+
+    def _new_worker(self, cancel: Cancel) -> Worker:
+        if not self.plugins:
+            return self.spawn()
+        from tfsh._library.plugins.load import restore_plugins
+
+        return restore_plugins(self, cancel)
 
     def _library_started(self, worker: Worker) -> None:
         for part in list(self._parts.values()):

@@ -141,7 +141,7 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
     if args.help:
         return shell.run_words(help_words(command, args))
     if command.name == "start" and not in_session and (name := _session_name(shell, args)):
-        from tfsh._shell.server import start
+        from tfsh._shell.server import Entry, start
 
         try:
             shell.cwd = os.getcwd()  # its clients are elsewhere, so the session keeps absolute paths
@@ -149,7 +149,7 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
             raise InputError("the current folder has been deleted", "cd to another one") from None
         args = arguments.split(words, [*command.options, *SHARED], shell.cwd, "start")[0]
         arguments.assign(command, args, positional, shell.cwd)
-        return start(name, shell, args, args.model)
+        return start(name, shell, args, args.model, Entry(run, SHARED))
     if command.name not in ("sessions", "help", "completions", "serve"):
         _refuse_absent_session(shell, args)
     model = None

@@ -9,24 +9,33 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from tfsh import __version__, _client
 from tfsh._commands import find_command
 from tfsh._commands.kit.context import Exit
-from tfsh._commands.kit.declare import Args
+from tfsh._commands.kit.declare import Args, Option
 from tfsh._commands.kit.options import load_options
 from tfsh._commands.session.start import already_running
 from tfsh._errors import Error, InputError, file_error, unknown
 from tfsh._paths import CLIENT_PID
 from tfsh._runtime.workspace import Workspace
-from tfsh._shell import arguments, cli, protocol
+from tfsh._shell import arguments, protocol
 from tfsh._shell.dispatch import Shell
 from tfsh._shell.queries import answer
 from tfsh._shell.words import Word
 from tfsh._views.terminal.console import Closed, Console
 
 _CLIENTS_OWN = ("sessions", "completions", "serve")
+
+
+class Entry(NamedTuple):
+    """How a client's command line is run, and the options that may come before its command."""
+
+    run: Callable[[Shell, Sequence[str]], int]
+    options: Sequence[Option]
 
 
 def absent(name: str) -> Error:
@@ -42,7 +51,7 @@ def absent(name: str) -> Error:
     return unknown("session", name, running, hint)
 
 
-def start(name: str, shell: Shell, args: Args, model: str | None) -> int:
+def start(name: str, shell: Shell, args: Args, model: str | None, entry: Entry) -> int:
     """Fork the session, and return once it serves or has failed. Nothing has started a thread or a library yet."""
     reading, writing = os.pipe()
     if pid := os.fork():
@@ -61,7 +70,7 @@ def start(name: str, shell: Shell, args: Args, model: str | None) -> int:
         with suppress(OSError):
             if descriptor == reading or (descriptor > 2 and os.get_inheritable(descriptor)):
                 os.close(descriptor)
-    server = Server(name, shell.workspace, args.idle)
+    server = Server(name, shell.workspace, args.idle, entry)
     try:
         os.setsid()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -81,7 +90,8 @@ def start(name: str, shell: Shell, args: Args, model: str | None) -> int:
 
 
 class Server:
-    def __init__(self, name: str, workspace: Workspace, idle: float | None) -> None:
+    def __init__(self, name: str, workspace: Workspace, idle: float | None, entry: Entry) -> None:
+        self._entry = entry
         self.name, self.workspace, self.idle = name, workspace, idle
         self._listener = socket.socket(socket.AF_UNIX)
         self._lock: int | None = None
@@ -194,7 +204,7 @@ class Server:
 
     def _run(self, shell: Shell, request: protocol.Request, connection: socket.socket) -> bytes:
         words = [Word.of(each) for each in request.arguments]
-        at = arguments.first_positional(words, cli.SHARED)
+        at = arguments.first_positional(words, self._entry.options)
         first = None if at is None or request.kind != "argv" else words[at].text
         if first in _CLIENTS_OWN:
             return _client.HERE
@@ -212,9 +222,9 @@ class Server:
         try:
             if request.kind == "line":
                 shell.interactive = True
-                status = cli.run(shell, ["-c", *request.arguments])
+                status = self._entry.run(shell, ["-c", *request.arguments])
             else:
-                status = cli.run(shell, request.arguments)
+                status = self._entry.run(shell, request.arguments)
         except Exit as leaving:
             if leaving.stop:
                 self._stoppers.append(connection)

@@ -14,7 +14,9 @@ from tfsh._views.queues import queues_view
 def _new(context: Context, args: Args) -> Reply:
     spec = dtypes.Spec(dtypes.from_name(args.dtype), None if args.shape is None else parse_shape(args.shape))
     return Reply(
-        queues.new(context, args.id, spec, capacity=args.capacity, shared=args.shared, name=args.name, device=args.device)
+        queues.new(
+            context, args.id, spec, capacity=args.capacity, shared=args.shared, name=args.name, device=args.device
+        )
     )
 
 

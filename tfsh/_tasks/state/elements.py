@@ -81,7 +81,13 @@ def dequeue(client: Client, queue: Queue, deliver: Deliver, *, count: int = 1, t
 
 
 def follow(
-    client: Client, queue: Queue, deliver: Deliver, *, count: int | None = None, timeout: float | None = None, until: Callable[[], bool] = lambda: False
+    client: Client,
+    queue: Queue,
+    deliver: Deliver,
+    *,
+    count: int | None = None,
+    timeout: float | None = None,
+    until: Callable[[], bool] = lambda: False,
 ) -> None:
     """Deliver elements one by one, each within the time-out, until there were `count`, `until` or the queue closes."""
     taken = 0

@@ -153,5 +153,7 @@ def close(client: Client, *, name: str | None = None) -> ClosedDocument:
     if run.busy:
         client.note("TensorFlow cannot cancel a partial run, so its last step goes on until `reset`")
     elif queues := [queue for queue, way in run.plan.queue_uses if way == "dequeue"]:
-        client.note(f"TensorFlow cannot cancel a partial run: a dequeue from {listed(queues)} that it began still waits")
+        client.note(
+            f"TensorFlow cannot cancel a partial run: a dequeue from {listed(queues)} that it began still waits"
+        )
     return {"closed": name}
