@@ -12,8 +12,8 @@ from graphs import frozen, linear
 from helpers import EXAMPLES
 
 from tfsh._graph import protos
-from tfsh._model.read.load import load_model
 from tfsh._model.read.parse import parse_file
+from tfsh._model.reader import load_model
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 TRAINED = "x=[[1,1]] --json"  # the checkpoint has w = [[3], [4]] and b = [0.5]; the initial w is [[1], [2]]
@@ -212,10 +212,10 @@ def test_damaged_parts_of_a_saved_model(shell, models, tmp_path, file):
     shutil.copytree(models / "saved", tmp_path / "saved")
     path = tmp_path / "saved" / file
     path.write_bytes(path.read_bytes()[:-5])
-    message = shell("load saved", 2).err
+    message = shell("load saved; run x=ones", 2).err
     assert file in message and "cut off" in message
     path.write_bytes(LFS)
-    assert f"{file} is a Git LFS pointer" in shell("load saved", 2).err
+    assert f"{file} is a Git LFS pointer" in shell("load saved; run x=ones", 2).err
 
 
 def test_missing_variables_folder(shell, models, tmp_path):

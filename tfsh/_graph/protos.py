@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     # These have no published stubs. The fields of TF Serving's are listed in scripts/make_schema.py.
     CheckpointState: TypeAlias = Any
     ClassificationRequest: TypeAlias = Any
+    Input: TypeAlias = Any
+    ModelSpec: TypeAlias = Any
     MultiInferenceRequest: TypeAlias = Any
     PredictionLog: TypeAlias = Any
     PredictRequest: TypeAlias = Any

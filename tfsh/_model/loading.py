@@ -1,89 +1,210 @@
-"""The runs that give a new session its state, worked out from the model alone."""
+"""The recipe that gives a new session its state, worked out from the model alone.
+
+A session runs it (`_runtime/session/start.py`), `snippet` prints it, and `check` looks for what it leaves unset.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from tfsh._errors import InputError, counted, listed
-from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, make_placeholder, make_strings
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
+from tfsh._graph.graph import CONTROL, Ref, source
 from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._model.state import assign_node
+from tfsh._model.options import LoadOptions
+from tfsh._model.slots import Slot
+
+_OTHER_MODEL = "use the checkpoint that was saved with this graph: --checkpoint PATH"
 
 
-class Chore(NamedTuple):
-    """One run, of targets alone."""
+class Fault(NamedTuple):
+    """Why the checkpoint cannot be restored into the graph."""
 
-    targets: Sequence[str]
-    paths: Mapping[Ref, str]  # its feeds: a checkpoint's prefix, and assets
-    needed: Sequence[protos.NodeDef]  # the model's nodes that will run
-    added: Sequence[protos.NodeDef] = ()  # nodes that the graph must be given first
+    error: InputError
+    variables: Sequence[str] = ()
 
 
-def chore(model: Model, targets: Sequence[str], paths: Mapping[Ref, str] | None = None) -> Chore:
-    graph = model.graph
-    feeds = {**{ref: path for ref, path in state.assets(model).items() if ref.node in graph.nodes}, **(paths or {})}
-    needed = [graph.nodes[name] for name in graph.needed([Ref(name, CONTROL) for name in targets], feeds)]
-    if missing := [node.name for node in needed if node.op in PLACEHOLDERS]:
-        raise InputError(
-            f"{listed(targets, 3)} cannot run without a value for {listed(missing)}",
-            f"run ^{targets[0]} {missing[0]}=...",
-        )
-    return Chore(targets, feeds, needed)
+class Recipe:
+    """Restore the variables, run a SavedModel's main op, and with --init initialise what is left, then the tables.
 
-
-def restoring(model: Model, new_scope: Callable[[], str]) -> tuple[Chore | None, list[str]]:
-    """By the model's own saver, which also knows tables and partitioned variables; failing that, by name.
-
-    The second result is notes for the user.
+    Each fact is worked out when it is first asked for, so a model that TensorFlow's loader takes costs next to nothing.
     """
-    checkpoint, saver, variables = model.checkpoint, state.saver(model), state.variables(model)
-    assert checkpoint is not None
-    if saver is not None and all(key in checkpoint.entries for key in state.saved_keys(model).values()):
-        return chore(model, [saver.restore], {saver.filename: checkpoint.prefix}), []
-    keys = state.checkpoint_keys(model)
-    if not keys:
-        if not variables:
-            return None, [f"the graph has no variables to restore from {checkpoint.prefix}"]
-        hint = f"the graph has {listed(variables, 3)}; the checkpoint has {listed(checkpoint.names, 3)}"
-        raise InputError(f"{checkpoint.prefix} holds none of this graph's variables", hint, code="NOT_FOUND")
-    for name, key in keys.items():
-        wanted, saved = variables[name].spec, checkpoint.entries[key].spec
-        if wanted.dtype != saved.dtype or not wanted.admits([size or 0 for size in saved.shape or ()]):
-            raise InputError(
-                f"variable {name} is {wanted}, but {saved} in {checkpoint.prefix}", "it is another model's checkpoint"
-            )
-    scope = new_scope()
-    inputs = [f"{scope}prefix", f"{scope}keys", f"{scope}slices"]
-    assigns = [
-        assign_node(f"{scope}set/{at}", variables[name], Ref(f"{scope}restore", at)) for at, name in enumerate(keys)
-    ]
-    added = [
-        make_placeholder(inputs[0], dtypes.STRING),
-        make_strings(inputs[1], list(keys.values())),
-        make_strings(inputs[2], [""] * len(keys)),
-        make_node(f"{scope}restore", "RestoreV2", inputs, dtypes=[variables[name].spec.dtype for name in keys]),
-        *assigns,
-    ]
-    left = [name for name in variables if name not in keys]
-    return (
-        Chore([node.name for node in assigns], {Ref(inputs[0]): checkpoint.prefix}, (), added),
-        [f"the checkpoint lacks {counted(len(left), 'variable')}: {listed(left)}"] if left else [],
-    )
+
+    def __init__(self, model: Model, options: LoadOptions) -> None:
+        self.model = model
+        self.options = options
+        self.checkpoint = None if model.source.format == "checkpoint" else model.checkpoint
+
+    @cached_property
+    def suits_loader(self) -> bool:
+        """Whether TensorFlow's SavedModel loader would restore and run the main op just as this recipe does."""
+        model, options = self.model, self.options
+        if model.source.format != "savedmodel" or not model.source.stamp:
+            return False
+        if options.clear_devices or options.checkpoint or model.added:
+            return False
+        if options.connect:  # it would overwrite the variables that the server's other clients share
+            return False
+        # Without a saver, as in a TF1 Hub module, it leaves the variables unset.
+        return self.checkpoint is None or bool(source(model.meta.saver_def.restore_op_name))
+
+    @property
+    def by_loader(self) -> bool:
+        """Whether a session starts with that loader. A text file is parsed by tfsh, which takes more encodings."""
+        found = self.model.source
+        return self.suits_loader and not found.text and os.path.basename(found.file) == "saved_model.pb"
+
+    @cached_property
+    def _saver_sets(self) -> dict[str, Slot | None]:
+        saver = state.saver(self.model)
+        return state.assignments(self.model, saver.restore) if saver and self.checkpoint else {}
+
+    @cached_property
+    def _lacking(self) -> list[str]:
+        """The keys that the model's saver would ask for in vain."""
+        keys = dict.fromkeys(slot.key for slot in self._saver_sets.values() if slot)
+        return [key for key in keys if self.checkpoint and key not in self.checkpoint.entries]
+
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        """Where the checkpoint holds each variable that it has."""
+        return state.checkpoint_slots(self.model)
+
+    @cached_property
+    def restore_op(self) -> str | None:
+        """The op of the model's own saver, if loading runs it. That also knows tables, and so is the first choice."""
+        model, saver = self.model, state.saver(self.model)
+        if saver is None or self.checkpoint is None:
+            return None
+        if self.by_loader:
+            return saver.restore
+        if self._lacking or (self.checkpoint.version == 2 and state.saver_reads_only_v1(model)):
+            return None
+        # A server may not see the checkpoint's files, so it is sent the values wherever that can be done.
+        if self.options.connect and self.slots and not state.mutable_tables(model):
+            variables = state.variables(model)
+            if all(variables[name].carried for name in self.slots):
+                return None
+        return saver.restore
+
+    @cached_property
+    def by_name(self) -> dict[str, Slot]:
+        """The variables that are restored one by one: all if the saver is not used, else those that it leaves out."""
+        if self.restore_op is None:
+            return self.slots
+        if self.by_loader:
+            return {}
+        left_out = {name: slot for name, slot in self.slots.items() if name not in self._saver_sets}
+        return {name: slot for name, slot in left_out.items() if name not in self._misfits}
+
+    @cached_property
+    def restored(self) -> set[str]:
+        """The variables that get their values from the checkpoint."""
+        names = [*self.by_name, *(self._saver_sets if self.restore_op else ())]
+        return state.with_aliases(self.model, names)
+
+    @cached_property
+    def main_op(self) -> str | None:
+        return state.main_op(self.model) if self.model.source.format == "savedmodel" else None
+
+    @cached_property
+    def set_by_main_op(self) -> set[str]:
+        model = self.model
+        return state.with_aliases(model, state.assignments(model, self.main_op)) if self.main_op else set()
+
+    @cached_property
+    def _left_to_init(self) -> set[str]:
+        if not self.options.init:
+            return set()
+        return set(state.variables(self.model)) - self.restored - self.set_by_main_op
+
+    @cached_property
+    def waves(self) -> list[dict[str, str]]:
+        """The variables that --init sets, each with its op. One's initial value may be another's, hence the waves."""
+        unset = set(self._left_to_init)
+        ops = {name: op for name, op in state.initialisers(self.model).items() if name in unset} if unset else {}
+        reads = {name: set(self.model.graph.needed([Ref(op, CONTROL)])) - {name} for name, op in ops.items()}
+        waves = []
+        while ready := sorted(name for name in unset if name in ops and unset.isdisjoint(reads[name])):
+            waves.append({name: ops[name] for name in ready})
+            unset -= state.with_aliases(self.model, ready)
+        return waves
+
+    @cached_property
+    def initialised(self) -> set[str]:
+        """The variables that --init gives their initial values."""
+        return state.with_aliases(self.model, [name for wave in self.waves for name in wave])
+
+    @cached_property
+    def table_ops(self) -> list[str]:
+        return state.table_initialisers(self.model) if self.options.init else []
+
+    @property
+    def roots(self) -> list[Ref]:
+        """The ops that run after the variables are restored, in order."""
+        names = [self.main_op] if self.main_op else []
+        for wave in self.waves:
+            names += wave.values()
+        return [Ref(name, CONTROL) for name in [*names, *self.table_ops]]
+
+    @cached_property
+    def _misfits(self) -> Mapping[str, str]:
+        return state.misfits(self.model, self.checkpoint, self.slots) if self.checkpoint else {}
+
+    @property
+    def faults(self) -> list[Fault]:
+        """All that is wrong with the checkpoint."""
+        checkpoint, variables = self.checkpoint, state.variables(self.model)
+        if checkpoint is None:
+            return []
+        faults = [Fault(checkpoint.damage)] if checkpoint.damage else []
+        if self.by_loader and self._lacking:
+            message = f"{checkpoint.prefix} lacks {counted(len(self._lacking), 'variable')}: {listed(self._lacking, 4)}"
+            faults.append(Fault(InputError(message, _OTHER_MODEL, code="NOT_FOUND")))
+        elif variables and not (self.restore_op or self.slots):
+            message = f"{checkpoint.prefix} holds none of this graph's variables"
+            hint = f"the graph has {listed(variables, 3)}; the checkpoint has {listed(checkpoint.names, 3)}"
+            faults.append(Fault(InputError(message, hint, code="NOT_FOUND")))
+        for name, message in self._misfits.items():
+            if name in self.restored:
+                faults.append(Fault(InputError(message, "it is another model's checkpoint"), [name]))
+        return faults
+
+    def refuse_faults(self) -> None:
+        """Fail if restoring cannot work. What the model's own saver restores is for TensorFlow to judge."""
+        if self.checkpoint is not None and self.checkpoint.damage:
+            raise self.checkpoint.damage
+        if not self.by_loader and self.restore_op is None:
+            for fault in self.faults:
+                raise fault.error
+
+    def notes(self, held: Collection[str] = ()) -> Iterator[str]:
+        """What the user should know about the outcome. `held` is what a server had values for already."""
+        model, checkpoint = self.model, self.checkpoint
+        fresh = sorted(self.initialised.difference(held)) if self.options.init else []
+        if checkpoint is None:
+            if fresh and (note := _passed_over(model, fresh)):
+                yield note
+        elif self.by_loader or self.restore_op:
+            if fresh:
+                yield f"--init set {counted(len(fresh), 'variable')} that the saver does not restore: {listed(fresh)}"
+        elif not state.variables(model):
+            yield f"the graph has no variables to restore from {checkpoint.prefix}"
+        elif lacking := sorted(set(state.variables(model)).difference(self.restored, self.set_by_main_op, held)):
+            ending = "; --init stands in with initial values" if fresh else ""
+            yield f"the checkpoint lacks {counted(len(lacking), 'variable')}: {listed(lacking)}{ending}"
+        if unset := sorted(self._left_to_init.difference(self.initialised, held)):
+            yield f"--init found no initial value for {listed(unset)}"
 
 
-def initialising(model: Model, uninitialised: Iterable[str]) -> tuple[list[Chore], list[str]]:
-    """One variable's initial value may be another's, so they go in waves. The second result is notes for the user."""
-    initialisers, unset, waves = state.initialisers(model), set(uninitialised), []
-    reads = {
-        name: set(model.graph.needed([Ref(initialisers[name], CONTROL)])) - {name}
-        for name in unset
-        if name in initialisers
-    }
-    while wave := sorted(name for name in unset if name in reads and unset.isdisjoint(reads[name])):
-        waves.append(chore(model, [initialisers[name] for name in wave]))
-        unset.difference_update(wave)
-    return waves, [f"--init found no initial value for {listed(sorted(unset))}"] if unset else []
+def _passed_over(model: Model, fresh: Sequence[str]) -> str | None:
+    """A warning, if --init takes the place of trained weights."""
+    start = f"--init gave {counted(len(fresh), 'variable')} initial values, not trained ones"
+    if nearby := state.nearby_checkpoint(model):
+        return f"{start}; to use those on disk: {nearby.option}"
+    if model.source.format == "savedmodel":
+        return f"{start}: {state.restoring_advice(model)}"
+    return None

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     format: Format = "graphdef"
     text: bool = False
     slim: bool = False  # large constants were skipped; see `Model.whole`
-    stamp: tuple[int, ...] = ()
+    stamp: tuple[int, ...] = ()  # empty if the library cannot read the graph from `file`, as with a pipe or a log
     tag_sets: tuple[tuple[str, ...], ...] = ()
     position: int = 0  # of the chosen MetaGraph
 
@@ -49,6 +49,7 @@ class Model:
         self.meta = protos.MetaGraphDef() if meta is None else meta
         self.graph_def = self.meta.graph_def if graph_def is None else graph_def
         self.checkpoint: Checkpoint | None = None
+        self.notes: list[str] = []  # for the user, about how the model was found
         self.functions = {function.signature.name: function for function in self.graph_def.library.function}
         self.gradients = {entry.function_name: entry.gradient_func for entry in self.graph_def.library.gradient}
         self.added: list[protos.FunctionDefLibrary] = []  # libraries loaded beside the graph
@@ -181,6 +182,12 @@ class Model:
         model.defined = self.defined
         model.functions.update((name, each) for name, each in self.functions.items() if name not in model.functions)
         return model
+
+
+def clear_devices(graph_def: protos.GraphDef) -> None:
+    """Drop the device of every node, in functions too."""
+    for node in chain(graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        node.ClearField("device")
 
 
 def from_message(message: object, source: Source) -> Model:

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import attr, make_node, text_attr
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import attr, text_attr
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref, parse_ref, source
 from tfsh._model.model import Model
+from tfsh._model.slots import Slot, parse_slot, recorded_slot, slots_by_part_names
+from tfsh._text import quoted
+
+if TYPE_CHECKING:
+    from tfsh._graph.builder import Builder
+    from tfsh._model.read.checkpoint import Checkpoint
 
 ASSIGNS = ("Assign", "AssignVariableOp")
 TABLE_FILLERS = re.compile("InitializeTable|LookupTableImport")
@@ -24,6 +33,35 @@ class Variable(NamedTuple):
     spec: Spec
     resource: bool
     shared_name: str
+
+    @property
+    def carried(self) -> bool:
+        """Whether its value can pass in and out of the library, which a variant's cannot."""
+        return self.spec.dtype is not None and self.spec.dtype.kind != "opaque"
+
+    def is_set(self, builder: Builder, name: str) -> Ref:
+        """Add a node that says whether it has a value."""
+        if self.resource:
+            return builder.node("VarIsInitializedOp", self.name, name=name)
+        return builder.node("IsVariableInitialized", self.name, name=name, dtype=self.spec.dtype)
+
+    def read(self, builder: Builder, name: str) -> Ref:
+        """Add a node that gives its value."""
+        assert self.spec.dtype is not None
+        make = builder.read if self.resource else builder.identity
+        return make(self.name, self.spec.dtype, name=name)
+
+    def assign(self, builder: Builder, value: Ref, name: str) -> Ref:
+        """Add a node that sets it to `value`."""
+        assert self.spec.dtype is not None
+        if self.resource:
+            return builder.assign(self.name, value, self.spec.dtype, name=name)
+        return builder.node("Assign", self.name, value, name=name, T=self.spec.dtype, validate_shape=False)
+
+
+class Nearby(NamedTuple):
+    option: str  # that restores it, ready to paste
+    variables: set[str]
 
 
 class Saver(NamedTuple):
@@ -40,6 +78,27 @@ def variables(model: Model) -> dict[str, Variable]:
     return found
 
 
+def with_aliases(model: Model, names: Iterable[str]) -> set[str]:
+    """`names`, and the other nodes that are the same variables because they have the same shared name."""
+    found = set(names)
+    every = variables(model) if found else {}
+    shared = {every[name].shared_name for name in found if name in every}
+    return found | {name for name, variable in every.items() if variable.shared_name in shared}
+
+
+def mutable_tables(model: Model) -> list[str]:
+    """The tables that can change. Filling any other again does nothing, or fails if it is another model's."""
+    return [name for name, op in model.graph.ops.items() if op.startswith("Mutable") and "HashTable" in op]
+
+
+def _collected(model: Model) -> Iterator[protos.VariableDef]:
+    """The variables in a MetaGraph's collections."""
+    for key in ("variables", "local_variables"):
+        for data in model.meta.collection_def[key].bytes_list.value if key in model.meta.collection_def else ():
+            with suppress(DecodeError):
+                yield protos.VariableDef.FromString(data)
+
+
 def saver(model: Model) -> Saver | None:
     definition, nodes = model.meta.saver_def, model.graph.nodes
     if source(definition.restore_op_name) in nodes:
@@ -50,39 +109,113 @@ def saver(model: Model) -> Saver | None:
     return None
 
 
-def saved_keys(model: Model) -> dict[str, str]:
-    """The checkpoint key that the model's own saver restores each variable from."""
+def assignments(model: Model, op: str) -> dict[str, Slot | None]:
+    """The variables that running `op` sets, each with the slot that it is read from if it is restored as it is."""
+    roots, graph = [Ref(op, CONTROL)], model.graph
+    if not any(graph.ops[name] in VARIABLES for name in graph.needed(roots)):
+        return {}
     from tfsh._graph.rewrite.flatten import flatten
 
-    found = saver(model)
-    if found is None:
-        return {}
-    roots = [Ref(found.restore, CONTROL)]
-    flat = flatten(model.graph, roots, model.op_defs.get)
-    keys = {}
+    flat = flatten(graph, roots, model.op_defs.get)
+    found: dict[str, Slot | None] = {}
     for name in flat.needed(roots):
-        if flat.nodes[name].op in ASSIGNS and len(inputs := flat.inputs(name)) > 1:
-            value = flat.origin(inputs[1])
-            if flat.ops.get(value.node, "").startswith("Restore") and len(restored := flat.inputs(value.node)) > 1:
-                names = string_constant(flat, restored[1])
-                if value.output < len(names):
-                    keys[flat.origin(inputs[0]).node] = names[value.output]
-    return keys
+        node, inputs = flat.nodes[name], flat.inputs(name)
+        if node.op in ASSIGNS and len(inputs) > 1:
+            variable = flat.origin(inputs[0]).node
+            found[variable] = _restored_slot(flat, inputs[1]) or found.get(variable)
+        elif flat.functions and any(each.op in ASSIGNS for each in fn.with_bodies([node], flat.functions)):
+            for ref in inputs:  # a branch or a loop is trusted to set the variables that it is given
+                found.setdefault(flat.origin(ref).node, None)
+    return {name: slot for name, slot in found.items() if flat.ops.get(name) in VARIABLES}
+
+
+def _restored_slot(graph: Graph, value: Ref) -> Slot | None:
+    restore = graph.origin(value)
+    if not graph.ops.get(restore.node, "").startswith("Restore"):
+        return None
+    inputs = [ref for ref in graph.inputs(restore.node) if ref.output != CONTROL]
+    keys = string_constant(graph, inputs[1]) if len(inputs) > 1 else []
+    slices = string_constant(graph, inputs[2]) if len(inputs) > 2 else []
+    if restore.output >= len(keys):
+        return None
+    return parse_slot(keys[restore.output], slices[restore.output] if restore.output < len(slices) else "")
+
+
+def saver_reads_only_v1(model: Model) -> bool:
+    """Whether the model's saver is from before TensorFlow 0.12, and so cannot read today's checkpoints."""
+    found, graph = saver(model), model.graph
+    needed = graph.needed([Ref(found.restore, CONTROL)]) if found else []
+    return any(graph.ops[name] in ("Restore", "RestoreSlice") for name in needed)
+
+
+def saver_slots(model: Model) -> dict[str, Slot]:
+    """Where the model's own saver restores each variable from."""
+    found = saver(model)
+    return {name: slot for name, slot in assignments(model, found.restore).items() if slot} if found else {}
+
+
+def saved_keys(model: Model) -> dict[str, str]:
+    return {name: slot.key for name, slot in saver_slots(model).items()}
+
+
+def recorded_slots(model: Model) -> dict[str, Slot]:
+    """The slices of the partitioned variables that a MetaGraph's collections describe."""
+    slots = {source(each.variable_name): recorded_slot(each) for each in _collected(model)}
+    return {name: slot for name, slot in slots.items() if slot}
+
+
+def checkpoint_slots(model: Model, checkpoint: Checkpoint | None = None) -> dict[str, Slot]:
+    """Where `checkpoint`, by default the model's, holds each variable that it has."""
+    checkpoint = checkpoint or model.checkpoint
+    if checkpoint is None:
+        return {}
+    every, own, entries = variables(model), saver_slots(model), checkpoint.entries
+    shapes = {name: variable.spec.shape for name, variable in every.items()}
+    parts = slots_by_part_names(shapes, {key: entry.spec.shape for key, entry in entries.items()})
+    parts.update(recorded_slots(model))
+    # What a SavedModel's saver leaves out is never restored, even if an entry happens to have its name.
+    only_own = model.source.format == "savedmodel" and bool(source(model.meta.saver_def.restore_op_name))
+    slots = {}
+    for name, variable in every.items():
+        if only_own and name not in own:
+            continue
+        keys = (name, checkpoint.names.get(name), checkpoint.names.get(variable.shared_name))
+        for slot in (own.get(name), *(Slot(key) for key in keys if key), parts.get(name)):
+            if slot and slot.key in entries:
+                slots[name] = slot
+                break
+    return slots
 
 
 def checkpoint_keys(model: Model) -> dict[str, str]:
     """For each variable that the model's checkpoint holds, its key there."""
-    if model.checkpoint is None:
-        return {}
-    own, names = saved_keys(model), model.checkpoint.names
-    keys = {}
-    for name, variable in variables(model).items():
-        candidates = [own.get(name)]
-        if model.source.format != "savedmodel" or own.get(name) not in (None, *model.checkpoint.entries):
-            candidates += [name, names.get(name), names.get(variable.shared_name)]
-        if key := next((each for each in candidates if each in model.checkpoint.entries), None):
-            keys[name] = key
-    return keys
+    return {name: slot.key for name, slot in checkpoint_slots(model).items()}
+
+
+def misfits(model: Model, checkpoint: Checkpoint, slots: Mapping[str, Slot]) -> dict[str, str]:
+    """The variables whose slots hold another dtype or shape, each with a sentence that says so."""
+    every, found = variables(model), {}
+    for name, slot in slots.items():
+        wanted, saved = every[name].spec, checkpoint.entries[slot.key].spec
+        if slot.extents:
+            wanted = Spec(wanted.dtype, slot.whole)
+        any_shape = wanted.shape == () and model.graph.ops[name] == "Variable"  # the oldest op says [] for unknown
+        if wanted.dtype != saved.dtype or not (any_shape or wanted.admits([size or 0 for size in saved.shape or ()])):
+            what = f"{name} is a part of" if slot.extents else f"{name} is"
+            found[name] = f"variable {what} {wanted}, but {saved} in {checkpoint.prefix}"
+    return found
+
+
+def nearby_checkpoint(model: Model) -> Nearby | None:
+    """The checkpoint beside a graph's file that fits it and holds the most of its variables."""
+    from tfsh._model.read import checkpoints
+
+    best = None
+    for checkpoint in checkpoints.nearby(model.folder) if model.source.file else ():
+        slots = checkpoint_slots(model, checkpoint)
+        if len(slots) > len(best.variables if best else ()) and not misfits(model, checkpoint, slots):
+            best = Nearby(f"--checkpoint {quoted(checkpoint.prefix)}", set(slots))
+    return best
 
 
 def string_constant(graph: Graph, ref: Ref) -> list[str]:
@@ -99,14 +232,9 @@ def initialisers(model: Model) -> dict[str, str]:
         grouped = [user for user in assigns if any("init" in each for each in graph.consumers.get(user, ()))]
         if choices := [user for user in assigns if user == f"{name}/Assign"] or grouped:
             found[name] = choices[0]
-    for key in ("variables", "local_variables"):
-        for data in model.meta.collection_def[key].bytes_list.value if key in model.meta.collection_def else ():
-            try:
-                variable = protos.VariableDef.FromString(data)
-            except DecodeError:
-                continue
-            if source(variable.initializer_name) in graph.nodes:
-                found[source(variable.variable_name)] = source(variable.initializer_name)
+    for variable in _collected(model):
+        if source(variable.initializer_name) in graph.nodes:
+            found[source(variable.variable_name)] = source(variable.initializer_name)
     return found
 
 
@@ -146,15 +274,11 @@ def assets(model: Model) -> dict[Ref, str]:
 def restoring_advice(model: Model) -> str:
     """What to do about a variable that has no value."""
     if model.source.format != "savedmodel":
-        return "restore it with --checkpoint PATH, or give it its initial value with --init"
+        nearby = nearby_checkpoint(model) if model.checkpoint is None else None
+        option = nearby.option if nearby and nearby.variables.issuperset(variables(model)) else "--checkpoint PATH"
+        return f"restore it with {option}, or give it its initial value with --init"
     if model.checkpoint is None:
         return (
             "the SavedModel's variables/ folder is missing or empty: copy it from the export, or use --checkpoint PATH"
         )
     return "the export did not save it: in Python, make it an attribute of the saved object (Keras: model.export)"
-
-
-def assign_node(name: str, variable: Variable, value: str | Ref) -> protos.NodeDef:
-    if variable.resource:
-        return make_node(name, "AssignVariableOp", [variable.name, value], dtype=variable.spec.dtype)
-    return make_node(name, "Assign", [variable.name, value], T=variable.spec.dtype, validate_shape=False)

@@ -7,17 +7,21 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, StatusError, TensorFlowError, file_error, listed, nearest
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph.builder import Builder
 from tfsh._library import native
 from tfsh._library.worker import Request, Worker
-from tfsh._runtime.workspace import Part, Workspace
+from tfsh._model.read.disk import split
+from tfsh._runtime.part import Part
 from tfsh._scratch import scratch_folder
 from tfsh._urls import COPIES, copy_path, naming_urls, with_urls
+
+if TYPE_CHECKING:
+    from tfsh._runtime.workspace import Workspace
 
 _USERS_FAULT = ("NOT_FOUND", "PERMISSION_DENIED", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "ALREADY_EXISTS")
 
@@ -54,12 +58,6 @@ class Copies(Part):
 
 def join(url: str, name: str) -> str:
     return f"{url}{'' if url.endswith('/') else '/'}{name}"
-
-
-def split(url: str) -> tuple[str, str]:
-    """The folder, with a slash at its end, and the name."""
-    folder, slash, name = url.rpartition("/")
-    return folder + slash, name
 
 
 class Files:
@@ -115,8 +113,9 @@ class Files:
         with self.workspace.locked(self.cancel):
             worker, reader = self.workspace.worker(), self.copies.reader
             if reader is None or reader[0] is not worker:
-                nodes = [make_placeholder("url", dtypes.STRING), make_node("content", "ReadFile", ["url"])]
-                graph = protos.GraphDef(node=nodes).SerializeToString()
+                builder = Builder()
+                builder.node("ReadFile", builder.placeholder(dtypes.STRING, name="url"), name="content")
+                graph = protos.GraphDef(node=builder.new).SerializeToString()
                 wanted = self.workspace.options.config_proto()
                 config = protos.ConfigProto(
                     intra_op_parallelism_threads=wanted.intra_op_parallelism_threads,

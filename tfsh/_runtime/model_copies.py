@@ -4,100 +4,84 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tfsh._errors import InputError, file_error, listed, nearest
-from tfsh._model.read import checkpoint
-from tfsh._model.read.load import SAVED_MODEL_FILES
-from tfsh._runtime.files import Files, Stat, join, split
+from tfsh._errors import file_error
+from tfsh._model.read.disk import Disk
+from tfsh._runtime.files import Files, Stat, join
 from tfsh._urls import copy_path, is_url, naming_urls
 
 _DEEPEST = 32  # links in a filesystem may form a cycle
 
 
-class _Copier:
+class Mirror(Disk):
+    """Local files and URLs. Only what is fetched is copied, as a folder may hold a hundred other checkpoints."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.folder = files.copies.new_folder()
         self.copied: dict[str, tuple[Stat, str]] = {}
+        self._found: dict[str, Stat | None] = {}
 
-    def local(self, url: str) -> str:
-        """Copy only what the model or checkpoint at `url` is made of: a folder may hold a hundred others."""
-        if not is_url(url):
-            return url
-        found, (folder, name) = self.files.find(url), split(url)
-        try:
-            if found is not None and found.folder:
-                self._folder(url)
-            elif found is not None and name in (*SAVED_MODEL_FILES, "checkpoint"):
-                self._folder(folder)
-            else:
-                self._file_or_prefix(url, found)
-        except OSError as error:
-            raise file_error(error, url, "copy") from None
-        return copy_path(self.folder, url)
+    def __call__(self, path: str) -> str:
+        from tfsh._errors import InputError
+        from tfsh._model.reader import load_model
 
-    def _file_or_prefix(self, url: str, found: Stat | None) -> None:
-        folder, name = split(url)
-        alone = found is not None and checkpoint.prefix_of(name) == name
-        names = [] if alone else self.files.names_if_any(folder)
-        if found is not None:
-            self._copy(url)
-        if not self._checkpoint(folder, names, checkpoint.prefix_of(name)) and found is None:
-            close = nearest(name, names)
-            hint = f"nearest: {listed(folder + each for each in close)}" if close else None
-            raise InputError(f"no such file or folder: {url}", hint, code="NOT_FOUND")
+        with suppress(InputError):
+            load_model(path, disk=self)
+        if is_url(path) and not self.exists(path) and not self.copied:
+            raise self.missing(path)
+        return self.local(path)
 
-    def _folder(self, url: str) -> None:
-        names = self.files.names(url)
-        os.makedirs(here := copy_path(self.folder, url), exist_ok=True)
-        if self._saved_model(url, names):
+    def _find(self, url: str) -> Stat | None:
+        if url not in self._found:
+            self._found[url] = self.files.find(url)
+        return self._found[url]
+
+    def is_remote(self, path: str) -> bool:
+        return is_url(path)
+
+    def exists(self, path: str) -> bool:
+        return self._find(path) is not None if is_url(path) else super().exists(path)
+
+    def is_folder(self, path: str) -> bool:
+        if not is_url(path):
+            return super().is_folder(path)
+        found = self._find(path)
+        return found is not None and found.folder
+
+    def is_file(self, path: str) -> bool:
+        return self.exists(path) and not self.is_folder(path) if is_url(path) else super().is_file(path)
+
+    def names(self, folder: str) -> list[str]:
+        return self.files.names(folder) if is_url(folder) else super().names(folder)
+
+    def names_if_any(self, folder: str) -> list[str]:
+        return self.files.names_if_any(folder) if is_url(folder) else super().names_if_any(folder)
+
+    def local(self, path: str) -> str:
+        return copy_path(self.folder, path) if is_url(path) else path
+
+    def fetch(self, path: str) -> str:
+        if is_url(path):
+            try:
+                self._copy(path, _DEEPEST)
+            except OSError as error:
+                raise file_error(error, path, "copy") from None
+        return self.local(path)
+
+    def _copy(self, url: str, levels: int) -> None:
+        found, path = self._find(url), self.local(url)
+        if found is None or url in self.copied:
             return
-        for version in sorted(filter(str.isdecimal, names), key=int, reverse=True):
-            if self._saved_model(join(url, version), self.files.names_if_any(join(url, version))):
-                return
-        stems = {checkpoint.prefix_of(name) for name in names if name.endswith(".index")}
-        stems = stems or {checkpoint.prefix_of(name) for name in names if "-of-" in name}  # the shards of V1
-        named = None
-        if "checkpoint" in names and not self.files.stat(join(url, "checkpoint")).folder:
-            self._copy(join(url, "checkpoint"))
-            named = checkpoint.named_in(os.path.join(here, "checkpoint"))
-        if named and self._checkpoint(url, names, named.replace("\\", "/").rpartition("/")[2]):
-            return
-        if stems:
-            self._checkpoint(url, names, checkpoint.latest(stems, url))
-        elif "variables" in names:
-            self._copy(join(url, "variables"))
-        else:
-            hint = f"it holds {listed(names, 6)}" if names else None
-            raise InputError(f"{url} holds no saved_model.pb and no checkpoint", hint, code="NOT_FOUND")
-
-    def _saved_model(self, url: str, names: Sequence[str]) -> bool:
-        if set(names).isdisjoint(SAVED_MODEL_FILES):
-            return False
-        for name in (*SAVED_MODEL_FILES, "fingerprint.pb", "variables", "assets"):
-            if name in names:
-                self._copy(join(url, name))
-        return True
-
-    def _checkpoint(self, folder: str, names: Sequence[str], stem: str) -> bool:
-        parts = [name for name in names if checkpoint.prefix_of(name) == stem and not name.endswith(".meta")]
-        for name in parts:
-            self._copy(join(folder, name))
-        return bool(parts)
-
-    def _copy(self, url: str, depth: int = 0) -> None:
-        if url in self.copied:
-            return
-        found, path = self.files.stat(url), copy_path(self.folder, url)
         os.makedirs(path if found.folder else os.path.dirname(path), exist_ok=True)
         if found.folder:
-            for name in self.files.names(url) if depth < _DEEPEST else ():
-                self._copy(join(url, name), depth + 1)
+            for name in self.files.names(url) if levels else ():
+                self._copy(join(url, name), levels - 1)
             return
         before, earlier = self.files.copies.of_model.get(url, (None, ""))
-        if before == found and found.modified:
+        if before == found and found.modified:  # the last load's copy is still good
             with suppress(OSError):
                 os.link(earlier, path)
         if not os.path.exists(path):
@@ -106,15 +90,15 @@ class _Copier:
 
 
 @contextmanager
-def copied(files: Files, *, keep: bool) -> Iterator[Callable[[str], str]]:
-    """Yields a function from a path or URL to a local path. With `keep`, the copies replace the last model's."""
-    copier, copies = _Copier(files), files.copies
-    spent: str | None = copier.folder
+def copied(files: Files, *, keep: bool) -> Iterator[Mirror]:
+    """A disk for the length of the block. With `keep`, its copies then replace the last model's."""
+    mirror, copies = Mirror(files), files.copies
+    spent: str | None = mirror.folder
     try:
         with naming_urls():
-            yield copier.local
+            yield mirror
         if keep:
-            spent, copies.model_folder, copies.of_model = copies.model_folder, copier.folder, copier.copied
+            spent, copies.model_folder, copies.of_model = copies.model_folder, mirror.folder, mirror.copied
     finally:
         if spent is not None:
             shutil.rmtree(spent, ignore_errors=True)

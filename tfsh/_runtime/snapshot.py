@@ -1,62 +1,69 @@
-"""Write a session's variables as a V2 checkpoint."""
+"""Write a session's variables as a checkpoint that the model's own saver can restore."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfsh._cancel import Cancel
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import make_node, make_placeholder, make_strings
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref, parse_ref
 from tfsh._model import state
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
 from tfsh._model.read.checkpoint import OBJECT_GRAPH
-from tfsh._runtime.saved import saved_values
+from tfsh._model.slots import Slot
+from tfsh._runtime.client import Client
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step
 from tfsh._runtime.session.variables import session_variables
-from tfsh._runtime.workspace import Workspace
+from tfsh._runtime.weights import read_saved
 from tfsh._values.tensor import Tensor
 
 
-def write_checkpoint(workspace: Workspace, prefix: str, cancel: Cancel) -> tuple[int, list[str]]:
-    """Returns how many variables were written, and notes for the user."""
-    model = workspace.model
+class Snapshot(NamedTuple):
+    variables: int
+    files: list[str]  # with the one last that makes it a checkpoint: the index, or for V1 the only file
+
+
+def write_checkpoint(client: Any, prefix: str, old: Any = None) -> Any:
+    """Write the checkpoint at the local path `prefix`: as V2, unless the model's saver can only read V1."""
+    if old is not None:
+        return write_checkpoint(Client(client, old), prefix)[0], []
+    model = client.model
     if model.source.format == "checkpoint" and model.checkpoint is not None:
         keys = list(model.checkpoint.entries)
-        _save_by_name(workspace, prefix, dict(zip(keys, saved_values(workspace, keys), strict=True)), cancel)
-        return len(model.checkpoint.names), []
+        _save(client, prefix, dict(zip(map(Slot, keys), read_saved(client, keys), strict=True)))
+        return Snapshot(len(model.checkpoint.names), _files(prefix))
     if not state.variables(model):
         raise InputError("the model has no variables to save", "export the graph: export FILE.pb")
-    session = workspace.session(cancel)
-    variables = session_variables(session)
-    ready, keys_of = variables.initialised(), state.saved_keys(model)
+    session = client.session()
+    ready = session_variables(session).initialised()
     if not ready:
         raise InputError("no variable has a value", state.restoring_advice(model), code="FAILED_PRECONDITION")
-    saver, save = state.saver(model), _save_tensor(model)
-    unset = [name for name in variables.all if name not in ready]
-    # The model's own saver also knows tables, partitioned variables and TF2's object graph. On a server it would write
-    # to that machine's disk.
-    if saver and save and keys_of and not session.target and keys_of.keys().isdisjoint(unset):
-        step = session.once(write_checkpoint, lambda: Step(session, [saver.filename], [save]))
-        step.run([_text(prefix)], cancel)
-        left = [name for name in ready if name not in keys_of and variables.all[name].spec.dtype != dtypes.STRING]
-        note = f"the model's saver leaves out {counted(len(left), 'variable')}: {listed(left, 4)}"
-        return len(keys_of), [note] if left else []
-    if len(set(keys_of.values())) < len(keys_of):  # the parts of a partitioned variable share a key
-        keys_of = {}
-    values = {keys_of.get(name, name): tensor for name, tensor in variables.read(ready).items()}
-    count = len(values)
-    if keys_of and model.checkpoint is not None and OBJECT_GRAPH in model.checkpoint.entries:
-        (values[OBJECT_GRAPH],) = saved_values(workspace, [OBJECT_GRAPH])
-    _save_by_name(workspace, prefix, values, cancel)
-    return count, [f"left out {counted(len(unset), 'variable')} with no value: {listed(unset, 4)}"] if unset else []
+    count = _by_saver(client, session, prefix, ready) or _by_name(client, session, prefix, ready)
+    return Snapshot(count, _files(prefix))
+
+
+def _by_saver(client: Client, session: Session, prefix: str, ready: list[str]) -> int:
+    """The model's own saver also knows tables and TF2's object graph. Returns 0 if it cannot be used."""
+    model, every = session.model, session_variables(session).all
+    saver, save, saved = state.saver(model), _save_tensor(model), state.saver_slots(model)
+    unset = set(every).difference(ready)
+    # On a server it would write to that machine's disk.
+    if saver is None or save is None or not saved or session.target or not unset.isdisjoint(saved):
+        return 0
+    step = session.once(write_checkpoint, lambda: Step(session, [saver.filename], [save]))
+    step.run([_text(prefix)], client.cancel)
+    if left := [name for name in ready if name not in saved and every[name].spec.dtype != dtypes.STRING]:
+        client.note(f"the model's saver leaves out {counted(len(left), 'variable')}: {listed(left, 4)}")
+    return len(saved)
 
 
 def _save_tensor(model: Model) -> Ref | None:
@@ -69,25 +76,47 @@ def _save_tensor(model: Model) -> Ref | None:
     return parse_ref(name) if any(node.op == "SaveV2" for node in fn.with_bodies(nodes, model.functions)) else None
 
 
+def _by_name(client: Client, session: Session, prefix: str, ready: list[str]) -> int:
+    """Each variable goes where the saver would look for it, else where it came from, else under its own name."""
+    model, variables = session.model, session_variables(session)
+    own = state.saver_slots(model)
+    slices = {name: slot for name, slot in state.checkpoint_slots(model).items() if slot.extents}
+    slots = {**slices, **state.recorded_slots(model), **own}
+    values = {slots.get(name, Slot(name)): tensor for name, tensor in variables.read(ready).items()}
+    count = len(values)
+    if own and model.checkpoint is not None and OBJECT_GRAPH in model.checkpoint.entries:
+        (values[Slot(OBJECT_GRAPH)],) = read_saved(client, [OBJECT_GRAPH])
+    _save(client, prefix, values, v1=state.saver_reads_only_v1(model))
+    if unset := [name for name in variables.all if name not in ready]:
+        client.note(f"left out {counted(len(unset), 'variable')} with no value: {listed(unset, 4)}")
+    if tables := state.mutable_tables(model):
+        client.note(f"left out the contents of {counted(len(tables), 'table')}: {listed(tables, 4)}")
+    return count
+
+
 def _text(path: str) -> Tensor:
     return Tensor(dtypes.STRING, np.array(os.fsencode(path), object))
 
 
-def _save_by_name(workspace: Workspace, prefix: str, values: Mapping[str, Tensor], cancel: Cancel) -> None:
+def _save(client: Client, prefix: str, values: Mapping[Slot, Tensor], *, v1: bool = False) -> None:
     """In a session of its own, which is always on this machine."""
-    feeds = [make_placeholder("prefix", dtypes.STRING)]
-    feeds += [make_placeholder(f"value{at}", tensor.dtype) for at, tensor in enumerate(values.values())]
-    inputs = ["prefix", "keys", "slices", *(node.name for node in feeds[1:])]
-    nodes = [
-        make_strings("keys", list(values)),
-        make_strings("slices", [""] * len(values)),
-        make_node("save", "SaveV2", inputs, dtypes=[tensor.dtype for tensor in values.values()]),
-    ]
-    options = LoadOptions(config=workspace.options.config, threads=workspace.options.threads)
+    builder, types = Builder(), [tensor.dtype for tensor in values.values()]
+    path, *feeds = [builder.placeholder(dtype) for dtype in (dtypes.STRING, *types)]
+    keys = builder.constant([slot.key for slot in values], dtypes.STRING)
+    slices = builder.constant([slot.slice_text for slot in values], dtypes.STRING)
+    op, attrs = ("SaveSlices", {"T": types}) if v1 else ("SaveV2", {"dtypes": types})
+    save = builder.node(op, path, keys, slices, *feeds, attrs=attrs)
+    workspace, cancel = client.workspace, client.cancel
+    options = LoadOptions(config=client.options.config, threads=client.options.threads)
     workspace.pools_sized(options.config_proto())
-    session = Session(workspace.worker(), Model(), options, workspace.registry, cancel)
-    try:
-        session.extend([*feeds, *nodes], rehearse=False)
-        Step(session, [Ref(node.name) for node in feeds], [], ["save"]).run([_text(prefix), *values.values()], cancel)
-    finally:
-        session.close()
+    with closing(Session(workspace.worker(cancel), Model(), options, workspace.registry, cancel)) as session:
+        session.extend(builder.new, rehearse=False)
+        Step(session, [path, *feeds], [], [save.node]).run([_text(prefix), *values.values()], cancel)
+
+
+def _files(prefix: str) -> list[str]:
+    if not os.path.isfile(f"{prefix}.index"):
+        return [prefix]
+    folder, stem = os.path.split(prefix)
+    shards = sorted(name for name in os.listdir(folder or ".") if name.startswith(f"{stem}.data-"))
+    return [*(os.path.join(folder, name) for name in shards), f"{prefix}.index"]

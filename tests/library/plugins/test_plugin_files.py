@@ -172,7 +172,7 @@ def test_fs(shelf, root, tmp_path):
     ("line", "words"),
     [
         ("load shelf://cnm", "nearest: shelf://cnn"),
-        ("load shelf://cnn/assets", "holds no saved_model.pb"),
+        ("load shelf://cnn/assets", "is an empty folder"),
         ("print @shelf://circel.png", "nearest: shelf://circle.png"),
         ("fs cat shelf://cnn", "is a folder"),
         ("fs ls shelf://absent", "no such file or folder"),

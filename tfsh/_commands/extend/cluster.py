@@ -133,7 +133,7 @@ def _barrier(context: Context, args: Args) -> Reply:
 
 
 def _restore(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.session.remote_state import restore
+    from tfsh._runtime.session.start import restore
 
     checkpoint = context.model.checkpoint
     if not context.options.connect:

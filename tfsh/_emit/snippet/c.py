@@ -6,19 +6,17 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from tfsh._emit.snippet import c_helpers as helpers
 from tfsh._emit.snippet.program import Feed, Loading, Program
-from tfsh._emit.snippet.text import listing, pattern
+from tfsh._emit.snippet.text import listing, pattern, template
 from tfsh._graph.graph import Ref
-from tfsh._model.loading import Chore
+from tfsh._model.chores import Chore
 
 _ENUMS = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
 _NEWEST_NAMED = 23  # headers that are not the latest lack the names of later dtypes
 _ELEMENTS = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double", "bool": "uint8_t"}
 _PIECE = 72
-_INCLUDES = ("inttypes.h", "math.h", "stdio.h", "stdlib.h", "string.h")
 
 
 def literal(value: str | bytes) -> str:
@@ -49,46 +47,32 @@ def build_command(library: str | None) -> str:
     return command if command.isascii() and command.isprintable() else plain
 
 
-def c_source(program: Program, library: str | None) -> list[str]:
+def c_source(program: Program, library: str | None) -> str:
     load = program.loading
     if load.how == "file" and (load.model.source.text or load.clear_devices):  # the C API can do neither
         load = load._replace(how="embedded")
-    paths = any(chore.paths for _, chore in load.chores)
-    texts = paths or any(feed.dtype.kind == "string" for feed in program.feeds)
+    runs = load.chores.runs
+    texts = any(chore.paths for chore in runs) or any(feed.dtype.kind == "string" for feed in program.feeds)
     numbers = any(feed.dtype.kind != "string" for feed in program.feeds)
-    parts = {
-        helpers.CHECK: True,
-        helpers.READ_FILE: load.how == "file",
-        helpers.KEEP_FIELD: load.how == "file" and load.model.source.format in ("metagraph", "savedmodel"),
-        helpers.ALLOCATE: texts or numbers,
-        helpers.NUMBERS: numbers,
-        helpers.STRINGS: texts,
-        helpers.PRINT: bool(program.fetches),
+    wanted = {  # a compiler warns of a function that is never called
+        "check.c": True,
+        "read_file.c": load.how == "file",
+        "keep_field.c": load.how == "file" and load.model.source.format in ("metagraph", "savedmodel"),
+        "held.c": bool(_asked(load)),
+        "allocate.c": texts or numbers,
+        "numbers.c": numbers,
+        "strings.c": texts,
+        "print.c": bool(program.fetches),
     }
-    return [
-        "// Loads a model and runs it once through TensorFlow's C API. Made by tfsh snippet. Build it with:",
-        f"//   {build_command(library)}",
-        "",
-        *(f"#include <{name}>" for name in _INCLUDES),
-        "",
-        "#include <tensorflow/c/c_api.h>",
-        *"".join(part for part, wanted in parts.items() if wanted).split("\n"),
-        *_load_function(program, load),
-        "",
-        "int main(void) {",
-        "  status = TF_NewStatus();",
-        "  TF_Graph *graph = TF_NewGraph();",
-        "  TF_Session *session = load(graph);",
-        "",
-        *_run(program),
-        "",
-        "  TF_CloseSession(session, status);",
-        "  TF_DeleteSession(session, status);",
-        "  TF_DeleteGraph(graph);",
-        "  TF_DeleteStatus(status);",
-        "  return 0;",
-        "}",
-    ]
+    helpers = [template(name) for name, is_wanted in wanted.items() if is_wanted]
+    body = _load_function(program, load)
+    return template("main.c.in", build=build_command(library), helpers=helpers, load=body, run=_run(program))
+
+
+def _asked(load: Loading) -> dict[str, int]:
+    """The server's variables and tables that a chore would overwrite, each with its place in the array `has`."""
+    names = {name for chore in load.chores.runs for written in chore.sets.values() for name in written}
+    return {name: at for at, name in enumerate(name for name in load.chores.flags if name in names)}
 
 
 def _bytes(name: str, data: bytes) -> list[str]:
@@ -96,7 +80,6 @@ def _bytes(name: str, data: bytes) -> list[str]:
 
 
 def _load_function(program: Program, load: Loading) -> Iterator[str]:
-    yield "static TF_Session *load(TF_Graph *graph) {"
     for plugin in program.plugins:
         yield f"  TF_LoadLibrary({literal(plugin)}, status);"
         yield '  check("loading a plugin");'
@@ -120,10 +103,19 @@ def _load_function(program: Program, load: Loading) -> Iterator[str]:
         yield "  TF_Session *session = TF_NewSession(graph, options, status);"
     yield '  check("opening the session");'
     yield "  TF_DeleteSessionOptions(options);"
-    for purpose, chore in load.chores:
-        yield from ("", f"  {{ // {purpose}.", *_chore(chore), '    check("preparing the session");', "  }")
-    yield "  return session;"
-    yield "}"
+    if asked := _asked(load):
+        yield ""
+        yield "  // Other clients share the server's variables and tables, so only what it lacks is filled in."
+        questions = [f"held(session, graph, {literal(load.chores.flags[name].node)})" for name in asked]
+        yield from listing("const int has[] = {", questions, "};", 2, 2)
+    for chore in load.chores.runs:
+        yield from (
+            "",
+            f"  {{ // {chore.purpose}.",
+            *_chore(chore, asked),
+            '    check("preparing the session");',
+            "  }",
+        )
 
 
 def _import(load: Loading) -> Iterator[str]:
@@ -144,11 +136,7 @@ def _import(load: Loading) -> Iterator[str]:
             yield "  keep_field(data, &size, 2, 0); // MetaGraphDef.graph_def"
         if load.added:
             yield from ("  memcpy(data + size, added, sizeof added);", "  size += sizeof added;")
-    yield "  TF_Buffer graph_def = {data, size, NULL};"
-    yield "  TF_ImportGraphDefOptions *importing = TF_NewImportGraphDefOptions();"
-    yield "  TF_GraphImportGraphDef(graph, &graph_def, importing, status);"
-    yield '  check("importing the graph");'
-    yield "  TF_DeleteImportGraphDefOptions(importing);"
+    yield from template("import.c").splitlines()
     if load.how == "file":
         yield "  free(data);"
 
@@ -159,22 +147,22 @@ def _outputs(name: str, refs: Sequence[Ref], indent: int) -> list[str]:
 
 
 def _session_run(
-    feeds: Sequence[Ref], values: Sequence[str], fetches: Sequence[Ref], targets: Sequence[str], indent: int
+    feeds: Sequence[Ref], values: Sequence[str], fetches: Sequence[Ref], targets: str, indent: int, when: str = ""
 ) -> Iterator[str]:
-    """C has no empty arrays, so NULL stands for them."""
+    """`targets` is the C for that pair of arguments. C has no empty arrays, so NULL stands for them."""
     margin = " " * indent
     yield from _outputs("feeds", feeds, indent)
     yield from listing("TF_Tensor *inputs[] = {", values, "};", indent, 2) if feeds else ()
     yield from _outputs("fetches", fetches, indent)
     yield from [f"{margin}TF_Tensor *outputs[{len(fetches)}];"] if fetches else ()
-    operations = [f"operation(graph, {literal(name)})" for name in targets]
-    yield from listing("const TF_Operation *targets[] = {", operations, "};", indent, 2) if targets else ()
-    arguments = [
-        f"feeds, inputs, {len(feeds)}" if feeds else "NULL, NULL, 0",
-        f"fetches, outputs, {len(fetches)}" if fetches else "NULL, NULL, 0",
-        f"targets, {len(targets)}" if targets else "NULL, 0",
-    ]
-    yield f"{margin}TF_SessionRun(session, NULL, {', '.join(arguments)}, NULL, status);"
+    inputs = f"feeds, inputs, {len(feeds)}" if feeds else "NULL, NULL, 0"
+    outputs = f"fetches, outputs, {len(fetches)}" if fetches else "NULL, NULL, 0"
+    yield f"{margin}{when}TF_SessionRun(session, NULL, {inputs}, {outputs}, {targets}, NULL, status);"
+
+
+def _targets(names: Sequence[str], indent: int) -> list[str]:
+    operations = [f"operation(graph, {literal(name)})" for name in names]
+    return listing("const TF_Operation *targets[] = {", operations, "};", indent, 2) if names else []
 
 
 def _deleted(name: str, count: int, indent: int) -> list[str]:
@@ -182,11 +170,20 @@ def _deleted(name: str, count: int, indent: int) -> list[str]:
     return [" " * indent + (loop if count > 1 else f"TF_DeleteTensor({name}[0]);")] if count else []
 
 
-def _chore(chore: Chore) -> Iterator[str]:
+def _chore(chore: Chore, asked: Mapping[str, int]) -> Iterator[str]:
     paths = [f"TEXT({literal(os.path.abspath(path))})" for path in chore.paths.values()]
     yield from listing("static const Text paths[] = {", paths, "};", 4, 2) if paths else ()
     values = [f"strings(NULL, 0, &paths[{at}], 1)" for at in range(len(paths))]
-    yield from _session_run(list(chore.paths), values, [], chore.targets, 4)
+    if asked:
+        yield f"    const TF_Operation *targets[{len(chore.sets)}];"
+        yield "    int count = 0;"
+        for target, names in chore.sets.items():
+            condition = " && ".join(f"!has[{asked[name]}]" for name in names)
+            yield f"    {f'if ({condition}) ' if names else ''}targets[count++] = operation(graph, {literal(target)});"
+        yield from _session_run(list(chore.paths), values, [], "targets, count", 4, "if (count) ")
+    else:
+        yield from _targets(chore.targets(), 4)
+        yield from _session_run(list(chore.paths), values, [], f"targets, {len(chore.sets)}", 4)
     yield from _deleted("inputs", len(paths), 4)
 
 
@@ -209,7 +206,10 @@ def _run(program: Program) -> Iterator[str]:
     yield from [""] if values else ()
     fed = [feed.ref for feed in program.feeds]
     wanted = [ref for ref in dict.fromkeys(program.fetches.values()) if ref not in fed]  # TensorFlow refuses those
-    yield from _session_run(fed, values, wanted, program.targets, 2)
+    yield from _targets(program.targets, 2)
+    yield from _session_run(
+        fed, values, wanted, f"targets, {len(program.targets)}" if program.targets else "NULL, 0", 2
+    )
     yield '  check("running");'
     places = {
         ref: f"{name}[{at}]" for name, refs in (("inputs", fed), ("outputs", wanted)) for at, ref in enumerate(refs)

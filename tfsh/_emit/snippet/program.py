@@ -6,17 +6,17 @@ import codecs
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tfsh._errors import InputError
 from tfsh._files import read_bytes, text_encoding
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.dtypes import DType
+from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import Ref
-from tfsh._model import state
-from tfsh._model.loading import Chore, chore, initialising, restoring
-from tfsh._model.model import Model
+from tfsh._model.chores import Chores, chores, needed_nodes
+from tfsh._model.loading import Recipe
+from tfsh._model.model import Model, clear_devices
 from tfsh._model.options import LoadOptions
 from tfsh._model.read.parse import MAX_FILE_BYTES
 
@@ -33,6 +33,9 @@ class Feed(NamedTuple):
     shape: tuple[int, ...]
     value: Tensor | None  # None for zeros, or empty strings
 
+    def document(self) -> dict[str, Any]:
+        return {"tensor": str(self.ref), **Spec(self.dtype, self.shape).document()}
+
 
 class Loading(NamedTuple):
     """`loader` is TensorFlow's own, for a SavedModel's folder. Otherwise a graph is imported, and `chores` are run."""
@@ -42,7 +45,7 @@ class Loading(NamedTuple):
     path: str
     added: bytes  # a GraphDef to merge with the model's
     clear_devices: bool
-    chores: Sequence[tuple[str, Chore]]  # each with what it is for
+    chores: Chores
     notes: Sequence[str]
 
     def graph_def(self) -> bytes:
@@ -50,9 +53,8 @@ class Loading(NamedTuple):
         graph_def = protos.GraphDef()
         graph_def.CopyFrom(self.model.whole.graph_def)
         graph_def.MergeFromString(self.added)
-        bodies = (function.node_def for function in graph_def.library.function)
-        for node in itertools.chain(graph_def.node, *bodies) if self.clear_devices else ():
-            node.ClearField("device")
+        if self.clear_devices:
+            clear_devices(graph_def)
         data = graph_def.SerializeToString(deterministic=True)
         if len(data) > MOST_EMBEDDED:
             flag = " --clear-devices" * self.clear_devices
@@ -81,35 +83,35 @@ class Program(NamedTuple):
 
 
 def loading(model: Model, options: LoadOptions) -> Loading:
-    source = model.source
+    """The model's loading recipe, with the way in which a program can get at the graph."""
+    source, recipe = model.source, Recipe(model, options)
     readable = bool(source.stamp) and (not source.text or _is_plain(source.file))
-    altered = options.clear_devices or options.checkpoint or model.added or model.extra
-    by_loader = readable and not altered and source.format == "savedmodel" and _loader_reads(source.file, source.text)
-    chores: list[tuple[str, Chore]] = []
-    notes: list[str] = []
-    if not by_loader:
-        if model.checkpoint is not None:
-            restore, notes = restoring(model, lambda: _free_scope(model))
-            chores += [("Restore the variables", restore)] if restore else []
-        if source.format == "savedmodel" and (main := state.main_op(model)):
-            chores.append(("Run the main op, as the SavedModel loader would", chore(model, [main])))
-    if options.init:
-        waves, more = initialising(model, set(state.variables(model)).difference(state.checkpoint_keys(model)))
-        chores += [("Initialise variables", wave) for wave in waves]
-        notes += more
-        if tables := state.table_initialisers(model):
-            chores.append(("Fill the tables; in the same run as a lookup this would be a race", chore(model, tables)))
-    added = protos.GraphDef(node=[*model.extra, *(node for _, each in chores for node in each.added)])
-    own = {function.signature.name for function in model.graph_def.library.function}
-    if others := [
-        name for name in fn.reachable(model.graph.nodes.values(), model.functions) if model.added and name not in own
-    ]:
-        library = model.whole.library(others)
-        added.library.function.extend(each for each in library.function if each.signature.name not in own)
-        added.library.gradient.extend(each for each in library.gradient if each.function_name not in own)
+    # The loader takes no nodes beside those in the file.
+    by_loader = recipe.suits_loader and readable and not model.extra and _loader_reads(source.file, source.text)
+    work = chores(recipe, _free_scope(model), after_loader=by_loader)
+    for chore in work.runs:
+        needed_nodes(model, chore.targets(), chore.paths)
+    added = protos.GraphDef(node=[*model.extra, *work.added], library=_added_functions(model))
+    if not added.library.function:
+        added.ClearField("library")
+    notes = list(recipe.notes())
+    if options.connect and any(chore.restores for chore in work.runs):
+        notes.append("the program has the server restore what it lacks, so the server must see the checkpoint's files")
     how: Literal["loader", "file", "embedded"] = "loader" if by_loader else "file" if readable else "embedded"
     path = os.path.abspath(model.folder if by_loader else source.file)
-    return Loading(model, how, path, added.SerializeToString(deterministic=True), options.clear_devices, chores, notes)
+    return Loading(model, how, path, added.SerializeToString(deterministic=True), options.clear_devices, work, notes)
+
+
+def _added_functions(model: Model) -> protos.FunctionDefLibrary:
+    """Those that the graph calls and that came from --functions."""
+    added = protos.FunctionDefLibrary()
+    if model.added:
+        own = {function.signature.name for function in model.graph_def.library.function}
+        called = fn.reachable(model.graph.nodes.values(), model.functions)
+        library = model.whole.library(name for name in called if name not in own)
+        added.function.extend(each for each in library.function if each.signature.name not in own)
+        added.gradient.extend(each for each in library.gradient if each.function_name not in own)
+    return added
 
 
 def _is_plain(path: str) -> bool:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 
 from tfsh._emit.snippet.program import Feed, Loading, Program
-from tfsh._emit.snippet.text import listing, pattern
+from tfsh._emit.snippet.text import listing, pattern, template
+from tfsh._model.chores import Chore
 
-_IMPORTS = {"savedmodel": "from tensorflow.core.protobuf.saved_model_pb2 import SavedModel"}
 _MESSAGES = {"savedmodel": "SavedModel", "metagraph": "v1.MetaGraphDef", "graphdef": "v1.GraphDef"}
 _NUMPY = ("bool", "int", "uint", "float16", "float32", "float64", "complex")
 _PIECE = 40
@@ -19,44 +19,29 @@ def literal(value: str | bytes) -> str:
     return text if '"' in text or "\\'" in text else text.replace("'", '"')
 
 
-def python_source(program: Program) -> list[str]:
-    load = program.loading
-    source, reads = load.model.source, load.how == "file"
-    config = program.config.SerializeToString(deterministic=True)
+def python_source(program: Program) -> str:
+    load, imports = program.loading, []
+    source = load.model.source
+    if load.how == "file" and source.text:
+        imports.append("from google.protobuf import text_format")
+    if load.how == "file" and source.format == "savedmodel":
+        imports.append("from tensorflow.core.protobuf.saved_model_pb2 import SavedModel")
     target = f"{literal(program.target)}, " if program.target else ""
-    return [
-        '"""Loads a model and runs it once in a TensorFlow session. Made by tfsh snippet."""',
-        "",
-        "import numpy as np",
-        "import tensorflow as tf",
-        *(["from google.protobuf import text_format"] if reads and source.text else []),
-        *([_IMPORTS[source.format]] if reads and source.format in _IMPORTS else []),
-        "",
-        "v1 = tf.compat.v1",
-        "",
-        "",
-        "def load(session):",
-        *_load(load),
-        "",
-        "",
-        "def main():",
-        *(f"    tf.load_op_library({literal(plugin)})" for plugin in program.plugins),
-        *([f"    # The ConfigProto {literal(program.config_text)}"] if config else []),
-        f"    config = v1.ConfigProto.FromString({literal(config)})" if config else "    config = v1.ConfigProto()",
-        *_feeds(program),
-        *listing("fetches = {", (f"{literal(k)}: {literal(str(v))}" for k, v in program.fetches.items()), "}", 4, 4),
-        *listing("targets = [", map(literal, program.targets), "]", 4, 4),
-        f"    with v1.Session({target}graph=tf.Graph(), config=config) as session:",
-        "        load(session)",
-        "        outputs, _ = session.run([fetches, targets], feeds)",
-        "    for name in fetches:",
-        "        value = np.asarray(outputs[name], object if isinstance(outputs[name], bytes) else None)",
-        "        print(name, list(value.shape), value.tolist())",
-        "",
-        "",
-        'if __name__ == "__main__":',
-        "    main()",
-    ]
+    return template("main.py.in", imports=[*imports, ""], load=_load(load), settings=_settings(program), target=target)
+
+
+def _settings(program: Program) -> Iterator[str]:
+    for plugin in program.plugins:
+        yield f"    tf.load_op_library({literal(plugin)})"
+    if config := program.config.SerializeToString(deterministic=True):
+        yield f"    # The ConfigProto {literal(program.config_text)}"
+        yield f"    config = v1.ConfigProto.FromString({literal(config)})"
+    else:
+        yield "    config = v1.ConfigProto()"
+    yield from _feeds(program)
+    fetches = [f"{literal(name)}: {literal(str(ref))}" for name, ref in program.fetches.items()]
+    yield from listing("fetches = {", fetches, "}", 4, 4)
+    yield from listing("targets = [", map(literal, program.targets), "]", 4, 4)
 
 
 def _bytes(start: str, data: bytes, end: str, indent: int) -> list[str]:
@@ -83,18 +68,27 @@ def _load(load: Loading) -> Iterator[str]:
             yield "    # More nodes and functions."
             yield from _bytes("graph_def.MergeFromString(", load.added, ")", 4)
         if load.clear_devices:
-            yield "    for nodes in [graph_def.node, *(function.node_def for function in graph_def.library.function)]:"
-            yield "        for node in nodes:"
-            yield '            node.ClearField("device")'
+            yield from template("clear_devices.py.in").splitlines()
     if load.how != "loader":
         yield '    tf.graph_util.import_graph_def(graph_def, name="")'
-    for purpose, chore in load.chores:
-        yield f"    # {purpose}."
-        yield from listing("targets = [", map(literal, chore.targets), "]", 4, 4)
-        paths = [
-            f"{literal(str(ref))}: {literal(os.fsencode(os.path.abspath(path)))}" for ref, path in chore.paths.items()
-        ]
-        yield from listing("session.run(targets, {", paths, "})", 4, 4) if paths else ["    session.run(targets)"]
+    if load.chores.flags and load.chores.runs:
+        yield "    # Other clients share the server's variables and tables, so only what it lacks is filled in."
+        flags = [f"{literal(name)}: {literal(str(ref))}" for name, ref in load.chores.flags.items()]
+        yield from listing("held = session.run({", flags, "})", 4, 4)
+    for chore in load.chores.runs:
+        yield from _chore(chore, bool(load.chores.flags))
+
+
+def _chore(chore: Chore, shared: bool) -> Iterator[str]:
+    yield f"    # {chore.purpose}."
+    if shared:
+        sets = [f"{literal(op)}: [{', '.join(map(literal, names))}]" for op, names in chore.sets.items()]
+        yield from listing("sets = {", sets, "}", 4, 4)
+        yield "    targets = [op for op, names in sets.items() if not any(held[name] for name in names)]"
+    else:
+        yield from listing("targets = [", map(literal, chore.targets()), "]", 4, 4)
+    paths = [f"{literal(str(ref))}: {literal(os.fsencode(os.path.abspath(path)))}" for ref, path in chore.paths.items()]
+    yield from listing("session.run(targets, {", paths, "})", 4, 4) if paths else ["    session.run(targets)"]
 
 
 def _feeds(program: Program) -> Iterator[str]:

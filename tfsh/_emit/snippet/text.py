@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from string import Template
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Array, Tensor
 
 WIDTH = 100
+
+
+def template(name: str, **blanks: str | Iterable[str]) -> str:
+    """The fixed text in the file `name`, with each $blank replaced by a text or by lines."""
+    text = (files("tfsh._emit.snippet") / "templates" / name).read_text()
+    filled_in = {key: value if isinstance(value, str) else "\n".join(value) for key, value in blanks.items()}
+    return Template(text).substitute(filled_in)
 
 
 def filled(items: Iterable[str], indent: int) -> Iterator[str]:

@@ -23,6 +23,9 @@ _HEAD = 1 << 16
 
 def recognise(data: wire.Buffer) -> tuple[str | None, bool]:
     """The name of the message, if there is one, and whether it is in text form."""
+    # Guessing an encoding is slow, so first rule out text in any of them. NULs are part of UTF-16.
+    if not is_text(data[:_HEAD].replace(b"\0", b"").decode("latin-1")) and (name := _binary_message(data)):
+        return name, False
     head = text_head(data)
     in_text = _text_message(head)
     # A very short binary message can pass for text, but real text that is no model must not pass for binary.

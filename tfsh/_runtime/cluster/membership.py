@@ -187,6 +187,7 @@ class Membership(Part):
                     error.hint = "every task has to run `cluster join --collective`; `serve` does not" if peer else None
                 raise
             eager.pinned = "it is a task of a cluster; `cluster leave` first"
+            eager.diagnose = self.diagnose
             self._joined = joined
             return joined
 

@@ -1,67 +1,76 @@
-"""Give a new session its state: restore variables, run the main op, initialise the rest."""
+"""Give a new session its state, by running the model's loading recipe."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tfsh._cancel import Cancel
+from tfsh._errors import listed
 from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
-from tfsh._model import state
-from tfsh._model.loading import Chore, chore, initialising, restoring
+from tfsh._model.chores import RESTORE_BY_NAME, Chore, chores, needed_nodes
+from tfsh._model.loading import Recipe
+from tfsh._runtime.checkpoints import in_batches
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.variables import session_variables
 
 
 def start(session: Session, cancel: Cancel, *, restored: bool) -> list[str]:
-    """Returns notes for the user. `restored` says that the C loader has done its part."""
-    if session.target:
-        from tfsh._runtime.session.remote_state import adopt
+    """Returns notes for the user. `restored` says that TensorFlow's SavedModel loader has done its part.
 
-        return adopt(session, cancel)
-    model, notes = session.model, []
-    if not restored:
-        if model.checkpoint is not None and model.source.format != "checkpoint":
-            notes += restore(session, cancel)
-        if model.source.format == "savedmodel" and (main := state.main_op(model)):
-            run_targets(session, [main], cancel)
-    if session.options.init:
-        notes += initialise_variables(session, cancel)
-        if tables := state.table_initialisers(model):
-            run_targets(session, tables, cancel)
+    On a server, other clients share the variables and tables, so only what it lacks is filled in.
+    """
+    if restored and not session.options.init:
+        return []
+    recipe = Recipe(session.model, session.options)
+    work = chores(recipe, session.scope(), after_loader=restored)
+    if work.added:
+        session.extend(work.added)
+    flags = Step(session, [], list(work.flags.values())).run([], cancel) if work.flags else []
+    held = {name for name, flag in zip(work.flags, flags, strict=True) if flag.array}
+    for chore in work.runs:
+        _run(session, recipe, chore, held, cancel)
+    notes = list(recipe.notes(held))
+    if held and recipe.checkpoint is not None:
+        notes.append(f"using the server's values of {listed(sorted(held), 2)}; `cluster restore` sends the saved ones")
     return notes
-
-
-def run_targets(session: Session, targets: Sequence[str], cancel: Cancel) -> None:
-    _run(session, chore(session.model, targets), cancel)
 
 
 def restore(session: Session, cancel: Cancel) -> list[str]:
-    work, notes = restoring(session.model, session.scope)
-    if work:
-        _run(session, work, cancel)
-    return notes
+    """Overwrite the session's variables with the saved values. Returns notes for the user."""
+    recipe = Recipe(session.model, session.options._replace(init=False))
+    work = chores(recipe, session.scope(), after_loader=False)
+    for chore in work.runs:
+        if chore.restores:
+            _run(session, recipe, chore, (), cancel)
+    return list(recipe.notes())
 
 
-def initialise_variables(session: Session, cancel: Cancel) -> list[str]:
-    variables = session_variables(session)
-    waves, notes = initialising(session.model, set(variables.all).difference(variables.initialised()))
-    for wave in waves:
-        _run(session, wave, cancel)
-    return notes
-
-
-def _run(session: Session, work: Chore, cancel: Cancel) -> None:
+def _run(session: Session, recipe: Recipe, chore: Chore, held: Collection[str], cancel: Cancel) -> None:
+    targets = chore.targets(held)
+    if not targets:
+        return
+    if session.target and chore.purpose == RESTORE_BY_NAME:
+        _send(session, recipe, [name for target in targets for name in chore.sets[target]], cancel)
+        return
     import numpy as np
 
     from tfsh._values.tensor import Tensor
 
-    if work.added:
-        session.extend(work.added)
-    blocks = may_block(node.op for node in fn.with_bodies(work.needed, session.model.functions))
+    needed = needed_nodes(session.model, targets, chore.paths)
+    blocks = may_block(node.op for node in fn.with_bodies(needed, session.model.functions))
     # A server has another working folder.
-    paths = [os.path.abspath(path) if session.target and "://" not in path else path for path in work.paths.values()]
+    paths = [os.path.abspath(path) if session.target and "://" not in path else path for path in chore.paths.values()]
     values = [Tensor(dtypes.STRING, np.array(os.fsencode(path), object)) for path in paths]
-    Step(session, list(work.paths), [], work.targets, blocks).run(values, cancel)
+    Step(session, list(chore.paths), [], targets, blocks).run(values, cancel)
+
+
+def _send(session: Session, recipe: Recipe, names: Sequence[str], cancel: Cancel) -> None:
+    """Read the values here, since the server may not see the checkpoint's files."""
+    assert recipe.checkpoint is not None
+    variables = session_variables(session)
+    slots = {name: recipe.by_name[name] for name in names if name in variables.all}
+    for values in in_batches(session.worker, recipe.checkpoint, slots, cancel):
+        variables.write(values)

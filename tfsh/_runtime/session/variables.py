@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfsh._errors import listed, unknown
-from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
-from tfsh._model.state import Variable, assign_node, variables
+from tfsh._model.state import Variable, variables
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step
 
@@ -23,25 +23,16 @@ class Variables:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.all = {
-            name: each
-            for name, each in variables(session.model).items()
-            if each.spec.dtype and each.spec.dtype.kind != "opaque"
-        }
+        self.all = {name: each for name, each in variables(session.model).items() if each.carried}
         self._scope = session.scope()
-        nodes = []
+        builder = Builder(self._scope)
         for name, variable in self.all.items():
-            dtype, scope = variable.spec.dtype, f"{self._scope}{name}"
-            assert dtype is not None
-            if variable.resource:
-                nodes += [make_node(f"{scope}/is_set", "VarIsInitializedOp", [name])]
-                nodes += [make_node(f"{scope}/get", "ReadVariableOp", [name], dtype=dtype)]
-            else:
-                nodes += [make_node(f"{scope}/is_set", "IsVariableInitialized", [name], dtype=dtype)]
-                nodes += [make_node(f"{scope}/get", "Identity", [name], T=dtype)]
-            nodes += [make_placeholder(f"{scope}/new", dtype), assign_node(f"{scope}/set", variable, f"{scope}/new")]
-        if nodes:
-            session.extend(nodes)
+            assert variable.spec.dtype is not None
+            variable.is_set(builder, f"{name}/is_set")
+            variable.read(builder, f"{name}/get")
+            variable.assign(builder, builder.placeholder(variable.spec.dtype, name=f"{name}/new"), f"{name}/set")
+        if self.all:
+            session.extend(builder.new)
 
     def find(self, name: str) -> Variable:
         """By node name, with or without ':0', or by the name that it had in Python."""
@@ -78,4 +69,4 @@ class Variables:
 
 
 def session_variables(session: Session) -> Variables:
-    return session.once(Variables, lambda: Variables(session))
+    return session.keep(Variables, lambda: Variables(session))

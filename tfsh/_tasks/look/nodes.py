@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
-from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.documents import SpecDocument
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 

@@ -1,0 +1,100 @@
+"""A request to TensorFlow Serving's REST API, as a curl command. The body is ASCII, and is quoted as one word."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+from google.protobuf.message import DecodeError
+
+from tfsh._errors import InputError
+from tfsh._graph import protos
+from tfsh._text import quoted
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+_DTYPES = ("bool", "string", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32", "float64")
+_VERBS = {"tensorflow/serving/classify": "classify", "tensorflow/serving/regress": "regress"}
+_LONGEST_WORD = 100_000  # Linux refuses an argument of more than 128 KiB
+
+
+class Request(NamedTuple):
+    url: str
+    body: str
+
+
+def default_url(model_name: str) -> str:
+    """Where a server on this machine has the model, if it was started with that name."""
+    return f"http://localhost:8501/v1/models/{quote(model_name or 'model', safe='', errors='surrogateescape')}"
+
+
+def rest_request(url: str, signature: str, method: str, feeds: Mapping[str, Tensor]) -> Request:
+    """A signature that classifies or regresses is sent readable Examples. Any other gets its inputs as columns."""
+    body: dict[str, Any] = {"signature_name": signature}
+    verb = _VERBS.get(method)
+    if verb and list(feeds) == ["inputs"] and (examples := _examples(feeds["inputs"])):
+        body["examples"] = examples
+    else:
+        verb = "predict"
+        body["inputs"] = {name: _column(name, tensor) for name, tensor in feeds.items()}
+    return Request(f"{url.rstrip('/')}:{verb}", json.dumps(body))
+
+
+def curl_source(request: Request) -> str:
+    start = f"curl -X POST {quoted(request.url)} \\\n  -H 'Content-Type: application/json' \\\n"
+    if len(request.body) < _LONGEST_WORD:
+        return f"{start}  -d {quoted(request.body)}\n"
+    return f"{start}  --data-binary @- <<'JSON'\n{request.body}\nJSON\n"
+
+
+def _column(name: str, tensor: Tensor) -> object:
+    import numpy as np
+
+    from tfsh._values.document import shortest
+
+    array = tensor.array
+    if tensor.dtype.name not in _DTYPES:
+        message = f"{name} is {tensor.dtype}, which TensorFlow Serving's REST API cannot carry"
+        raise InputError(message, "its gRPC API can", code="UNIMPLEMENTED")
+    if 0 in array.shape[:-1]:
+        raise InputError(f"{name} is {tensor.spec}, and JSON cannot give the shape of that empty tensor")
+    if tensor.dtype.kind == "string":
+        return np.array([_string(each) for each in array.flat], object).reshape(array.shape).tolist()
+    return (shortest(array) if tensor.dtype.kind == "float" else array).tolist()
+
+
+def _string(data: bytes) -> str | dict[str, str]:
+    text = data.decode(errors="replace")
+    if text.encode() == data and text.isprintable():
+        return text
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def _examples(records: Tensor) -> list[dict[str, object]] | None:
+    """None unless the tensor is a list of Examples that JSON can give exactly."""
+    import numpy as np
+
+    from tfsh._values.document import shortest
+
+    if records.dtype.kind != "string" or records.array.ndim != 1:
+        return None
+    examples = []
+    for record in records.array:
+        try:
+            features = protos.Example.FromString(record).features.feature
+        except DecodeError:
+            return None
+        example: dict[str, object] = {}
+        for key in sorted(features):
+            feature = features[key]
+            values: list[object] = [*map(_string, feature.bytes_list.value), *feature.int64_list.value]
+            values += shortest(np.array(feature.float_list.value, "float32")).tolist()
+            if not values:  # an empty list has no type
+                return None
+            example[key] = values
+        examples.append(example)
+    return examples

@@ -1,0 +1,138 @@
+"""Find the checkpoint that a path means: by any of its files, its prefix, its folder or a state file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from tfsh._errors import InputError, listed
+from tfsh._files import read_text
+from tfsh._graph import protos
+from tfsh._model.read.checkpoint import AGAIN, Checkpoint, is_table, refuse_stand_in
+from tfsh._model.read.disk import LOCAL, Disk, split
+from tfsh._model.read.parse import parse_text
+
+STATE_FILE = "checkpoint"
+_V2_PART = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
+_V1_SHARD = re.compile(r"-(?:\d{5}|\?{5})(-of-\d{5})$")
+_MOST_NEARBY = 40  # folders beside a graph that are searched for its weights
+
+
+def find(path: str, disk: Disk = LOCAL) -> Checkpoint:
+    """The checkpoint that the user means by `path`."""
+    if disk.is_folder(path):
+        found = in_folder(path, disk)
+    elif os.path.basename(path) == STATE_FILE and disk.is_file(path):
+        found = in_folder(split(path)[0] or ".", disk)
+    else:
+        found = at_prefix(path.removesuffix(".meta"), disk)
+    if found is None:
+        if disk.is_file(path):
+            refuse_stand_in(disk.fetch(path))
+        hint = "give a checkpoint's .index or .data file, its prefix or its folder"
+        raise InputError(f"there is no checkpoint at {path}", hint, code="NOT_FOUND")
+    return found
+
+
+def at_prefix(path: str, disk: Disk = LOCAL) -> Checkpoint | None:
+    """The checkpoint that has `path` as its prefix or as one of its data or index files."""
+    prefix = _V2_PART.sub("", path)
+    if disk.is_file(f"{prefix}.index") and (prefix != path or not disk.is_file(path)):
+        return Checkpoint(prefix, 2, [f"{prefix}.index"], disk)
+    if prefix != path and disk.is_file(path):
+        raise InputError(f"{path} is part of a checkpoint, but {prefix}.index is missing", AGAIN, code="NOT_FOUND")
+    if not _V1_SHARD.search(path) and disk.exists(path):
+        return Checkpoint(path, 1, [path], disk) if disk.is_file(path) and is_table(disk.fetch(path)) else None
+    folder, stem = split(_V1_SHARD.sub("", path))
+    names = [name for name in disk.names_if_any(folder) if name != stem and _V1_SHARD.sub("", name) == stem]
+    shards = [os.path.join(folder, name) for name in names]
+    return Checkpoint(_V1_SHARD.sub(r"-?????\1", shards[0]), 1, shards, disk) if shards else None
+
+
+def in_folder(folder: str, disk: Disk = LOCAL, state_file: str = STATE_FILE) -> Checkpoint | None:
+    """The checkpoint that the folder's state file names, else its only or highest-numbered one."""
+    path = os.path.join(folder, state_file)
+    if not disk.is_file(path):
+        return _latest(folder, disk)
+    try:
+        state = parse_text(read_text(disk.fetch(path)), protos.CheckpointState(), path)
+    except InputError as error:
+        return _instead(_latest(folder, disk), error.message)
+    named = state.model_checkpoint_path
+    if not named:
+        return _instead(_latest(folder, disk), f"{path} names no checkpoint")
+    if found := _named(folder, named, disk):
+        beside = os.path.join(folder, os.path.basename(named))
+        if os.path.isabs(named) and disk.is_file(f"{beside}.index") and not _same_file(f"{beside}.index", found.index):
+            found.notes.append(f"using {named}, which {path} names, and not {beside}")
+        return found
+    return _instead(_substitute(folder, state, disk), f"{path} names {named}, which is gone")
+
+
+def _same_file(first: str, second: str) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _named(folder: str, named: str, disk: Disk) -> Checkpoint | None:
+    """As in TensorFlow, a relative path starts at the state file. One at a URL cannot name this machine's files."""
+    if "\0" in named or (disk.is_remote(folder) and os.path.isabs(named)):
+        return None
+    return at_prefix(os.path.join(folder, named), disk)
+
+
+def _substitute(folder: str, state: protos.CheckpointState, disk: Disk) -> Checkpoint | None:
+    """The newest that is left of those in the state file, which often holds paths on its author's machine."""
+    for named in [state.model_checkpoint_path, *reversed(state.all_model_checkpoint_paths)]:
+        # The longest tail of the path that exists here is the likeliest: best/ckpt-1 comes before ckpt-1.
+        steps = re.split(r"[/\\]", named)
+        tails = ["/".join(steps[start:]) for start in range(len(steps))]
+        for tail in filter(None, tails):
+            if found := _named(folder, tail, disk):
+                return found
+    return _latest(folder, disk)
+
+
+def _instead(found: Checkpoint | None, reason: str) -> Checkpoint | None:
+    if found is not None:
+        found.notes.append(f"{reason}; using {found.prefix} instead")
+    return found
+
+
+def _prefixes(folder: str, disk: Disk) -> list[str]:
+    """The names of the folder's checkpoints, with the highest-numbered last."""
+    names = disk.names_if_any(folder)
+    stems = {_V2_PART.sub("", name) for name in names if name.endswith(".index")}
+    if not stems and disk.is_remote(folder):
+        stems = {_V1_SHARD.sub("", name) for name in names if _V1_SHARD.search(name)}
+    elif not stems:
+        stems = {_V1_SHARD.sub("", name) for name in names if is_table(os.path.join(folder, name))}
+    return sorted(stems, key=lambda stem: (len(stem), stem))
+
+
+def _latest(folder: str, disk: Disk) -> Checkpoint | None:
+    if found := at_prefix(os.path.join(folder, "variables", "variables"), disk):
+        return found
+    stems = _prefixes(folder, disk)
+    if len({stem.rstrip("0123456789") for stem in stems}) > 1:
+        raise InputError(f"{folder} holds several checkpoints", f"name one: {listed(sorted(stems))}")
+    return at_prefix(os.path.join(folder, stems[-1]), disk) if stems else None
+
+
+def nearby(folder: str) -> Iterator[Checkpoint]:
+    """The latest checkpoint of each series in a local folder, and in the folders that it holds."""
+    paths = (os.path.join(folder, name) for name in LOCAL.names_if_any(folder))
+    for each in [folder, *islice(filter(os.path.isdir, paths), _MOST_NEARBY)]:
+        names = LOCAL.names_if_any(each)
+        # Finding a V1 checkpoint means opening every file, which a folder of data is spared.
+        if len(names) > _MOST_NEARBY and not any(name == STATE_FILE or name.endswith(".index") for name in names):
+            continue
+        with suppress(InputError):
+            if STATE_FILE in names and (found := in_folder(each)):
+                yield found
+            series = {stem.rstrip("0123456789"): stem for stem in _prefixes(each, LOCAL)}
+            for stem in islice(series.values(), _MOST_NEARBY):
+                if found := at_prefix(os.path.join(each, stem)):
+                    yield found

@@ -1,0 +1,99 @@
+"""From a path that a user gave to a Model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from tfsh._errors import InputError, file_error
+from tfsh._files import stamp_of
+from tfsh._graph import protos
+from tfsh._model.model import Model, Source, from_message
+from tfsh._model.read import checkpoints, events
+from tfsh._model.read.checkpoint import Checkpoint
+from tfsh._model.read.disk import LOCAL, Disk, split
+from tfsh._model.read.find import find_model
+from tfsh._model.read.parse import parse_file
+from tfsh._text import quoted
+
+_SAVED_MODEL_PARTS = ("assets", "assets.extra", "fingerprint.pb", "keras_metadata.pb")
+
+
+def load_model(
+    path: str, tags: Sequence[str] | None = None, checkpoint_path: str | None = None, disk: Disk = LOCAL
+) -> Model:
+    if "\0" in path:
+        raise InputError(f"{path!r} is not a file name")
+    notes: list[str] = []
+    try:
+        found = find_model(path, disk, notes)
+        model = _of_checkpoint(path, found) if isinstance(found, Checkpoint) else _of_file(path, found, tags, disk)
+        if checkpoint_path is not None:
+            model.checkpoint = checkpoints.find(checkpoint_path, disk)
+        elif isinstance(found, str) and model.checkpoint is None:
+            model.checkpoint = _own_checkpoint(model, found, disk)
+    except OSError as error:
+        raise file_error(error, error.filename or path) from None
+    model.notes = notes + (model.checkpoint.notes if model.checkpoint else [])
+    return model
+
+
+def load_library(path: str, disk: Disk = LOCAL) -> protos.FunctionDefLibrary:
+    """The functions of any model file."""
+    library = load_model(path, disk=disk).whole.graph_def.library
+    if not library.function:
+        raise InputError(f"{path} holds no functions")
+    return library
+
+
+def _of_file(path: str, file: str, tags: Sequence[str] | None, disk: Disk) -> Model:
+    local, (folder, name) = disk.fetch(file), split(file)
+    if os.path.isfile(local) and events.is_events(local):
+        return _of_events(path, local)
+    stamp = stamp_of(local)
+    message, text, slim = parse_file(local)
+    if message.DESCRIPTOR.name == "CheckpointState":
+        return _of_checkpoint(path, checkpoints.in_folder(folder or ".", disk, name) or checkpoints.find(file, disk))
+    source = Source(path, local, text=text, slim=slim, stamp=stamp)
+    if isinstance(message, protos.SavedModel):
+        tag_sets = tuple(tuple(meta.meta_info_def.tags) for meta in message.meta_graphs)
+        source = source._replace(tag_sets=tag_sets, position=_choose(tag_sets, tags, path))
+        for part in _SAVED_MODEL_PARTS:
+            disk.fetch(os.path.join(folder, part))
+    return from_message(message, source)
+
+
+def _of_events(path: str, file: str) -> Model:
+    graph = events.logged_graph(file)
+    if graph is None:
+        hint = "try the folder, whose other events files may have one, or log one with tf.summary.graph"
+        raise InputError(f"{path} is a TensorBoard events file with no whole graph in it", hint, code="NOT_FOUND")
+    return from_message(graph, Source(path, file))  # with no stamp, as the library cannot read this file
+
+
+def _of_checkpoint(path: str, found: Checkpoint) -> Model:
+    model = Model(Source(path, found.prefix, "checkpoint"))
+    model.checkpoint = found
+    return model
+
+
+def _own_checkpoint(model: Model, file: str, disk: Disk) -> Checkpoint | None:
+    """The one that was saved together with the graph."""
+    if model.source.format == "savedmodel":
+        return checkpoints.at_prefix(os.path.join(split(file)[0], "variables", "variables"), disk)
+    if model.source.format == "metagraph":
+        return checkpoints.at_prefix(os.path.splitext(file)[0], disk)
+    return None
+
+
+def _choose(tag_sets: Sequence[Sequence[str]], tags: Sequence[str] | None, path: str) -> int:
+    if not tag_sets:
+        raise InputError(f"{path} is a SavedModel with no graph in it", "export it again")
+    if tags is None and len(tag_sets) == 1:
+        return 0
+    wanted = {"serve"} if tags is None else set(tags)
+    for position, tag_set in enumerate(tag_sets):
+        if set(tag_set) == wanted:
+            return position
+    choices = " or ".join(f"--tags {quoted(','.join(tag_set))}" for tag_set in tag_sets)
+    raise InputError(f"{path} has no graph tagged {','.join(sorted(wanted))!r}", f"use {choices}", code="NOT_FOUND")

@@ -1,0 +1,48 @@
+"""Have the library import a model and open a TF_Session on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfsh._errors import InputError
+from tfsh._graph import protos
+from tfsh._library import native
+from tfsh._model.loading import Recipe
+from tfsh._model.model import Model, clear_devices
+from tfsh._model.options import LoadOptions
+
+
+class Opened(NamedTuple):
+    number: int  # of the session, in the worker
+    by_loader: bool  # whether the variables are restored and the main op has run
+    functions: set[str]  # that the graph has
+
+
+def open_session(
+    call: Callable[..., Any], model: Model, options: LoadOptions, config: protos.ConfigProto, target: str
+) -> Opened:
+    """`call` makes a request of the worker."""
+    source, recipe = model.source, Recipe(model, options)
+    if model.changed_on_disk:
+        raise InputError(f"{source.path} changed on disk since it was loaded", f"load {source.path}")
+    settings = (config.SerializeToString(), target)
+    functions = {function.signature.name for function in model.graph_def.library.function}
+    if recipe.by_loader:
+        recipe.refuse_faults()
+        number = call(native.sessions.open_saved_model, model.folder or ".", model.tags, *settings)
+        return Opened(number, True, functions)
+    graph: bytes | str
+    if options.clear_devices or model.added:
+        whole = model.whole
+        functions.update(whole.functions)
+        library = whole.library(whole.functions)
+        graph_def = protos.GraphDef(node=whole.graph_def.node, versions=whole.graph_def.versions, library=library)
+        if options.clear_devices:
+            clear_devices(graph_def)
+        graph = graph_def.SerializeToString()
+    elif source.format == "graphdef" and source.stamp and not source.text:
+        graph = source.file  # the worker reads it, so the weights never pass through this process
+    else:
+        graph = model.whole.graph_def.SerializeToString()
+    return Opened(call(native.sessions.open_graph, graph, *settings), False, functions)

@@ -1,0 +1,80 @@
+"""Write to a path or a URL in one way: stage local files, then publish them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, BinaryIO, Protocol
+
+from tfsh._files import refuse_existing, write_whole
+from tfsh._runtime.client import Client
+from tfsh._urls import is_url
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+
+class Store(Protocol):
+    def staged(self, path: str, /) -> AbstractContextManager[str]:
+        """A local path that stands for `path`. Write there, and `publish` the files before the block ends."""
+
+    def check_writable(self, drafts: Sequence[str], force: bool) -> object:
+        """Refuse now what `publish` would refuse. Call it before work whose result would otherwise be lost."""
+
+    def publish(self, drafts: Sequence[str], force: bool) -> list[str]:
+        """Put staged files in their places, in order, and return those places."""
+
+
+class _LocalStore:
+    """A local file is its own draft."""
+
+    def staged(self, path: str, /) -> AbstractContextManager[str]:
+        return nullcontext(path)
+
+    def check_writable(self, drafts: Sequence[str], force: bool) -> None:
+        for path in drafts:
+            refuse_existing(path, force)
+
+    def publish(self, drafts: Sequence[str], force: bool) -> list[str]:
+        return list(drafts)
+
+
+def store_of(client: Client, path: str) -> Store:
+    """A URL goes through TensorFlow's file layer, which starts the library."""
+    return client.workspace.files(client.cancel) if is_url(path) else _LocalStore()
+
+
+def check_file(client: Client, path: str, force: bool) -> None:
+    """Refuse now what `write_file` would refuse."""
+    store = store_of(client, path)
+    with store.staged(path) as draft:
+        store.check_writable([draft], force)
+
+
+@contextmanager
+def write_file(client: Client, path: str, force: bool) -> Iterator[BinaryIO]:
+    """Open `path` for writing. It appears, complete, only if the block succeeds."""
+    store = store_of(client, path)
+    with store.staged(path) as draft:
+        with write_whole(draft, force) as file:
+            yield file
+        store.publish([draft], force)
+
+
+def check_tensors(client: Client, path: str, names: Sequence[str], force: bool) -> None:
+    """Refuse now what `save_tensors` would refuse whatever the values are."""
+    from tfsh._values.files import save
+
+    store = store_of(client, path)
+    with store.staged(path) as draft:
+        save.check_target(draft, names, force)
+        store.check_writable(save.files_written(draft, names), force)
+
+
+def save_tensors(client: Client, path: str, tensors: Mapping[str, Tensor], force: bool) -> list[str]:
+    """Returns the paths that were written."""
+    from tfsh._values.files import save
+
+    store = store_of(client, path)
+    with store.staged(path) as draft:
+        return store.publish(save.save(draft, tensors, force), force)

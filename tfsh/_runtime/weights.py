@@ -1,0 +1,56 @@
+"""The one reader of a model's weights. It reads the checkpoint where it can, since that needs no session."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tfsh._model.loading import Recipe
+from tfsh._model.slots import Slot
+from tfsh._runtime.checkpoints import read_slots
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.variables import session_variables
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
+
+
+def read_weights(client: Client, names: Sequence[str]) -> dict[str, Tensor]:
+    """The values that a run would see in the variables `names`. Those that have none are left out.
+
+    If the model is only a checkpoint, `names` are its variables' names or their keys.
+    """
+    model = client.model
+    if not names:
+        return {}
+    if model.source.format == "checkpoint" and model.checkpoint is not None:
+        keys = {name: model.checkpoint.names.get(name, name) for name in names}
+        return _read(client, {name: Slot(key) for name, key in keys.items() if key in model.checkpoint.entries})
+    if client.workspace.live_session is None:
+        recipe = Recipe(model, client.options)
+        if not _needs_session(recipe, names):
+            return _read(client, {name: recipe.slots[name] for name in names if name in recipe.slots})
+    variables = session_variables(client.session())
+    ready = set(variables.initialised())
+    return variables.read([name for name in names if name in ready])
+
+
+def read_saved(client: Client, keys: Sequence[str]) -> list[Tensor]:
+    """What the model's checkpoint holds under `keys`, whatever has happened in the session."""
+    values = _read(client, {key: Slot(key) for key in keys})
+    return [values[key] for key in keys]
+
+
+def _needs_session(recipe: Recipe, names: Sequence[str]) -> bool:
+    """Whether loading gives one of `names` a value that is not simply in the checkpoint."""
+    if recipe.options.connect:
+        return True
+    computed = recipe.set_by_main_op | recipe.initialised | recipe.restored.difference(recipe.slots)
+    return not computed.isdisjoint(names)
+
+
+def _read(client: Client, slots: dict[str, Slot]) -> dict[str, Tensor]:
+    checkpoint = client.model.checkpoint
+    if checkpoint is None or not slots:
+        return {}
+    return read_slots(client.workspace.worker(client.cancel), checkpoint, slots, client.cancel)
