@@ -1,72 +1,150 @@
-"""Feeds to suggest, written as they are typed."""
+"""What an input seems to want, going by what the graph does with it. Paste lines and made-up feeds both follow this."""
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from tfsh._graph.attrs import attr, declared_spec
-from tfsh._graph.dtypes import INT32, MAX_RANK, Spec
+from tfsh._graph.dtypes import INT32, MAX_RANK, STRING, Spec
 from tfsh._graph.graph import Graph
-from tfsh._model.features import example_features
+from tfsh._model.composites import composite_inputs
+from tfsh._model.features import Parser, nodes_below, parser_among
 from tfsh._model.names import Names
 
-_FILE_KINDS = {"DecodeWav": "wav", "DecodeJpeg": "jpg", "DecodePng": "png", "DecodeImage": "jpg", "DecodeGif": "gif"}
+_FILE_KINDS = {
+    "DecodeWav": "wav",
+    "DecodeJpeg": "jpg",
+    "DecodeAndCropJpeg": "jpg",
+    "DecodePng": "png",
+    "DecodeImage": "jpg",
+    "DecodeGif": "gif",
+    "DecodeBmp": "bmp",
+}
 _MOST_FEATURES = 6
+_MOST_ITEMS = 16  # of one feature
+_MOST_FEEDS = 12
 
 
-def sample_feeds(names: Names, specs: Mapping[str, Spec]) -> list[str]:
-    return [f"{name}={_sample(names, name, spec)}" for name, spec in specs.items()]
+class Sample(NamedTuple):
+    spec: Spec  # with a shape that suits the graph, where none is declared
+    parser: Parser | None = None  # of the records that it holds
+    file: str | None = None  # the extension of the files that it holds, directly or as features
+    base64: bool = False  # whether those are encoded
+    text: str | None = None  # for a string that is read as numbers
 
 
-def _sample(names: Names, name: str, spec: Spec) -> str:
-    kind = spec.dtype.kind if spec.dtype else "float"
-    if kind == "string":
-        return _sample_text(names, name, spec)
-    if spec.shape is None and (shape := _implied_shape(names.flat, names.tensor(name, "feed").node)):
-        return f"{'rand' if kind == 'float' else 'zeros'}({','.join(map(str, shape))})"
-    if kind == "float":
-        return "rand" if spec.shape else "1"
-    return "zeros" if spec.shape else "false" if kind == "bool" else "1"
+def sample_of(names: Names, name: str, spec: Spec) -> Sample:
+    if spec.dtype != STRING:
+        if spec.shape is None:
+            names = names.reaching([name])
+            spec = spec._replace(shape=_implied_shape(names.flat, names.tensor(name, "feed").node))
+        return Sample(spec)
+    below = nodes_below(names, name)
+    ops = {node.op: node for node, _ in below}
+    parser = parser_among(below)
+    if parser is not None and parser.batched and spec.shape is None:
+        spec = spec._replace(shape=(None,))
+    text = "1" if "StringToNumber" in ops else None
+    if "DecodeCSV" in ops:
+        separator = attr(ops["DecodeCSV"], "field_delim").s.decode(errors="replace") or ","
+        text = separator.join("1" for _ in attr(ops["DecodeCSV"], "OUT_TYPE").list.type)
+    file = next((extension for op, extension in _FILE_KINDS.items() if op in ops), None)
+    return Sample(spec, parser, file, "DecodeBase64" in ops, text)
 
 
-def _implied_shape(graph: Graph, name: str) -> list[int] | None:
+def _implied_shape(graph: Graph, name: str) -> tuple[int | None, ...] | None:
     """For an input with no declared shape, one that suits the weights or the Reshape that it meets first."""
     for user in graph.consumers.get(name, ()):
         inputs = graph.inputs(user)
-        if (
-            len(inputs) < 2
-            or inputs[0].node != name
-            or (other := graph.nodes.get(graph.origin(inputs[1]).node)) is None
-        ):
+        if len(inputs) < 2 or inputs[0].node != name:
+            continue
+        other = graph.nodes.get(graph.origin(inputs[1]).node)
+        if other is None:
             continue
         shape = declared_spec(other).shape or ()
         if "MatMul" in graph.ops[user] and len(shape) == 2:
-            return [1, shape[any(attr(graph.nodes[user], key).b for key in ("transpose_b", "adj_y"))] or 1]
+            transposed = any(attr(graph.nodes[user], key).b for key in ("transpose_b", "adj_y"))
+            return None, shape[transposed] or 1
         if graph.ops[user] == "Conv2D" and len(shape) == 4:
-            return [1, 224, 224, shape[2] or 3]
+            return None, 224, 224, shape[2] or 3
         tensor = attr(other, "value").tensor
         if graph.ops[user] == "Reshape" and tensor.dtype == INT32.enum and len(tensor.tensor_content) % 4 == 0:
-            return [max(size, 1) for size in memoryview(tensor.tensor_content).cast("i")[:MAX_RANK]]
+            sizes = memoryview(tensor.tensor_content).cast("i")[:MAX_RANK]
+            return tuple(size if size > 0 else None for size in sizes) or None
     return None
 
 
-def _sample_text(names: Names, name: str, spec: Spec) -> str:
-    graph = names.flat
-    below = sorted(each for each in graph.downstream([names.tensor(name, "feed").node]) if each in graph.nodes)
-    if features := example_features(graph, below):
-        dense = {key: each for key, each in features.items() if each.shape is not None}
-        items = [f'"{key}":{_sample_feature(each)}' for key, each in dense.items()]
-        record = f"{{{','.join(items if len(items) <= _MOST_FEATURES else [])}}}"
-        batched = spec.shape is None and any(graph.ops[each] == "ParseExample" for each in below)
-        return f"example([{record}])" if batched else f"example({record})"
-    for each in below:
-        if graph.ops[each] in _FILE_KINDS:
-            return f"bytes(@FILE.{_FILE_KINDS[graph.ops[each]]})"
-    return "zeros" if spec.shape else "text"
+def sample_record(parser: Parser, text: object = "a") -> dict[str, object]:
+    """A record that `parser` accepts, with `text` for each string. A feature list has one step."""
+
+    def feature(spec: Spec) -> object:
+        value = text if spec.dtype == STRING else 1
+        return value if _items(spec) == 1 else [value] * _items(spec)
+
+    record = {key: feature(spec) for key, spec in parser.features.items()}
+    record.update((key, [feature(spec)]) for key, spec in parser.lists.items())
+    return record
 
 
-def _sample_feature(spec: Spec) -> str:
-    value = '"a"' if spec.dtype and spec.dtype.kind == "string" else "1"
-    count = min(math.prod(size or 1 for size in spec.shape or ()), 16)
-    return value if count == 1 else f"[{','.join([value] * count)}]"
+def _items(spec: Spec) -> int:
+    return math.prod(1 if size is None else size for size in spec.shape or ())
+
+
+def sample_feeds(names: Names, specs: Mapping[str, Spec]) -> list[str]:
+    """NAME=VALUE for each input, to show how it is written. A file's name is left for the user to fill in."""
+    return [f"{name}={text}" for name, (text, _) in _written(names, specs).items()]
+
+
+def paste_words(names: Names, specs: Mapping[str, Spec]) -> list[str]:
+    """Words for `run` that work as they stand. What cannot be written briefly is left to --generate."""
+    wholes = composite_inputs(names)
+    parts = {part: name for name, whole in wholes.items() for part in whole.parts}
+    if len({parts.get(name, name) for name in specs}) > _MOST_FEEDS:
+        return ["--generate"]
+    written = _written(names, specs)
+    words = [f"{name}={text}" for name, (text, works) in written.items() if works]
+    return words if len(words) == len(written) else [*words, "--generate"]
+
+
+def _written(names: Names, specs: Mapping[str, Spec]) -> dict[str, tuple[str, bool]]:
+    """Each input's text, and whether that works as it stands. A ragged or sparse input is one value."""
+    wholes = {}
+    for name, whole in composite_inputs(names).items():
+        if whole.parts[0] in specs and whole.parts[1] in specs:
+            wholes.update(dict.fromkeys(whole.parts, (name, whole)))
+    found = {}
+    for name, spec in specs.items():
+        if name in wholes:
+            name, whole = wholes[name]
+            found[name] = "rand" if whole.spec.dtype and whole.spec.dtype.kind == "float" else "zeros", True
+        elif spec.dtype == STRING:
+            found[name] = _string_text(sample_of(names, name, spec), spec)
+        else:
+            found[name] = _number_text(sample_of(names, name, spec), spec), True
+    return found
+
+
+def _number_text(sample: Sample, declared: Spec) -> str:
+    kind = declared.dtype.kind if declared.dtype else "float"
+    generator = "rand" if kind == "float" else "zeros"
+    if sample.spec.shape != declared.shape:
+        return f"{generator}({','.join(str(size or 1) for size in sample.spec.shape or ())})"
+    return generator if declared.shape else "false" if kind == "bool" else "1"
+
+
+def _string_text(sample: Sample, declared: Spec) -> tuple[str, bool]:
+    if sample.parser is not None:
+        specs = [*sample.parser.features.values(), *sample.parser.lists.values()]
+        brief = len(specs) <= _MOST_FEATURES and all(_items(spec) <= _MOST_ITEMS for spec in specs)
+        record = json.dumps(sample_record(sample.parser, sample.text or "a") if brief else {}, separators=(",", ":"))
+        text = f"example([{record}])" if sample.spec != declared else f"example({record})"
+        return text, brief and sample.file is None and _items(declared) == 1
+    if sample.file is not None:
+        rank = len(declared.shape or ())
+        return f"{'[' * rank}bytes(@FILE.{sample.file}){']' * rank}", False
+    if sample.text is not None:
+        return f"full({json.dumps(sample.text)})", True
+    return "zeros" if declared.shape else "text", True
