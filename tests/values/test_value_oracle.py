@@ -7,6 +7,7 @@ from PIL import Image
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import FLOAT32, INT64, STRING, UINT8, Spec
+from tfsh._model.features import Parser
 from tfsh._values.cast import from_python
 from tfsh._values.files.proto import from_proto, to_proto
 from tfsh._values.parse import Scope, parse_value
@@ -79,7 +80,7 @@ def test_default_dtypes(tf, value):
     ['example({"age": 31, "city": "New York", "ids": [1, 2]})', "example([{age: 31, city: New York, ids: [1,2]}])"],
 )
 def test_examples_take_the_types_of_the_parser(tf, text):
-    tensor = parse_value(text, Spec(STRING, (None,)), Scope(features=lambda: FEATURES))
+    tensor = parse_value(text, Spec(STRING, (None,)), Scope(parser=lambda name: Parser(FEATURES)))
     wanted = {name: tf.io.FixedLenFeature(spec.shape, spec.dtype.name) for name, spec in FEATURES.items()}
     parsed = {name: value.numpy().tolist() for name, value in tf.io.parse_example(tensor.array, wanted).items()}
     assert parsed == {"age": [31.0], "city": [b"New York"], "ids": [[1, 2]]}
@@ -101,7 +102,7 @@ def test_without_a_parser_a_feature_has_one_type_in_a_batch(tf):
 )
 def test_examples_that_the_parser_would_refuse_or_ignore(text, says):
     with pytest.raises(InputError, match=says):
-        parse_value(text, Spec(STRING), Scope(features=lambda: FEATURES))
+        parse_value(text, Spec(STRING), Scope(parser=lambda name: Parser(FEATURES)))
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P"])

@@ -124,7 +124,7 @@ def _taken_apart(names: Names) -> dict[str, Composite]:
     for function, keys in _functions_behind(names):
         saved = names.model.meta.object_graph_def.concrete_functions.get(function.signature.name)
         known = None if saved is None else list(_type_specs(saved.canonicalized_input_signature))
-        for _, group in groupby(keys, key=lambda at: _python_name(function, at)):  # noqa: B023
+        for _, group in groupby(keys, key=lambda at: _python_name(function, at)):
             places = list(group)
             while len(places) > 1:
                 parts = [keys[at] for at in places]
@@ -185,9 +185,9 @@ def _recognised(parts: Sequence[str], specs: Sequence[Spec], known: list[tuple[K
     for kind, spec, size in known:
         if kind == "sparse" and _could_be_sparse(specs) and spec.dtype == specs[1].dtype:
             fitting.append(Composite(kind, spec, tuple(parts[:3])))
-        elif kind == "ragged" and size <= len(parts) and spec.dtype == specs[0].dtype:
-            if all(map(_could_be_splits, specs[1:size])):
-                fitting.append(Composite(kind, spec, tuple(parts[:size])))
+        could_be_ragged = size <= len(parts) and all(map(_could_be_splits, specs[1:size]))
+        if kind == "ragged" and could_be_ragged and spec.dtype == specs[0].dtype:
+            fitting.append(Composite(kind, spec, tuple(parts[:size])))
     if len({whole.spec for whole in fitting}) > 1:  # it is one of them, so only what the parts say is certain
         whole = max(fitting, key=lambda each: len(each.parts))
         return (_sparse if whole.kind == "sparse" else _ragged)(whole.parts, specs)

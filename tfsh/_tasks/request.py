@@ -7,10 +7,12 @@ from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
+from tfsh._errors import listed
 from tfsh._graph.dtypes import Spec
 from tfsh._model.names import Names
+from tfsh._model.wiring import Wiring
 from tfsh._runtime.client import Client
-from tfsh._runtime.session.plan import Plan, Wiring, feed_spec, plan
+from tfsh._runtime.session.plan import Plan, feed_spec, plan
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -46,24 +48,34 @@ class Prepared(NamedTuple):
     generated: Sequence[str] = ()  # the feeds that tfsh made up
 
 
-def prepare(client: Client, request: RunRequest, *, generate: bool = False) -> Prepared:
-    """Check a run and read its feeds. With `generate`, missing feeds are made up, with a note."""
+def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows: int | None = None) -> Prepared:
+    """Check a run and read its feeds. With `generate`, missing feeds are made up, with a note.
+
+    Those, and generators without dimensions, have the batch size `rows`, or else that of the other feeds.
+    """
+    from tfsh._values.feeds.together import read_together
+
     names = client.names(request.sig, running=True)
     if client.workspace.live_session is None and not (request.files or generate):
         # A missing feed is reported without waiting for the library.
         Wiring(names, request.fetches, list(request.feeds), request.targets).refuse_missing()
     session = client.session()
-    spec_of = partial(feed_spec, session, names)
-    feeds = request.read_files(list(names.inputs), spec_of) if request.files else {}
-    missing = Wiring(names, request.fetches, [*request.feeds, *feeds], request.targets).missing if generate else []
+    ready = request.read_files(list(names.inputs), partial(feed_spec, session, names)) if request.files else {}
+    given = [*request.feeds, *ready]
+    missing = Wiring(names, request.fetches, given, request.targets).missing if generate else []
+    checked = plan(session, names, request.fetches, [*given, *missing], request.targets)
+    readers = {**made_up(names, missing, request.seed), **request.feeds} if missing else request.feeds
+    feeds = read_together(names, readers, checked.feed_specs, ready, client.note, rows)
     if missing:
-        from tfsh._values.plausible import plausible
-
-        made = {name: plausible(names, name, spec_of(name), request.seed) for name in missing}
-        client.note("generated " + ", ".join(f"{name} {tensor.spec}" for name, tensor in made.items()))
-        feeds.update(made)
-    checked = plan(session, names, request.fetches, [*request.feeds, *feeds], request.targets)
-    for name, read in request.feeds.items():
-        feeds[name] = read(checked.feed_specs[name], name)
+        client.note("generated " + listed((f"{name} {feeds[name].spec}" for name in missing), 12))
     client.remember_feeds(names, feeds)
     return Prepared(names, checked, feeds, missing)
+
+
+def made_up(names: Names, inputs: Sequence[str], seed: int | None) -> dict[str, Feed]:
+    """Feeds that suit what the graph does with `inputs`."""
+    from tfsh._values.feeds.given import Open
+    from tfsh._values.feeds.plausible import plausible
+
+    feed = Open(lambda spec, name: plausible(names, name, spec, seed), written=False)
+    return dict.fromkeys(inputs, feed)

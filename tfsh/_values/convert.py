@@ -75,7 +75,7 @@ def convert(tensor: Tensor, dtype: DType, name: str) -> Tensor:
     flat, done = result.reshape(-1), 0
     with np.errstate(all="ignore"):
         for block in map(native, blocks(array)):
-            wrong = _store(block, flat[done : done + len(block)], dtype)
+            wrong = store(block, flat[done : done + len(block)], dtype)
             if wrong.any():
                 at = int(wrong.argmax())
                 raise refusal(block[at].item(), dtype, name, position(done + at, array.shape))
@@ -83,10 +83,10 @@ def convert(tensor: Tensor, dtype: DType, name: str) -> Tensor:
     return Tensor(dtype, result)
 
 
-def _store(block: Array, out: Array, dtype: DType) -> Array:
+def store(block: Array, out: Array, dtype: DType) -> Array:
     """Write `block` to `out`, and mark the elements that did not survive."""
     if block.dtype.kind == "c" and dtype.kind != "complex":
-        wrong: Array = (block.imag != 0) | _store(block.real, out, dtype)
+        wrong: Array = (block.imag != 0) | store(block.real, out, dtype)
     elif dtype.kind in ("int", "bool"):
         low, high = integer_range(dtype)
         if block.dtype.kind == "f":

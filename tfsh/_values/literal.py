@@ -13,7 +13,7 @@ from tfsh._values.limits import MAX_NESTING
 from tfsh._values.scalars import number, unescape
 
 GENERATORS = ("zeros", "ones", "rand", "randn", "randint", "range", "full")
-CALLS = (*GENERATORS, "bytes", "example")
+CALLS = (*GENERATORS, "bytes", "example", "sparse")
 
 
 class Call(NamedTuple):
@@ -174,7 +174,7 @@ class _Reader:
         dtype = dtypes.lookup(function)
         if following == "(" and (function in CALLS or dtype):
             self.at = match.end()
-            words = dtype.kind == "string" if dtype else words and function == "full"
+            words = dtype.kind == "string" if dtype else words and function in ("full", "sparse")
             return Call(function, self.items(")", lambda: self.value(")", depth + 1, words)))
         alone = not self.text[match.end() :].strip() if not closer else not words and not self.braces
         if function in GENERATORS and alone:

@@ -36,6 +36,11 @@ def is_base64(value: object) -> bool:
     return isinstance(value, dict) and value.keys() == {"b64"}
 
 
+def is_object(value: object) -> bool:
+    """Whether `value` is a dict that names things, and does not spell a tensor or a string."""
+    return isinstance(value, dict) and not is_document(value) and not is_base64(value)
+
+
 def from_nested(value: Any, spec: Spec, name: str, *, json: bool = False) -> Tensor:
     """`value` as `spec.dtype`. The shape in `spec` only settles what the lists leave open; it is not checked.
 

@@ -6,32 +6,36 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfsh._errors import InputError, unknown
 from tfsh._graph import dtypes
 from tfsh._graph.dtypes import STRING, Spec
+from tfsh._model.composites import Composite
+from tfsh._model.features import Parser
 from tfsh._values import literal
 from tfsh._values.cast import conform
+from tfsh._values.composite import DenseForm, Parts, split
 from tfsh._values.convert import convert, refuse_opaque, strings
 from tfsh._values.index import select
 from tfsh._values.limits import too_large
 from tfsh._values.literal import Call, File, Malformed, Stored
-from tfsh._values.nested import from_nested, is_base64, is_document
+from tfsh._values.nested import from_nested, is_base64, is_document, is_object
 from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 
-__all__ = ["Scope", "parse_named", "parse_value"]
+__all__ = ["Scope", "is_open", "naming", "parse_file_word", "parse_named", "parse_value", "parse_whole"]
 
 # Text that starts like this was meant as a form, so a mistake in it is an error even for a string tensor.
-_MEANT = re.compile(r"""\s*(?:[\[(][\s\[(]*(?:b?["']|\{|bytes\(|@)|(?:bytes|example|zeros|full|string)\(|@")""")
+_MEANT = re.compile(r"""\s*(?:[\[(][\s\[(]*(?:b?["']|\{|bytes\(|@)|(?:bytes|example|sparse|zeros|full|string)\(|@")""")
+_OPEN = re.compile(r"\s*(?:zeros|ones|randn?|randint\([^,()]+(?:,[^,()]+)?\)|full\([^,()]+\)|range)\s*")
 _LONG = 2000
 
 
 def parse_value(text: str, spec: Spec, scope: Scope, name: str = "value") -> Tensor:
     """The result has the dtype of `spec`, if that has one, and a shape that `spec` admits."""
     refuse_opaque(spec.dtype, name)
-    with _naming(name):
+    with naming(name):
         tree = _tree(text, spec, name)
         return conform(_Resolver(scope, name).tensor(tree, spec), spec, name)
 
@@ -39,19 +43,61 @@ def parse_value(text: str, spec: Spec, scope: Scope, name: str = "value") -> Ten
 def parse_named(
     text: str, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
 ) -> dict[str, Tensor]:
-    """The feeds in a bare @feeds.npz, @feeds.json, @table.csv or @-."""
+    """The tensors that a bare @feeds.npz, @feeds.json, @table.csv or @- holds by name."""
     from tfsh._values.files.load import load_named
 
-    file = literal.parse(literal.unquote(text), "feeds")
-    if not isinstance(file, File):
-        raise InputError(f"{text[:80]} is not a file of feeds", "write NAME=VALUE, or @feeds.npz")
-    with _naming(file.path if file.path != "-" else "standard input"):
+    file = parse_file_word(text)
+    with naming(file.path if file.path != "-" else "standard input"):
         found = load_named(file, specs, scope, spec_of)
         return {name: conform(tensor, spec, name) for name, (tensor, spec) in found.items()}
 
 
+def parse_file_word(text: str) -> File:
+    file = literal.parse(literal.unquote(text), "feeds")
+    if not isinstance(file, File):
+        raise InputError(f"{text[:80]} is not a file of feeds", "write NAME=VALUE, or @feeds.npz")
+    return file
+
+
+def is_open(text: str) -> bool:
+    """Whether `text` is a generator without dimensions, which takes its shape from the input."""
+    return _OPEN.fullmatch(text) is not None
+
+
+def parse_whole(text: str, whole: Composite, scope: Scope, name: str) -> Parts:
+    """The parts of a ragged or sparse input."""
+    element, resolver = Spec(whole.spec.dtype), _Resolver(scope, name)
+    with naming(name):
+        tree = _words(text, element, name) if element.dtype == STRING else _numbers(text, name)
+        if isinstance(tree, Call) and tree.function == "sparse" and len(tree.arguments) == 1:
+            return split(DenseForm(resolver.tensor(tree.arguments[0], whole.spec)), whole, name)
+        if isinstance(tree, File):
+            return split(_rows_in(tree, element, scope, name), whole, name, json=True)
+        if isinstance(tree, _Json):
+            return split(tree.document, whole, name)
+        return split(resolver.resolve(tree, element), whole, name)
+
+
+def _rows_in(file: File, element: Spec, scope: Scope, name: str) -> Any:
+    """JSON as it stands, since its rows may differ in length, and any other file as a tensor."""
+    from tfsh._values.files.json_text import read_json
+    from tfsh._values.files.load import load, open_file
+
+    source, selectors = open_file(file, scope)
+    if source.format() == "json" and len(selectors) <= 1:
+        document = read_json(source.text(), source.label, lines=source.extension in (".jsonl", ".ndjson"))
+        key = literal.unquote(selectors[0].strip()) if selectors else name
+        if is_object(document) and key in document:
+            return document[key]
+        if isinstance(document, list) and document and all(is_object(row) and key in row for row in document):
+            return [row[key] for row in document]
+        if not selectors:
+            return document
+    return load(file, element, scope, name)
+
+
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """Make every failure say which value it is about."""
     try:
         yield
@@ -66,17 +112,25 @@ def _naming(name: str) -> Iterator[None]:
 def _tree(text: str, spec: Spec, name: str) -> Any:
     if spec.dtype == STRING:
         return _words(text, spec, name)
+    tree = _numbers(text, name, quotable=spec.dtype is not None)
+    # Long JSON refers to nothing, and is spared the search for files and calls.
+    return from_nested(tree.document, spec, name) if isinstance(tree, _Json) else tree
+
+
+class _Json(NamedTuple):
+    document: Any
+
+
+def _numbers(text: str, name: str, quotable: bool = True) -> Any:
     if len(text) > _LONG:
         from tfsh._values.files.json_text import strict_json
 
         documents = strict_json(text)
         if documents and len(documents) == 1:
-            return from_nested(documents[0], spec, name)
+            return _Json(documents[0])
     tree = literal.parse(text, name)
     # x="[1, 2]" in a script has its quotes only to hold it together.
-    if isinstance(tree, str) and spec.dtype:
-        return literal.parse(tree, name)
-    return tree
+    return literal.parse(tree, name) if isinstance(tree, str) and quotable else tree
 
 
 def _words(text: str, spec: Spec, name: str) -> Any:
@@ -150,6 +204,9 @@ class _Resolver:
             from tfsh._values.files.source import Source
 
             return strings([Source(arguments[0].path, self.scope).data()], ())
+        if function == "sparse":
+            message = f"sparse(...) is a whole sparse input, and {self.name} is none"
+            raise InputError(message, "it feeds an input by the name of the whole, without any of its parts")
         if function == "example":
             return self.examples(arguments[0], spec)
         dtype = dtypes.from_name(function)
@@ -166,4 +223,5 @@ class _Resolver:
             records = read_json(source.text(), source.label)
         else:
             records = self.resolve(argument, Spec())
-        return examples(records, self.scope.features() if self.scope.features else {}, spec, self.name)
+        parser = self.scope.parser and self.scope.parser(self.name)
+        return examples(records, parser or Parser(), spec, self.name)

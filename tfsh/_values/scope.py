@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tfsh._graph.dtypes import Spec
+from tfsh._model.features import Parser
 from tfsh._values.tensor import Tensor
 
 
@@ -18,6 +18,8 @@ class Scope(NamedTuple):
     resize: str | None = None  # --resize: "224x224", "224" or "auto"
     scale: str | None = None  # --scale: the range that 0..255 maps onto, such as "-1,1"
     csv: str | None = None  # --csv: "decimal=comma,header=no"
-    features: Callable[[], Mapping[str, Spec]] | None = None  # tf.Example feature types, from the graph's parser
+    parser: Callable[[str], Parser | None] | None = None  # what parses the tf.Examples of the input of this name
     read: Callable[[str], bytes] | None = None  # reads a URL through a filesystem plugin
     files: bool = True  # False for text that is data, and must not reach into the user's files
+    note: Callable[[str], None] = lambda text: None  # tells the user what a reader left out or changed
+    chunks: Callable[[], Iterator[bytes]] | None = None  # standard input as it comes

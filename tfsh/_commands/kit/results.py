@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tfsh._commands.kit.context import Context
@@ -12,8 +14,17 @@ from tfsh._commands.kit.settings import Settings
 from tfsh._commands.kit.words import Values, binding, split_binding
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph.dtypes import Spec
+from tfsh._model.composites import Composite
+from tfsh._values import literal
+from tfsh._values.composite import joined_among, joined_document
+from tfsh._values.convert import convert
+from tfsh._values.document import raw_lines
+from tfsh._values.expect import Expected
+from tfsh._values.feeds.given import Feed
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
-from tfsh._views.tensor.summary import Display, tensors_view
+from tfsh._views.tensor.composite import results_view
+from tfsh._views.tensor.summary import Display
 from tfsh._views.terminal.screen import Line, Screen
 
 
@@ -29,21 +40,55 @@ def display_of(context: Context, args: Args) -> Display:
     return Display(args.all, top, labels, args.examples, precision=min(precision, 17))
 
 
+def expectations(values: Values, args: Args) -> Expected:
+    """From --expect, with its tolerances. `optional` are the results that it names one by one."""
+    named = [binding(word) for word in args.expect if not word.startswith("@")]
+    if len(dict(named)) < len(named):
+        raise InputError("--expect is given twice for one result")
+    readers: dict[str, Feed] = {}
+    for word in args.expect:
+        if word.startswith("@"):
+            readers.update(_saved_results(word, values.scope))
+    for name, text in named:
+        readers[name] = partial(values.parse, text)
+        try:
+            if text.startswith(("@", "$")):
+                values.parse(text, name=name)
+        except InputError as error:  # any other fault may only be for want of the result's dtype and shape
+            if error.code in ("NOT_FOUND", "PERMISSION_DENIED"):
+                raise
+    return Expected(readers, args.rtol, args.atol, dict(named))
+
+
+def _saved_results(word: str, scope: Scope) -> dict[str, Feed]:
+    from tfsh._values.files.load import Member, members
+
+    found = members(literal.parse(word, "--expect"), scope)
+    if not found:
+        raise InputError(f"{word} does not say which results it holds", f"write --expect NAME={word}")
+
+    def read(member: Member, spec: Spec, name: str) -> Tensor:
+        tensor = member(spec, name)
+        with suppress(InputError):  # what cannot be cast is a result of another dtype
+            return convert(tensor, spec.dtype or tensor.dtype, name)
+        return tensor
+
+    return {name: partial(read, member) for name, member in found.items()}
+
+
 class Results:
     """Made before the work, so that a mistake in the TENSORS options costs no result."""
 
-    def __init__(self, context: Context, args: Args, names: Sequence[str]) -> None:
+    def __init__(self, context: Context, args: Args, names: Sequence[str], expected: Expected | None = None) -> None:
         self.context, self.args = context, args
         self.display = display_of(context, args)
-        self.values = Values(context, args)
-        self.expected = dict(map(binding, args.expect))
-        if len(self.expected) < len(args.expect):
-            raise InputError("--expect is given twice for one result")
-        for name, text in self.expected.items():
-            if name not in names:
+        expected = expected or expectations(Values(context, args), args)
+        # How many results NAME@* has is known only afterwards.
+        loops = {name.partition("@")[0] for name in names if "*" in name.partition("@")[2]}
+        for name in expected.optional:
+            if name not in names and name.partition("@")[0] not in loops:
                 raise unknown("result", name, names, f"--expect takes one of: {listed(names)}")
-            if text.startswith(("@", "$")):
-                self._require_source(text, name)
+        self.expected = expected._replace(optional=[name for name in expected.optional if name in names])
         if args.raw and context.json:
             raise InputError("--raw and --json cannot be combined")
         if args.output:
@@ -51,34 +96,42 @@ class Results:
 
             check_target(context, args.output, names, args.force)
 
-    def _require_source(self, text: str, name: str) -> None:
-        """Any other fault may only be for want of the result's dtype and shape."""
-        try:
-            self.values.parse(text, name=name)
-        except InputError as error:
-            if error.code in ("NOT_FOUND", "PERMISSION_DENIED"):
-                raise
-
     def reply(
-        self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None = None, *, brief: bool = False
+        self,
+        tensors: Mapping[str, Tensor],
+        data: Mapping[str, Any] | None = None,
+        *,
+        brief: bool = False,
+        wholes: Mapping[str, Composite] | None = None,
     ) -> Reply:
-        """`data` is the JSON document, when it is not {"outputs": tensors}."""
+        """`data` is the JSON document, when it is not {"outputs": tensors}. Parts of `wholes` are shown as one."""
         if tensors:
             self.context.recent.results = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
         try:
-            return self._reply(tensors, data, brief)
+            return self._reply(tensors, data, brief, wholes or {})
         except InputError as error:
             if tensors and not self.context.runner.one_shot:
                 error.hint = "\n".join(filter(None, [error.hint, "the results are in $_"]))
             raise
 
-    def _reply(self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None, brief: bool) -> Reply:
+    def _reply(
+        self,
+        tensors: Mapping[str, Tensor],
+        data: Mapping[str, Any] | None,
+        brief: bool,
+        wholes: Mapping[str, Composite],
+    ) -> Reply:
         context, args = self.context, self.args
         document = dict({"outputs": tensors} if data is None else data)
         display = self.display._replace(brief=(brief or bool(args.output)) and not (args.all or self.display.top))
-        failures = [line for name in self.expected if name in tensors and (line := self._mismatch(name, tensors[name]))]
-        if self.expected:
-            document["expect"] = {"ok": not failures, "failures": failures}
+        joined = joined_among(wholes, tensors)
+        parts = {part for name in joined for part in wholes[name].parts}
+        if joined and context.json:
+            document["wholes"] = {name: joined_document(value) for name, value in joined.items()}
+        failures: list[str] = []
+        if self.expected.values:
+            document["expect"] = verdict = self.expected.judge(tensors)
+            failures = verdict["failures"]
         if display.top and context.json:
             from tfsh._values.top import can_rank, top_k
 
@@ -91,38 +144,22 @@ class Results:
             document["saved"] = saved = save(context, args.output, tensors, args.force)
 
         def view(screen: Screen) -> Iterator[Line]:
-            yield from tensors_view(tensors, screen, display) if tensors else ()
+            yield from results_view(
+                {name: each for name, each in tensors.items() if name not in parts}, joined, screen, display
+            )
             if saved:
                 yield [(f"saved {listed(saved, 4)}", "quiet")]
             for line in failures:
                 yield [("not as expected: ", "bad"), line]
 
-        if args.raw:
+        if args.raw or getattr(args, "rest", False):
             for line in failures:
                 context.note(f"not as expected: {line}")
         return Reply(document, view, int(bool(failures)), self._raw(tensors) if args.raw else None)
 
     @staticmethod
     def _raw(tensors: Mapping[str, Tensor]) -> Callable[[], Iterator[bytes]]:
-        from tfsh._values.document import raw_lines
-
         return lambda: (line for tensor in tensors.values() for line in raw_lines(tensor))
-
-    def _mismatch(self, name: str, actual: Tensor) -> str | None:
-        from tfsh._values.compare import compare
-
-        try:
-            expected = self.values.parse(self.expected[name], actual.spec, name)
-        except InputError:  # another shape is a wrong answer, not a wrong command
-            expected = self.values.parse(self.expected[name], Spec(actual.dtype), name)
-        difference = compare(actual, expected, self.args.rtol, self.args.atol)
-        if difference.same:
-            return None
-        if difference.reason or difference.index is None:
-            return f"{name}: {difference.reason}"
-        at = f"{name}{list(difference.index) if difference.index else ''}"
-        worst = f"{at} is {actual.array[difference.index]!s}, not {expected.array[difference.index]!s}"
-        return f"{worst} ({difference.count:,} of {actual.array.size:,} values differ)"
 
 
 def named_values(context: Context, args: Args, words: Sequence[str]) -> dict[str, Tensor]:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args
-from tfsh._errors import InputError
+from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import Spec
-from tfsh._model.features import example_features
+from tfsh._graph.graph import parse_ref
+from tfsh._model.features import Parser, model_parser, parser_of
+from tfsh._model.names import Names
 from tfsh._tasks.request import RunRequest
-from tfsh._values.parse import Scope, parse_named, parse_value
+from tfsh._values.feeds.file import FeedFile
+from tfsh._values.feeds.given import text_feeds
+from tfsh._values.parse import Scope, parse_value
 from tfsh._values.tensor import Tensor
 
-_BINDING = re.compile(r"""([^\s=@$"'(\[{]+)=(.*)""", re.DOTALL)
+_BINDING = re.compile(r"""([^\s=@$"'(\[{]+(?:@[-\d,*]+(?::\d+)?)?)=(.*)""", re.DOTALL)
 
 
 def split_binding(word: str) -> tuple[str | None, str]:
@@ -37,28 +41,40 @@ class Values:
     """Reads the values of one command, by its options."""
 
     def __init__(self, context: Context, args: Args) -> None:
-        def features() -> Mapping[str, Spec]:
-            names = context.loaded.names(getattr(args, "sig", None))
-            flat = names.flat
-            reached = flat.needed(flat.ref(port.ref) for port in names.outputs.values())
-            return {**example_features(flat, list(flat.nodes)), **example_features(flat, reached)}
-
+        self._context = context
+        self.sig: str | None = getattr(args, "sig", None)  # a request in a file of feeds may yet choose one
         options: dict[str, Any] = {name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")}
         self.scope = Scope(
             cwd=context.cwd,
             stored=context.values,
             stdin=cache(lambda: context.console.read_all(context.cancel.check)),
-            features=features,
+            chunks=lambda: context.console.chunks(context.cancel.check),
+            parser=self._parser,
             read=lambda url: context.workspace.files(context.cancel).read(url),
+            note=context.note,
             **options,
         )
+
+    def names(self) -> Names:
+        return self._context.loaded.names(self.sig)
+
+    def _parser(self, name: str) -> Parser | None:
+        names = self.names()
+        feeds_graph = names.keyed(name, "feed") or parse_ref(name).node in names.model.graph.nodes
+        return (parser_of(names, name) if feeds_graph else None) or model_parser(names)
 
     def parse(self, text: str, spec: Spec | None = None, name: str = "value") -> Tensor:
         return parse_value(text, spec or Spec(), self.scope, name)
 
-    def parse_file(self, word: str, inputs: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor]:
-        """The feeds in a file that names its inputs."""
-        return parse_named(word, {name: spec_of(name) for name in inputs}, self.scope, spec_of)
+    def files(self, words: Sequence[str]) -> list[FeedFile]:
+        """Open files of feeds. Unless --sig is given, a request's `signature_name` chooses the signature."""
+        files = [FeedFile(word, self.scope, self.names) for word in words]
+        named = dict.fromkeys(file.body.signature for file in files if file.body and file.body.signature)
+        if self.sig is None and len(named) > 1:
+            raise InputError(f"the requests name different signatures: {listed(named)}")
+        if self.sig is None and named and self._context.model.signatures:
+            self.sig = next(iter(named))
+        return files
 
 
 class Steps(NamedTuple):
@@ -94,12 +110,13 @@ def sort_steps(words: Sequence[str], targets: Sequence[str] = ()) -> Steps:
 def run_request(context: Context, args: Args) -> RunRequest:
     """The request in `args.steps`, with whichever of --target, --sig, --seed and --timeout the command has."""
     steps, values = sort_steps(args.steps, getattr(args, "target", ())), Values(context, args)
+    files = values.files(steps.files)
     return RunRequest(
         steps.fetches,
-        {name: partial(values.parse, text) for name, text in steps.feeds.items()},
-        [partial(values.parse_file, word) for word in steps.files],
+        text_feeds(values.names(), steps.feeds, values.scope),
+        files,
         steps.targets,
-        getattr(args, "sig", None),
+        values.sig,
         getattr(args, "seed", None),
         getattr(args, "timeout", None),
     )

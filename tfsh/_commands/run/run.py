@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Callable
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
-from tfsh._commands.kit.results import Results
+from tfsh._commands.kit.results import Results, expectations
 from tfsh._commands.kit.traces import TRACE, check_trace_file, with_trace, write_trace
-from tfsh._commands.kit.words import run_request
-from tfsh._errors import InputError, Interrupted, StatusError, TensorFlowError, TimedOut, counted
-from tfsh._runtime.session.tracing import Recording, traced_run
+from tfsh._commands.kit.words import Values, run_request
+from tfsh._errors import InputError
+from tfsh._model.composites import composite_outputs
 from tfsh._tasks.request import prepare
-from tfsh._values.tensor import Tensor
-
-Outcome = tuple[Recording | None, dict[str, Tensor]]
+from tfsh._tasks.run import also_fetching, run_prepared
+from tfsh._values.feeds.file import FeedFile
 
 
 def _times(repeat: str) -> int | None:
@@ -28,51 +25,44 @@ def _times(repeat: str) -> int | None:
     return int(repeat)
 
 
-def _repeat(context: Context, args: Args, times: int | None, once: Callable[[bool], Outcome]) -> Outcome:
-    """The outcome of the last run. Without `times`, until a queue or a dataset runs out.
-
-    `once` is told whether its run may be the last.
-    """
-    outcome: Outcome = (None, {})
-    with context.progress("running", times) as advance:
-        for done in itertools.count() if times is None else range(times):
-            try:
-                context.cancel.check()
-                # Guarded run by run: were the whole command retried, the runs so far would be made again.
-                outcome = context.workspace.guarded(lambda: once(times in (None, done + 1)))  # noqa: B023
-            except (TensorFlowError, Interrupted, TimedOut) as error:
-                ran_out = times is None and isinstance(error, StatusError) and error.code == "OUT_OF_RANGE"
-                if ran_out and (done or not (args.expect or args.output or args.trace)):
-                    context.note(f"ended after {counted(done, 'run')}: {error.message}")
-                    break
-                if done and not (context.job and isinstance(error, Interrupted)):  # `cancel` gives the count itself
-                    error.hint = "\n".join(filter(None, [f"after {counted(done, 'run')}", error.hint]))
-                raise
-            advance()
-            if context.job:
-                context.job.runs = done + 1
-    return outcome
-
-
-def _run(context: Context, args: Args) -> Reply:
-    times, tracing = _times(args.repeat), args.trace is not None
-    if tracing:
+def _check_options(context: Context, args: Args) -> None:
+    if args.trace is not None:
         check_trace_file(context, args.trace, args.force)
         if args.output and os.path.realpath(args.output) == os.path.realpath(args.trace):
             raise InputError(f"--trace and --output both name {args.trace}")
-    request = prepare(context, run_request(context, args))
-    plan, feeds = request.plan, request.feeds
-    results = Results(context, args, list(plan.fetches))
-    cancel = context.start_clock(args.timeout)
+    if args.rest and (args.raw or context.json):
+        raise InputError(f"--rest and {'--raw' if args.raw else '--json'} cannot be combined")
 
-    def once(last: bool) -> Outcome:
-        return traced_run(plan, feeds, cancel) if tracing and last else (None, plan.run(feeds, cancel))
 
-    recording, outputs = once(True) if times == 1 else _repeat(context, args, times, once)
-    reply = results.reply(outputs, brief=len(plan.wiring.globbed) > 1)
+def _run(context: Context, args: Args) -> Reply:
+    repeat = _times(args.repeat)
+    _check_options(context, args)
+    request, expected = run_request(context, args), expectations(Values(context, args), args)
+    saved = [name for name in expected.values if name not in expected.optional]
+    prepared = prepare(context, also_fetching(context, request, saved), generate=args.generate)
+    names, plan = prepared.names, prepared.plan
+    results = Results(context, args, list(plan.fetches), expected)
+    body = next((file.body for file in request.files if isinstance(file, FeedFile) and file.body), None)
+    if args.rest:
+        from tfsh._emit import rest
+
+        rest.check_servable(names, body, list(plan.fetches))
+    outputs, recording = run_prepared(
+        context,
+        prepared,
+        timeout=args.timeout,
+        repeat=repeat,
+        trace=args.trace is not None,
+        needs_results=bool(args.expect or args.output or args.rest),
+    )
+    wholes = {name: whole for name, whole in composite_outputs(names).items() if whole.values not in request.fetches}
+    matches = plan.wiring.globbed.difference(*(whole.parts for whole in wholes.values()))
+    reply = results.reply(outputs, brief=len(matches) > 1, wholes=wholes)
+    if args.rest:
+        text = rest.response(names, outputs, body and body.form)
+        reply = reply._replace(raw=lambda: [text.encode()])
     if recording is None:
         return reply
-    context.recent.trace = recording
     try:
         write_trace(context, args.trace, recording, args.force)
     except InputError as error:
@@ -98,6 +88,8 @@ COMMAND = Command(
             "N|forever",
             default="1",
         ),
+        Option("--generate", "switch", "make up the feeds that are missing"),
+        Option("--rest", "switch", "print the response that TF Serving's REST API would send"),
         TRACE,
         TIMEOUT,
         *VALUES,

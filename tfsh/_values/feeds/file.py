@@ -1,0 +1,68 @@
+"""A bare @FILE, which feeds several inputs by name: an archive, a table, JSON, or a TF Serving request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from tfsh._graph.dtypes import STRING, Spec
+from tfsh._model.composites import composite_inputs
+from tfsh._model.features import parser_of
+from tfsh._model.names import Names
+from tfsh._values.feeds.given import python_feeds
+from tfsh._values.feeds.rest import Body, body_values, read_body
+from tfsh._values.files.json_text import read_json
+from tfsh._values.files.load import open_file
+from tfsh._values.nested import is_object
+from tfsh._values.parse import naming, parse_file_word, parse_named
+from tfsh._values.scope import Scope
+from tfsh._values.tensor import Tensor
+
+_MAY_BE_REQUEST = re.compile(r"""(?:instances|inputs|examples)["']?\s*:""")
+
+
+class FeedFile:
+    """It is opened once, since it may be a pipe. `names` is asked later, since a request may choose the signature."""
+
+    def __init__(self, word: str, scope: Scope, names: Callable[[], Names]) -> None:
+        self._word, self._scope, self._names = word, scope, names
+        self._source, self._selectors = open_file(parse_file_word(word), scope)
+        self.label = self._source.label
+        self._is_json = not self._selectors and self._source.format() == "json"
+        self.body: Body | None = None
+        if self._is_json and _MAY_BE_REQUEST.search(self._source.text()):
+            self.body = read_body(self._document, self.label)
+
+    @cached_property
+    def _document(self) -> Any:
+        return read_json(self._source.text(), self.label)
+
+    def __call__(self, inputs: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor]:
+        names = self._names()
+        with naming(self.label):
+            values = self._values(names, spec_of)
+            if values is not None:
+                feeds = python_feeds(names, values, json=True)
+                return {name: feed(spec_of(name), name) for name, feed in feeds.items()}
+        return parse_named(self._word, {name: spec_of(name) for name in inputs}, self._scope, spec_of)
+
+    def _values(self, names: Names, spec_of: Callable[[str], Spec]) -> dict[str, Any] | None:
+        """The JSON for each input, where a request or a ragged value means that it is not a tensor for each key."""
+        wholes = composite_inputs(names)
+        if self.body is not None:
+            parts = {part for whole in wholes.values() for part in whole.parts}
+            inputs = [*wholes, *(name for name in names.inputs if name not in parts)]
+            if self.body.form == "examples" and len(inputs) > 1:
+                inputs = [name for name in inputs if names.inputs.get(name) and spec_of(name).dtype == STRING]
+                inputs = [name for name in inputs if parser_of(names, name)] or inputs
+            graph = names.model.graph.nodes if names.signature is None else ()
+            return body_values(self.body, inputs, lambda name: name in names.inputs or name in graph, self.label)
+        if not (wholes and self._is_json):
+            return None
+        document = self._document
+        if isinstance(document, list) and document and all(map(is_object, document)):
+            keys = dict.fromkeys(key for record in document for key in record)
+            document = {key: [record.get(key) for record in document] for key in keys}
+        return document if is_object(document) and not wholes.keys().isdisjoint(document) else None

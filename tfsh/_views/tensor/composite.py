@@ -1,0 +1,63 @@
+"""A ragged or sparse tensor as one value: a summary line, then a line for each row or entry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from tfsh._errors import counted
+from tfsh._values.blocks import index_text
+from tfsh._values.composite import Joined
+from tfsh._values.tensor import Tensor
+from tfsh._views.tensor.grid import one_line
+from tfsh._views.tensor.summary import Display, inline, tensors_view
+from tfsh._views.terminal.screen import Line, Screen, Span, table
+
+
+def results_view(
+    dense: Mapping[str, Tensor], joined: Mapping[str, Joined], screen: Screen, display: Display
+) -> Iterator[Line]:
+    """They share one screen's height."""
+    share = screen.height // max(len(dense) + len(joined), 1)
+    if dense:
+        yield from tensors_view(dense, screen._replace(height=screen.height - share * len(joined)), display)
+    for name, value in joined.items():
+        yield from _joined_view(name, value, screen, display, max(share - 3, 2))
+
+
+def _joined_view(name: str, value: Joined, screen: Screen, display: Display, most: int) -> Iterator[Line]:
+    """With at most `most` lines below the summary, unless all are asked for."""
+    count = len(value.values.array)
+    entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
+    amount = entries if value.kind == "sparse" else counted(value.values.array.size, "value")
+    yield [(name, "name"), "  ", (str(value), "type"), "  ", (amount, "quiet")]
+    if display.brief:
+        return
+    total = count if value.kind == "sparse" else len(value.layout[-1]) - 1
+    shown = total if display.all or total <= most else max(most - 1, 0)
+    rows: list[list[Line | Span]] = []
+    for index, part in islice(_pieces(value), shown):
+        whole = part.array.size and (display.all or part.array.size <= 8)
+        values = one_line(part, display.precision) if whole else inline(part, max(screen.width - 16, 20))
+        rows.append([(index_text(index), "quiet"), values])
+    lines = table(rows, indent=2)
+    yield from lines if display.all else map(screen.fit, lines)
+    if shown < total:
+        yield [(f"  … add --all for {total - shown:,} more", "quiet")]
+
+
+def _pieces(value: Joined) -> Iterator[tuple[tuple[int, ...], Tensor]]:
+    """Each entry or innermost row, with its index."""
+    dtype, array = value.values.dtype, value.values.array
+    if value.kind == "sparse":
+        for at, index in enumerate(value.layout[0]):
+            yield tuple(index.tolist()), Tensor(dtype, array[at : at + 1].reshape(()))
+        return
+    *outer, innermost = value.layout
+    for row in range(len(innermost) - 1):
+        place, index = row, []
+        for splits in reversed(outer):
+            above = int(splits.searchsorted(place, "right")) - 1
+            index.insert(0, place - int(splits[above]))
+            place = above
+        yield (place, *index), Tensor(dtype, array[innermost[row] : innermost[row + 1]])
