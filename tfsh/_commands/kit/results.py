@@ -92,9 +92,9 @@ class Results:
         if args.raw and context.json:
             raise InputError("--raw and --json cannot be combined")
         if args.output:
-            from tfsh._commands.kit.saving import check_target
+            from tfsh._runtime.store import check_tensors
 
-            check_target(context, args.output, names, args.force)
+            check_tensors(context, args.output, names, args.force)
 
     def reply(
         self,
@@ -139,9 +139,9 @@ class Results:
             document["top"] = {name: top_k(each, display.top, display.labels) for name, each in numeric.items()}
         saved: list[str] = []
         if args.output:
-            from tfsh._commands.kit.saving import save
+            from tfsh._runtime.store import save_tensors
 
-            document["saved"] = saved = save(context, args.output, tensors, args.force)
+            document["saved"] = saved = save_tensors(context, args.output, tensors, args.force)
 
         def view(screen: Screen) -> Iterator[Line]:
             yield from results_view(
