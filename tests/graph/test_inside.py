@@ -160,7 +160,7 @@ def test_case_agrees_with_the_model(inside, index):
 
 
 def test_what_cannot_be_reached_says_why(inside):
-    assert "may run many times" in inside("looping", "again x=[1,1]", 2).err
+    assert "inside the loop while" in inside("looping", "again x=[1,1]", 2).err
     assert "add --sig several" in inside("nested", "halves x=[1,1]", 2).err
     assert inside("looping", "after x=[1,1]").outputs == {"after": [64, 729]}
 

@@ -15,7 +15,9 @@ SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 MERGES = ("Merge", "RefMerge")
 BACK_EDGES = ("NextIteration", "RefNextIteration")
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
-LOOPS = frozenset({"While", "StatelessWhile", "For"})
+WHILES = frozenset({"While", "StatelessWhile"})
+LOOPS = WHILES | {"For"}
+CROSSINGS = frozenset(ENTERS + BACK_EDGES)  # they carry a value into a loop, or into its next iteration
 _OPENERS = frozenset(ENTERS + SWITCHES)
 
 
@@ -68,6 +70,11 @@ def nesting(nodes: Mapping[str, protos.NodeDef]) -> dict[str, Nesting]:
         if loops or branches:
             found[name] = Nesting(loops, branches)
     return found
+
+
+def frame_name(loop: str) -> str:
+    """The frame of a While that has been lowered. `loop_name` leads back."""
+    return f"{loop}/while_context"
 
 
 def loop_name(frame: str) -> str:

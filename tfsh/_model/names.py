@@ -8,11 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from tfsh._errors import InputError, listed, unknown
+from tfsh._graph import flow
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.flow import BRANCHES
+from tfsh._graph.flow import BRANCHES, WHILES
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
+from tfsh._graph.iterations import Selector, at_iteration, split_iteration
 from tfsh._model import likely_ports
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
@@ -37,6 +39,13 @@ def name_matches(name: str, word: str | None) -> bool:
     return not word or (glob_matches(name, word) if is_glob(word) else word in name)
 
 
+def inside_loop(name: str, loop: str, advice: str | None) -> InputError:
+    """The error of a command that needs a tensor to have one value."""
+    message = f"{name} is inside the loop {loop}, where it has a value in each iteration"
+    hint = "`run` fetches such values, and this command cannot"
+    return InputError(message, f"{hint}: {advice}" if advice else hint, code="UNIMPLEMENTED")
+
+
 class Names:
     """The names of a model under one signature, or under none.
 
@@ -50,12 +59,15 @@ class Names:
         lookup: fn.OpLookup | None = None,
         *,
         branches: bool = False,
+        loops: bool = False,
         also: Sequence[Ref] = (),
     ) -> None:
         self.model = model
         self.signature = signature
         self._lookup = lookup
         self._branches = branches
+        self._loops = loops
+        self._wider: dict[tuple[Ref, ...], Names] = {}
         self._also = also  # top-level tensors whose calls are opened, besides the signature's
 
     @cached_property
@@ -92,42 +104,85 @@ class Names:
                 if model.functions
                 else []
             )
-        return flatten(model.graph, [*roots, *self._also], self.lookup, branches=self._branches)
+        return flatten(model.graph, [*roots, *self._also], self.lookup, branches=self._branches, loops=self._loops)
 
     @property
     def lookup(self) -> fn.OpLookup:
         return self._lookup or self.model.op_defs.get
 
+    def _has(self, ops: frozenset[str]) -> bool:
+        model = self.model
+        bodies = [model.graph.nodes.values(), *(function.node_def for function in model.functions.values())]
+        return bool(model.functions) and any(node.op in ops for body in bodies for node in body)
+
     @cached_property
     def deep(self) -> Names:
         """These names, and also those in the branches of If and Case."""
-        model = self.model
-        bodies = [model.graph.nodes.values(), *(function.node_def for function in model.functions.values())]
-        if self._branches or not model.functions or not any(node.op in BRANCHES for body in bodies for node in body):
+        if self._branches or not self._has(BRANCHES):
             return self
-        return Names(model, self.signature, self._lookup, branches=True, also=self._also)
+        return Names(self.model, self.signature, self._lookup, branches=True, also=self._also)
 
-    def reaching(self, words: Iterable[str]) -> Names:
-        """`deep` if any of `words` names something in a branch. Otherwise If and Case are left as they are."""
+    @cached_property
+    def looped(self) -> Names:
+        """`deep`, and also the names in the condition and the body of each While."""
+        if self._loops or not self._has(WHILES):
+            return self.deep
+        return Names(self.model, self.signature, self._lookup, branches=True, loops=True, also=self._also)
+
+    @cached_property
+    def nesting(self) -> dict[str, flow.Nesting]:
+        """The loops and branches around each node of `flat` that is in any, whether TF1 made them or the flattener."""
+        return flow.nesting(self.flat.nodes)
+
+    def loops_around(self, path: str) -> tuple[str, ...]:
+        """The frames of the loops in which a node's outputs have their values, outermost first."""
+        return self.nesting.get(path, flow.Nesting()).loops
+
+    def split(self, word: str) -> tuple[str, Selector | None]:
+        """The name in a word, and the iterations after its @. Only a signature's key can have an @ of its own."""
+        return (word, None) if "@" not in word or self.keyed(word) else split_iteration(word)
+
+    def reaching(self, words: Iterable[str], *, loops: bool = False) -> Names:
+        """`deep` if any of `words` names something in a branch, and with `loops`, `looped` if one needs that.
+
+        Otherwise If, Case and While are left as they are.
+        """
+        found = self
         for word in words:
+            if loops and self._is_in_a_while(word):
+                return self.looped
             node = parse_ref(word).node
-            if self.keyed(word) or node in self.model.graph.nodes or self.deep is self:
+            if self.keyed(word) or node in self.model.graph.nodes or self.deep is found:
                 continue
             if is_glob(word):
                 if any(path not in self.flat.nodes and glob_matches(path, node) for path in self.deep.listing()):
-                    return self.deep
+                    found = self.deep
             elif not self.flat.ending_with(node):
-                return self.deep
-        return self
+                found = self.deep
+        return found
 
-    def opening(self, refs: Iterable[Ref]) -> Names:
-        """`deep`, with every call opened that `refs` need, whichever signature it belongs to."""
-        deep, functions = self.deep, self.model.functions
-        flat = deep.flat
+    def _is_in_a_while(self, word: str) -> bool:
+        name, selector = self.split(word)
+        node = parse_ref(name).node
+        if selector is None and (self.keyed(name) or node in self.model.graph.nodes):
+            return False
+        if selector is not None or self.looped is self.deep:
+            return selector is not None
+        if is_glob(name):
+            return not (self._keys_matching(name) or self.deep._matching(node))
+        return not (self.flat.ending_with(node) or self.deep.flat.ending_with(node) or self._parts(name))
+
+    def opening(self, refs: Iterable[Ref], *, loops: bool = False) -> Names:
+        """`deep` or `looped`, with every call opened that `refs` need, whichever signature it belongs to."""
+        names, functions = self.looped if loops else self.deep, self.model.functions
+        flat, lowers = names.flat, BRANCHES | WHILES if names._loops else BRANCHES
         needed = flat.needed(map(flat.ref, refs)) if functions else []
-        closed = [name for name in needed if flat.nodes[name].op in BRANCHES or fn.called(flat.nodes[name], functions)]
-        also = [Ref(name, CONTROL) for name in closed if name not in flat.inner]
-        return Names(self.model, self.signature, self._lookup, branches=True, also=also) if also else deep
+        closed = [name for name in needed if flat.nodes[name].op in lowers or fn.called(flat.nodes[name], functions)]
+        also = tuple(Ref(name, CONTROL) for name in closed if name not in flat.inner)
+        if also and also not in names._wider:
+            wider = Names(self.model, self.signature, self._lookup, branches=True, loops=names._loops, also=also)
+            names._wider[also] = wider
+        return names._wider[also] if also else names
 
     def is_inner(self, ref: Ref) -> bool:
         return ref.node not in self.model.graph.nodes
@@ -147,7 +202,9 @@ class Names:
         return (first.get(name) or second.get(name)) if role == "fetch" else (second.get(name) or first.get(name))
 
     def tensor(self, name: str, role: Role = "fetch") -> Ref:
-        """Its node is a top-level name or a call path. The output index is not checked."""
+        """Its node is a top-level name or a call path. Neither the output index nor an iteration is checked."""
+        if self.split(name)[1] is not None:
+            return self._in_a_loop(self.split(name)[0], role)
         if port := self.keyed(name, role):
             if self.is_inner(port.ref):
                 raise InputError(f"the signature maps {name!r} to {port.ref}, which is not in the graph")
@@ -156,31 +213,69 @@ class Names:
         if ref.node in self.model.graph.nodes:
             return ref
         paths = self.flat.ending_with(ref.node) if self.model.functions else []
+        return self._only(paths, name, role)
+
+    def _in_a_loop(self, name: str, role: Role) -> Ref:
+        """What a name means before an @, where only tensors in loops count."""
+        ref = parse_ref(name)
+        if self.loops_around(ref.node):
+            return ref
+        paths = [path for path in self.flat.ending_with(ref.node, anywhere=True) if self.loops_around(path)]
+        if paths:
+            return self._only(paths, name, role)
+        self.tensor(name, role)
+        raise InputError(f"{name} is not inside a loop, so it has no iterations", "leave out the @ and what follows it")
+
+    def _only(self, paths: list[str], name: str, role: Role) -> Ref:
         if len(paths) > 1:
             candidates = listed(map(self.flat.short, paths))
             raise InputError(f"{name!r} could be any of {len(paths)} tensors", f"candidates: {candidates}")
         if not paths:
             raise self._unknown(name, role)
-        return Ref(paths[0], ref.output)
+        return Ref(paths[0], parse_ref(name).output)
 
     def expand(self, word: str) -> list[str]:
-        """The names that a fetch stands for: itself, the parts of a sparse output, or a glob's matches."""
+        """The names that a fetch stands for: itself, the parts of a sparse output, or a glob's matches.
+
+        A glob goes into loops if it has an @, or matches nothing outside them.
+        """
+        name, selector = self.split(word)
         if self.keyed(word):
             return [word]
-        if self.signature and (parts := [key for key in self.outputs if key.startswith(f"{word}.")]):
+        if parts := self._parts(word):
             return parts
-        if not is_glob(word):
+        if not is_glob(name):
             return [word]
-        pattern, output = parse_ref(word)
-        keys = [key for key in (self.outputs if self.signature else ()) if fnmatchcase(key, word)]
-        paths = [path for path in self.listing() if glob_matches(path, pattern)]
-        if self.signature is not None:  # not the saver, nor the placeholders of other signatures
-            reached = set(self.flat.needed(self.flat.ref(port.ref) for port in self.outputs.values()))
-            paths = [path for path in paths if path in reached] or paths
-        names = keys + [self.short(path) + (f":{output}" if output else "") for path in paths]
+        pattern, output = parse_ref(name)
+        keys = [] if selector else self._keys_matching(name)
+        paths = [] if selector else self._matching(pattern)
+        if not (keys or paths):
+            paths = self._matching(pattern, depth=len(selector or (None,)))
+        names = keys + [at_iteration(self.short(path) + (f":{output}" if output else ""), selector) for path in paths]
         if not names:
-            raise InputError(f"no tensor matches {word!r}", "`ls` lists them", code="NOT_FOUND")
+            where = " in a loop" if selector else ""
+            raise InputError(f"no tensor{where} matches {name!r}", "`ls` lists them", code="NOT_FOUND")
         return names
+
+    def _parts(self, word: str) -> list[str]:
+        return [key for key in self.outputs if key.startswith(f"{word}.")] if self.signature else []
+
+    def _keys_matching(self, pattern: str) -> list[str]:
+        return [key for key in self.outputs if fnmatchcase(key, pattern)] if self.signature else []
+
+    def _matching(self, pattern: str, depth: int = 0) -> list[str]:
+        """The nodes outside all loops that match; with a `depth`, those inside at least so many."""
+        paths = [path for path in self.listing() if glob_matches(path, pattern)]
+        if depth:
+            paths = [path for path in paths if len(self.loops_around(path)) >= depth]
+            paths = [path for path in paths if self.flat.nodes[path].op not in flow.CROSSINGS]
+        else:
+            paths = [path for path in paths if not self.loops_around(path)]
+        if self.signature is None:
+            return paths
+        # Not the saver, nor the placeholders of other signatures.
+        reached = set(self.flat.needed(self.flat.ref(port.ref) for port in self.outputs.values()))
+        return [path for path in paths if path in reached or self.flat.loop_of(path)] or paths
 
     def listing(self) -> Iterator[str]:
         """Every node: the top-level ones, then those inside functions by call path."""
@@ -238,6 +333,8 @@ class Names:
                 if node.op in BRANCHES and self.deep is not self and self.deep.flat.ending_with(parse_ref(name).node):
                     message = f"{name!r} is in a branch of the {node.op} node {owner}, which this command cannot enter"
                     return InputError(message, f"use that node's outputs ({owner}:0)", code="UNIMPLEMENTED")
+                if node.op in WHILES and self.looped.flat.ending_with(parse_ref(name).node):
+                    return inside_loop(name, owner, f"use that node's outputs ({owner}:0)")
                 return InputError(
                     f"{name!r} is inside {function}, which the {node.op} node {owner} may run many times or never",
                     f"fetch that node's outputs ({owner}:0), or run the body once: call {function} ...",

@@ -39,12 +39,12 @@ class Ends(NamedTuple):
         feeds = {name: flat.ref(ref) for name, ref in self.feeds.items()}
         return self._replace(fetches=fetches, feeds=feeds)
 
-    def opened(self, dtypes: Mapping[str, DType | None]) -> tuple[Flat, Ends]:
-        """A graph with every call and branch inlined that the roots need, and these ends in it.
+    def opened(self, dtypes: Mapping[str, DType | None], *, loops: bool = False) -> tuple[Flat, Ends]:
+        """A graph with every call and branch inlined that the roots need, and with `loops` every While; and its ends.
 
         Each feed that `dtypes` names is a placeholder there, so that no optimiser can pass it by.
         """
-        names = self.names.opening(self.roots)
+        names = self.names.opening(self.roots, loops=loops)
         ends = self._replace(names=names).within(names.flat)
         flat = names.flat.cut({ends.feeds[name]: dtype for name, dtype in dtypes.items()})
         return flat, ends.within(flat)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from tfsh._errors import listed
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node
+from tfsh._graph import functions as fn
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Graph, Ref, source
 
 HELPER = "/."  # no name that TensorFlow makes has a scope that starts with a dot
+_GIVES_OUTPUT = re.compile(r"(?:out|merge|carry|switch|exit)([0-9]+)")  # a loop variable counts as its output
 
 
 class Place(NamedTuple):
@@ -18,6 +22,7 @@ class Place(NamedTuple):
 
     call: str  # the top-level call
     function: str
+    loop: str = ""  # the path of the innermost While around it
 
 
 class Flat(Graph):
@@ -25,7 +30,8 @@ class Flat(Graph):
 
     A call at `path` becomes a NoOp of that name, which stands for its side effects, and an Identity for each output.
     `ref` leads from the call's outputs to those. Top-level nodes keep their names. An inlined If or Case counts as a
-    call, and so does each of its branches: `path/then` and `path/else`, or `path/branch0` and so on.
+    call, and so does each of its branches: `path/then` and `path/else`, or `path/branch0` and so on. So do a
+    While, its `path/cond` and its `path/body`.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -33,6 +39,7 @@ class Flat(Graph):
         self.inner: dict[str, Place] = {}
         self.calls: dict[str, protos.NodeDef] = {}  # what each inlined call was
         self.outputs: dict[Ref, Ref] = {}
+        self.compiled: list[str] = []  # the inlined calls that XLA would have compiled
 
     def ref(self, ref: Ref) -> Ref:
         return self.outputs.get(ref, ref)
@@ -43,9 +50,10 @@ class Flat(Graph):
             call, helper, role = ref.node.rpartition(HELPER)
             if not helper or call not in self.calls:
                 return ref
-            if (index := role.removeprefix("out").removeprefix("merge")).isdecimal():
-                return Ref(call, min(ref.output, 0) or int(index))
-            if ref.output != 1:  # only the Switch that brings an argument into a branch has such an output
+            if numbered := _GIVES_OUTPUT.fullmatch(role):
+                return Ref(call, min(ref.output, 0) or int(numbered[1]))
+            # A Switch brings an argument into a branch through its output 1, and an Enter into a loop.
+            if ref.output != 1 and not role.startswith(("fixed", "enter")):
                 return Ref(call, min(ref.output, 0))
             ref = self.inputs(ref.node)[0]
 
@@ -65,28 +73,49 @@ class Flat(Graph):
 
         Feeding any other node is unsafe: TensorFlow's optimiser rewrites a + (-b) as a - b, even if -b is fed.
         """
+        if not fed:
+            return self
         cut = Flat(self)
         cut.nodes, cut.inner, cut.outputs = dict(self.nodes), dict(self.inner), dict(self.outputs)
-        cut.calls = self.calls
+        cut.calls, cut.compiled = self.calls, self.compiled
         replaced = {}
         for ref, dtype in fed.items():
-            name, scopes = f"{ref.node}{HELPER}fed{ref.output}", ref.node.split("/")
-            calls = ["/".join(scopes[:end]) for end in range(1, len(scopes))]
-            # In a branch that is not taken, the value must not arrive.
-            gates = [f"^{gate}" for call in calls for gate in self._gates(call)]
-            for node in (
-                make_node(name, "Placeholder", dtype=dtype),
-                make_node(f"{name}_in", "Identity", [name, *gates], T=dtype),
-            ):
+            b = Builder(f"{ref.node}{HELPER}fed{ref.output}")
+            cut.outputs[ref] = b.node("Placeholder", name="", dtype=dtype)
+            replaced[ref] = b.identity(cut.outputs[ref], dtype, name="_in", after=self.gates(ref.node))
+            for node in b.new:
                 cut.nodes[node.name], cut.inner[node.name] = node, self.inner.get(ref.node, Place(ref.node, ""))
-            cut.outputs[ref], replaced[ref] = Ref(name), Ref(f"{name}_in")
         for user in {user for ref in fed for user in self.consumers.get(ref.node, ())}:
             cut.nodes[user] = rewired(self.nodes[user], (replaced.get(ref, ref) for ref in self.inputs(user)))
         return cut
 
-    def _gates(self, call: str) -> list[str]:
-        controls = [source(text) for text in self.calls[call].input if text[:1] == "^"] if call in self.calls else []
-        return [name for name in [*controls, f"{call}{HELPER}gate"] if self.is_helper(name)]
+    def gates(self, path: str) -> list[str]:
+        """The nodes that run only if the branches around `path` are taken. A value fed there has to wait for them."""
+        scopes, found = path.split("/"), []
+        for end in range(1, len(scopes)):
+            call = "/".join(scopes[:end])
+            if call in self.calls:
+                found += [source(text) for text in self.calls[call].input if text[:1] == "^"]
+                found.append(f"{call}{HELPER}gate")
+        return [name for name in found if self.is_helper(name)]
+
+    def loop_of(self, path: str) -> str:
+        """The path of the innermost While around a node, or ''. `flow.nesting` knows of TF1 loops too."""
+        return self.inner[path].loop if path in self.inner else ""
+
+    def notes(self, needed: Iterable[str]) -> list[str]:
+        """How running these nodes departs from running the model."""
+        if not self.compiled:
+            return []
+        tops = {self.inner[name].call for name in needed if name in self.inner}
+        ran = [path for path in self.compiled if (self.inner[path].call if path in self.inner else path) in tops]
+        functions = dict.fromkeys(fn.short_name(fn.called(self.calls[path], self.functions) or "") for path in ran)
+        if not functions:
+            return []
+        return [
+            f"ran {listed(functions, 4)} uncompiled to see inside, though it is marked jit_compile: random numbers,"
+            " casts that overflow and indices out of range can differ from a plain run"
+        ]
 
     @cached_property
     def changed(self) -> set[str]:
@@ -101,11 +130,15 @@ class Flat(Graph):
                 found.setdefault(path.rpartition("/")[2], []).append(path)
         return found
 
-    def ending_with(self, suffix: str) -> list[str]:
-        """The inner nodes whose path is `suffix`, or else ends with it."""
+    def ending_with(self, suffix: str, *, anywhere: bool = False) -> list[str]:
+        """The inner nodes whose path is `suffix`, or else ends with it.
+
+        Those outside While loops hide those inside, unless they are wanted from `anywhere`.
+        """
         if suffix in self.inner:
             return [suffix]
-        return [path for path in self._by_last_scope.get(suffix.rpartition("/")[2], ()) if path.endswith(f"/{suffix}")]
+        paths = [path for path in self._by_last_scope.get(suffix.rpartition("/")[2], ()) if path.endswith(f"/{suffix}")]
+        return paths if anywhere else [path for path in paths if not self.inner[path].loop] or paths
 
     def short(self, path: str) -> str:
         """The name in its function, with as much of the call path as it takes to be unique."""

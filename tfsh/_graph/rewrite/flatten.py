@@ -1,40 +1,66 @@
 """The flattener: calls inlined as plain nodes, named by their call path.
 
-This one rewrite gives fetching and feeding inside functions, the NaN search, layer-by-layer comparison, gradients
-and freezing. The bodies of While stay functions, and so do those of If and Case unless they are asked for.
+This one rewrite gives fetching and feeding inside functions and loops, the NaN search, layer-by-layer comparison,
+stepping, gradients and freezing. The functions of If, Case and While stay closed unless they are asked for.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import NamedTuple
 
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, make_node
+from tfsh._graph.attrs import attr
+from tfsh._graph.builder import Builder, Input
+from tfsh._graph.catalog import Catalog
 from tfsh._graph.effects import Effects
 from tfsh._graph.graph import CALLS, Graph, Ref, source
+from tfsh._graph.rewrite import lowering
 from tfsh._graph.rewrite.flat import HELPER, Flat, Place, rewired
 
-MAX_NODES = 2_000_000  # a few small functions that each call the next twice would otherwise fill the memory
+# A few small functions that each call the next twice would otherwise fill the memory.
+MAX_NODES = 2_000_000
+MAX_GROWTH = 1_000  # inlined nodes for each node that the functions have
+ALWAYS_ALLOWED = 50_000
 MAX_DEPTH = 200
 
 
-def flatten(graph: Graph, roots: Iterable[Ref], lookup: fn.OpLookup, *, branches: bool = False) -> Flat:
-    """`graph`, with every call that `roots` need inlined. With `branches`, If and Case become Switch and Merge nodes.
+class TooManyCalls(InputError):
+    """Inlining would give more nodes than is reasonable. Nothing was built to learn that."""
 
+    code = "RESOURCE_EXHAUSTED"
+
+
+def flatten(
+    graph: Graph,
+    roots: Iterable[Ref],
+    lookup: fn.OpLookup,
+    *,
+    branches: bool = False,
+    loops: bool = False,
+    keep_compiled: bool = False,
+) -> Flat:
+    """`graph`, with every call that `roots` need inlined.
+
+    With `branches`, If and Case become Switch and Merge nodes; with `loops`, a While becomes a frame like TF1's. With
+    `keep_compiled`, what XLA must compile stays closed, and so keeps its results.
     `lookup` says which output 'node:name:0' is. Without an answer, an op's outputs are taken to be one list.
     """
     flat = Flat(graph)
     if not graph.functions:
         return flat
     needed = {name: graph.nodes[name] for name in graph.needed(roots)}
-    inliner = _Inliner(flat, lookup, branches, needed.values())
+    lowered = {*(flow.BRANCHES if branches else ()), *(flow.WHILES if loops else ())}
+    inliner = _Inliner(flat, lookup, lowered, keep_compiled, needed.values())
     calls = [node for node in needed.values() if inliner.opens(node)]
     fn.refuse_recursion(calls, graph.functions)
+    inliner.refuse_growth(calls)
     nested = flow.nesting(needed) if calls else {}
     for call in calls:
-        inliner.open(call, call.name, 0, gated=call.name in nested)
+        inliner.open(call, _Site(call.name, "", gated=call.name in nested))
     for name, node in flat.nodes.items():
         if any(source(text) in flat.calls for text in node.input[:]):
             flat.nodes[name] = rewired(node, map(flat.ref, flat.inputs(name)))
@@ -47,56 +73,100 @@ def _split_inputs(node: protos.NodeDef) -> tuple[list[str], list[str]]:
     return [text for text in inputs if text[:1] != "^"], [text for text in inputs if text[:1] == "^"]
 
 
-def _branches(node: protos.NodeDef) -> dict[str, protos.NameAttrList]:
-    if node.op.endswith("If"):
-        return {label: attr(node, f"{label}_branch").func for label in ("then", "else")}
-    return {f"branch{at}": function for at, function in enumerate(attr(node, "branches").list.func)}
+class _Site(NamedTuple):
+    """Where a call stands."""
+
+    top: str  # the top-level node that holds it
+    loop: str  # the innermost While that holds it
+    gated: bool  # whether it is in a TF1 loop or branch, where it runs only if all its inputs arrive
 
 
 class _Inliner:
-    def __init__(self, flat: Flat, lookup: fn.OpLookup, branches: bool, needed: Iterable[protos.NodeDef]) -> None:
+    def __init__(
+        self,
+        flat: Flat,
+        lookup: fn.OpLookup,
+        lowered: Container[str],
+        keep_compiled: bool,
+        needed: Iterable[protos.NodeDef],
+    ) -> None:
         self.flat = flat
-        self.lookup = lookup
-        self.branches = branches
+        self.catalog = Catalog(lookup, flat.functions)
+        self.lowered = lowered
+        self.keep_compiled = keep_compiled
         self.effects = Effects(flat.functions, lookup)
         # A function waits for its reads, to order them before writes. Where nothing writes, that would only keep
         # alive what a feed has cut off, such as an embedding look-up and the input that it needs.
         self.orders_reads = self.effects.writes(needed)
+        self._sizes: dict[str, tuple[int, int]] = {}
+
+    def _callees(self, node: protos.NodeDef) -> list[str]:
+        """The functions that take the node's place. There are none if it stays as it is."""
+        functions = self.flat.functions
+        if node.op in self.lowered:
+            names = [each.name for each in lowering.parts(node).values()]
+        elif name := fn.called(node, functions):
+            names = [name]
+        else:
+            return []
+        if any(name not in functions for name in names) or (self.keep_compiled and is_compiled(node, functions)):
+            return []
+        return names
 
     def opens(self, node: protos.NodeDef) -> bool:
-        functions = self.flat.functions
-        if self.branches and node.op in flow.BRANCHES:
-            return {each.name in functions for each in _branches(node).values()} == {True}
-        return fn.called(node, functions) in functions
+        return bool(self._callees(node))
 
-    def open(self, node: protos.NodeDef, top: str, depth: int, *, gated: bool) -> None:
-        """`gated` says that the node is in a TF1 loop or branch, where it runs only if all its inputs arrive."""
-        if depth > MAX_DEPTH:
-            raise InputError(f"calls under {top} nest more than {MAX_DEPTH} deep", code="RESOURCE_EXHAUSTED")
-        if node.op in flow.BRANCHES:
-            self._lower(node, top, depth, gated)
+    def refuse_growth(self, calls: Collection[protos.NodeDef]) -> None:
+        """Count what inlining would give, visiting each function once."""
+        total = 0
+        for call in calls:
+            total += sum(self._size(name, call.name, 0)[0] for name in self._callees(call))
+        written = len(calls) + sum(len(self.flat.functions[name].node_def) for name in self._sizes)
+        limit = min(MAX_NODES, max(ALWAYS_ALLOWED, MAX_GROWTH * written))
+        if total > limit:
+            raise TooManyCalls(
+                f"inlining the calls would give {total:,} nodes, and the limit for this model is {limit:,}",
+                "`funcs` lists the functions, and `show FUNCTION` the body of one",
+            )
+
+    def _size(self, function: str, top: str, depth: int) -> tuple[int, int]:
+        """The nodes of a function with its calls inlined, and how deep those calls nest."""
+        if function not in self._sizes and depth <= MAX_DEPTH:
+            body = self.flat.functions[function].node_def
+            nodes, height = len(body) + 1, 0
+            for callee, times in Counter(name for node in body for name in self._callees(node)).items():
+                inner_nodes, inner_height = self._size(callee, top, depth + 1)
+                nodes, height = nodes + times * inner_nodes, max(height, inner_height + 1)
+            self._sizes[function] = nodes, height
+        if depth > MAX_DEPTH or depth + self._sizes[function][1] > MAX_DEPTH:
+            raise TooManyCalls(f"calls under {top} nest more than {MAX_DEPTH} deep")
+        return self._sizes[function]
+
+    def open(self, node: protos.NodeDef, site: _Site) -> None:
+        if is_compiled(node, self.flat.functions):
+            self.flat.compiled.append(node.name)
+        if node.op in self.lowered:
+            self._lower(node, site)
         else:
-            self._inline(node, top, depth, gated)
+            self._inline(node, site)
 
-    def add(self, node: protos.NodeDef, place: Place) -> str:
-        if len(self.flat.inner) >= MAX_NODES:
-            raise InputError(f"inlining {place.call} gives more than {MAX_NODES:,} nodes", code="RESOURCE_EXHAUSTED")
-        self.flat.nodes[node.name] = node
-        self.flat.inner[node.name] = place
-        return node.name
+    def _add(self, nodes: Iterable[protos.NodeDef], place: Place) -> None:
+        for node in nodes:
+            self.flat.nodes[node.name] = node
+            self.flat.inner[node.name] = place
 
-    def _inline(self, call: protos.NodeDef, top: str, depth: int, gated: bool) -> None:
+    def _inline(self, call: protos.NodeDef, site: _Site) -> None:
         flat, path = self.flat, call.name
         function = flat.functions[fn.called(call, flat.functions) or ""]
         signature = function.signature
-        place = Place(top, signature.name)
+        place = Place(site.top, signature.name, site.loop)
         attrs = fn.with_defaults(signature, dict((attr(call, "f").func if call.op in CALLS else call).attr))
         data, after = _split_inputs(call)
         types = {arg.name: fn.arg_dtypes(arg, attrs) for arg in signature.input_arg}
         wanted = [dtype for each in types.values() for dtype in each]
         if len(wanted) != len(data):
             raise InputError(f"{path} passes {len(data)} inputs to {signature.name}, which takes {len(wanted)}")
-        after = self._gate(call, wanted, place) if gated else after
+        after = self._gate(call, wanted, place) if site.gated else after
         given = iter(data)
         arguments = {name: [next(given) for _ in each] for name, each in types.items()}
         body = {node.name: _instantiate(node, attrs, path) for node in function.node_def}
@@ -119,17 +189,18 @@ class _Inliner:
         acting = sorted(function.control_ret.values())
         if call.op not in CALLS:  # a direct call runs every stateful op, listed or not
             acting += [
-                name for name in body if name not in nested and (op := self._op(body[name].op)) and op.is_stateful
+                name for name in body if name not in nested and (op := self.catalog(body[name].op)) and op.is_stateful
             ]
         effects = [each for name in acting for each in resolve(f"^{name}")]
         wiring = {name: [each for text in node.input[:] for each in resolve(text)] for name, node in body.items()}
         own = set(names.values())
         for name, node in body.items():
-            from_outside = not any(source(text) in own for text in wiring[name])
-            node.input[:] = wiring[name] + [text for text in after if from_outside and text not in wiring[name]]
+            # A call may hold nodes that need none of its inputs, so it has to wait in any case.
+            waits = after and (self.opens(node) or not any(source(text) in own for text in wiring[name]))
+            node.input[:] = wiring[name] + [text for text in after if waits and text not in wiring[name]]
             node.name = names[name]
             node.device = node.device or call.device
-            self.add(node, place)
+        self._add(body.values(), place)
         results: list[tuple[str, dtypes.DType | None]] = []
         for arg in signature.output_arg:
             if arg.name not in function.ret:
@@ -138,58 +209,45 @@ class _Inliner:
         self._close(call, [*effects, *after], results, place)
         for name, node in body.items():
             if self.opens(node):
-                self.open(node, top, depth + 1, gated=gated or name in nested)
+                self.open(node, site._replace(gated=site.gated or name in nested))
 
     def _close(
-        self, call: protos.NodeDef, effects: list[str], results: Iterable[tuple[str, dtypes.DType | None]], place: Place
+        self,
+        call: protos.NodeDef,
+        effects: Iterable[Input],
+        results: Iterable[tuple[Input, dtypes.DType | None]],
+        place: Place,
     ) -> None:
         flat, path = self.flat, call.name
         flat.calls[path] = call
-        flat.nodes[path] = make_node(path, "NoOp", dict.fromkeys(effects))
-        for at, (text, dtype) in enumerate(results):
-            output = make_node(f"{path}{HELPER}out{at}", "Identity", [text, f"^{path}"], {"T": dtype} if dtype else {})
-            flat.outputs[Ref(path, at)] = Ref(self.add(output, place))
+        b = Builder(path)
+        flat.nodes[path] = b.nodes[b.group(effects, name="").node]
+        for at, (value, dtype) in enumerate(results):
+            flat.outputs[Ref(path, at)] = b.identity(value, dtype, name=f"{HELPER}out{at}", after=[path])
+        self._add(b.new[1:], place)
 
     def _gate(self, call: protos.NodeDef, types: Iterable[dtypes.DType | None], place: Place) -> list[str]:
         """A control input that arrives when all the call's inputs have. An edge from a Switch itself always would."""
         data, after = _split_inputs(call)
+        b = Builder(call.name + HELPER)
         for at, (text, dtype) in enumerate(zip(data, types, strict=False)):
-            arrival = make_node(f"{call.name}{HELPER}in{at}", "Identity", [text], {"T": dtype} if dtype else {})
-            after.append(f"^{self.add(arrival, place)}")
-        return [f"^{self.add(make_node(f'{call.name}{HELPER}gate', 'NoOp', after), place)}"]
+            after.append(b.identity(text, dtype, name=f"in{at}").node)
+        gate = b.group(after, name="gate")
+        self._add(b.new, place)
+        return [f"^{gate.node}"]
 
-    def _lower(self, node: protos.NodeDef, top: str, depth: int, gated: bool) -> None:
-        path, branches = node.name, _branches(node)
-        place = Place(top, self.flat.inner[path].function if path in self.flat.inner else "")
+    def _lower(self, node: protos.NodeDef, site: _Site) -> None:
+        path, is_loop = node.name, node.op in flow.WHILES
+        place = Place(site.top, self.flat.inner[path].function if path in self.flat.inner else "", site.loop)
         data, after = _split_inputs(node)
-        ins, outs = ([dtypes.from_enum(each) for each in attr(node, key).list.type] for key in ("Tin", "Tout"))
-        if len(data) != len(ins) + 1:
-            raise InputError(f"{path} has {len(data)} inputs, but its attributes describe {len(ins) + 1}")
-        chooser = dtypes.from_enum(attr(node, "Tcond").type) if "then" in branches else dtypes.INT32
-        after = self._gate(node, [chooser, *ins], place) if gated else after
-
-        def helper(name: str, op: str, *inputs: str, **attrs: object) -> str:
-            return self.add(make_node(f"{path}{HELPER}{name}", op, inputs, attrs), place)
-
-        choice = helper("choice", "Identity", data[0], *after, T=chooser)
-        calls, ends = [], []
-        for (label, function), taken in zip(branches.items(), _tests(helper, choice, chooser, branches), strict=True):
-            switches = [
-                helper(f"{label}_in{at}", "Switch", text, taken, T=dtype) + ":1"
-                for at, (text, dtype) in enumerate(zip([taken, *data[1:]], [dtypes.BOOL, *ins], strict=True))
-            ]
-            pivot = helper(f"{label}_pivot", "Identity", switches[0], T=dtypes.BOOL)
-            name, inputs = self._free(path, label, ()), [*switches[1:], f"^{pivot}"]
-            calls.append(make_node(name, "StatefulPartitionedCall", inputs, f=function, Tin=ins, Tout=outs))
-            self.add(calls[-1], place)
-            ends.append(helper(f"{label}_end", "Identity", pivot, f"^{name}", T=dtypes.BOOL))
-        results = [
-            (helper(f"merge{at}", "Merge", *(f"{call.name}:{at}" for call in calls), T=dtype, N=len(calls)), dtype)
-            for at, dtype in enumerate(outs)
-        ]
-        self._close(node, [f"^{helper('end', 'Merge', *ends, T=dtypes.BOOL, N=len(ends))}"], results, place)
-        for call in calls:
-            self.open(call, top, depth + 1, gated=False)  # its pivot ties it to the branch
+        after = self._gate(node, lowering.input_types(node), place) if site.gated else after
+        work = lowering.Lowering(node, data, after, {part: self._free(path, part, ()) for part in lowering.parts(node)})
+        lowered = work.loop(self.flat.functions) if is_loop else work.branches()
+        inside = _Site(site.top, path if is_loop else site.loop, gated=False)  # a pivot ties each part to its place
+        self._add(lowered.nodes, place._replace(loop=inside.loop))
+        self._close(node, [lowered.end], lowered.results, place)
+        for call in lowered.calls:
+            self._inline(call, inside)
 
     def _free(self, path: str, name: str, siblings: Container[str]) -> str:
         free = name
@@ -197,38 +255,22 @@ class _Inliner:
             free += "_"
         return f"{path}/{free}"
 
-    def _op(self, name: str) -> protos.OpDef | None:
-        return self.flat.functions[name].signature if name in self.flat.functions else self.lookup(name)
-
     def _outputs(self, node: protos.NodeDef, selector: list[str]) -> range:
         """The output indices that 'node:name:index' or 'node:name' stands for."""
         index = int(selector[-1]) if selector and selector[-1].isdecimal() else None
         start, count = 0, 1
-        op = self._op(node.op)
+        op = self.catalog(node.op)
         if op is not None and selector and len(op.output_arg) > (index is not None):
-            attrs = fn.with_defaults(op, dict(node.attr))
-            for arg in op.output_arg:
-                count = len(fn.arg_dtypes(arg, attrs))
-                if arg.name == selector[0]:
-                    break
-                start += count
+            labels = [port.arg.name for port in self.catalog.outputs(node)]
+            count = labels.count(selector[0])
+            start = labels.index(selector[0]) if count else len(labels)
         return range(start, start + count) if index is None else range(start + index, start + index + 1)
 
 
-def _tests(helper: Callable[..., str], choice: str, dtype: dtypes.DType, labels: Collection[str]) -> list[str]:
-    """For each branch, a scalar that says whether it is taken."""
-    if "then" in labels:
-        truth = helper("truth", "ToBool", choice, T=dtype)
-        return [truth, helper("untruth", "LogicalNot", truth)]
-
-    def test(op: str, number: int) -> str:
-        value = protos.TensorProto(dtype=dtype.enum, int_val=[number])  # type: ignore[arg-type]
-        constant = helper(f"{op}{number}_of", "Const", f"^{choice}", dtype=dtype, value=value)
-        return helper(f"{op}{number}", op, choice, constant, T=dtype)
-
-    last = len(labels) - 1  # it also takes every index that is out of range
-    beyond = helper("beyond", "LogicalOr", test("Less", 0), test("GreaterEqual", last))
-    return [*(test("Equal", at) for at in range(last)), beyond]
+def is_compiled(node: protos.NodeDef, functions: fn.Functions) -> bool:
+    """Whether the node calls a function that was made with jit_compile=True."""
+    name = fn.called(node, functions) or ""
+    return name in functions and (attr(node, "_XlaMustCompile").b or attr(functions[name], "_XlaMustCompile").b)
 
 
 def _instantiate(node: protos.NodeDef, attrs: fn.Attrs, path: str) -> protos.NodeDef:
