@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -13,6 +13,19 @@ from tfsh._values.tensor import Array, Tensor
 
 Moved = Callable[[Mapping[str, Tensor]], Tensor]  # y, with steps added to some xs
 _SAMPLES = 24
+
+
+class Worst(TypedDict):
+    index: list[int]
+    gradient: float | str  # JSON has no number for NaN or an infinity
+    numeric: float | str
+
+
+class Verdict(TypedDict):
+    ok: bool
+    checked: int
+    kinks: int
+    worst: Worst | None
 
 
 class _Precision(NamedTuple):
@@ -89,12 +102,12 @@ def _number(value: float) -> Any:
     return json_values(np.array(value, np.float64), FLOAT64)
 
 
-def _verdict(claims: Array, found: _Estimate, positions: Array, shape: tuple[int, ...]) -> dict[str, Any]:
+def _verdict(claims: Array, found: _Estimate, positions: Array, shape: tuple[int, ...]) -> Verdict:
     """The arrays are flat."""
     wrong = ~(found.agrees | found.kink)
     counted = wrong if wrong.any() else found.agrees
     kinks = int(found.kink.sum())
-    verdict: dict[str, Any] = {"ok": not wrong.any(), "checked": len(claims) - kinks, "kinks": kinks, "worst": None}
+    verdict: Verdict = {"ok": not wrong.any(), "checked": len(claims) - kinks, "kinks": kinks, "worst": None}
     if counted.any():
         at = np.where(counted, np.nan_to_num(np.abs(claims - found.numeric), nan=np.inf), -1).argmax()
         index = [int(each) for each in np.unravel_index(positions[at], shape)]
@@ -102,7 +115,7 @@ def _verdict(claims: Array, found: _Estimate, positions: Array, shape: tuple[int
     return verdict
 
 
-def check_backward(moved: Moved, name: str, x: Tensor, y: Tensor, dy: Tensor | None, dx: Tensor) -> dict[str, Any]:
+def check_backward(moved: Moved, name: str, x: Tensor, y: Tensor, dy: Tensor | None, dx: Tensor) -> Verdict:
     """Every element of a small gradient; of a large one, the largest and some at random."""
     probe, claims, values = _Probe(moved, {name: x}, y), _wide(dx).reshape(-1), _wide(x).reshape(-1)
     weights = np.ones(y.shape) if dy is None else _wide(dy)
@@ -124,7 +137,7 @@ def check_backward(moved: Moved, name: str, x: Tensor, y: Tensor, dy: Tensor | N
 
 def check_forward(
     moved: Moved, xs: Mapping[str, Tensor], y: Tensor, dxs: Mapping[str, Tensor], product: Tensor
-) -> dict[str, Any]:
+) -> Verdict:
     directions, claims = {name: _wide(each) for name, each in dxs.items()}, _wide(product)
     unit = _unit(max(_size(_wide(each)) for each in xs.values())) / _unit(max(map(_size, directions.values())))
     with np.errstate(all="ignore"):

@@ -56,7 +56,8 @@ class Builder:
 
     def name(self, stem: str) -> str:
         """A name in the scope that no node has."""
-        while (name := f"{self.scope}{stem.lstrip('_')}_{next(self._numbers)}") in self.nodes:
+        stem = stem.lstrip("_").replace(">", "_")  # an op's name may have these, and a node's may not
+        while (name := f"{self.scope}{stem}_{next(self._numbers)}") in self.nodes:
             pass
         return name
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from tfsh._errors import counted
-from tfsh._runtime.eager.handles import Parallel
+from tfsh._runtime.eager.handles import parts_of
+from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import Display, tensors_view
 from tfsh._views.terminal.layout import Document, labelled, spec_span
 from tfsh._views.terminal.screen import Line, Screen, Span, table
@@ -15,7 +16,7 @@ _NARROWEST = 30
 
 
 def parts_view(
-    values: Mapping[str, Parallel], devices: Sequence[str], screen: Screen, display: Display
+    values: Mapping[str, Tensor], devices: Sequence[str], screen: Screen, display: Display
 ) -> Iterator[Line]:
     """A column for each device, in as many rows of columns as the width needs."""
     across = max(min(len(devices), screen.width // _NARROWEST), 1)
@@ -24,7 +25,7 @@ def parts_view(
     for start in range(0, len(devices) if values else 0, across):
         columns: list[list[Line]] = []
         for at in range(start, min(start + across, len(devices))):
-            lines = tensors_view({name: each.parts[at] for name, each in values.items()}, narrow, display)
+            lines = tensors_view({name: parts_of(each)[at] for name, each in values.items()}, narrow, display)
             columns.append([[(devices[at], "title")], *map(narrow.fit, lines)])
         bars: list[Line] = [[("│", "quiet")]] * max(map(len, columns))
         spaced = [each for column in columns for each in (bars, column)][1:]

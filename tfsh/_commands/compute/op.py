@@ -2,46 +2,28 @@
 
 from __future__ import annotations
 
-import re
-
 from tfsh._commands.kit.attrs import parse_attrs
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._commands.kit.operands import PLACEMENT, Operands, devices_of, perform
+from tfsh._commands.kit.operands import PLACEMENT, check_async, operand, perform
 from tfsh._commands.kit.options import TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.words import Values, split_binding
-from tfsh._errors import InputError, StatusError, unknown
-from tfsh._runtime import binding
+from tfsh._runtime.binding import Callee
+from tfsh._tasks.compute.op import find_op, prepare_op
 
 
 def _op(context: Context, args: Args) -> Reply:
-    workspace, values = context.workspace, Values(context, args)
-    workspace.worker()  # with its plugins
-    ops = workspace.registry().ops
-    if args.type not in ops:
-        if args.type in workspace.model.functions:
-            raise InputError(f"{args.type} is a function, not an op", f"call {args.type} ... --eager", code="NOT_FOUND")
-        raise unknown("op", args.type, ops, "`ops` lists them")
-    definition = ops[args.type]
+    definition, values = find_op(context, args.type), Values(context, args)
     attributes = {each.name for each in definition.attr} - {arg.name for arg in definition.input_arg}
     settings = [word for word in args.values if split_binding(word)[0] in attributes]
-    words = [split_binding(word) for word in args.values if word not in settings]
-    try:
-        attrs = parse_attrs([*settings, *args.attr], definition, values, workspace.model.functions)
-    except InputError as error:
-        raise binding.with_usage(error, definition) from None
-    devices, operations = devices_of(context, args), []
-    for part, device in enumerate(devices):
-        operands = Operands(context, values, part, len(devices))
-        given = [operands.given(name, text) for name, text in words]
-        operations.append(binding.bind(definition, given, attrs)._replace(device=device))
-    try:
-        return perform(context, args, operations)
-    except StatusError as error:
-        if error.code in ("INVALID_ARGUMENT", "NOT_FOUND") and not (error.hint or "").startswith("devices"):
-            hint = re.sub(r"^in node .*", "", error.hint or "")
-            error.hint = f"it is {binding.usage(definition)}\n{hint}".strip()
-        raise
+    operands = [operand(values, *split_binding(word)) for word in args.values if word not in settings]
+    with Callee(definition).explaining():
+        attrs = parse_attrs([*settings, *args.attr], definition, values, context.loaded.model.functions)
+    check_async(context, args)
+    work = prepare_op(
+        context, definition, operands, attrs, device=args.device or (), cpus=args.cpus, queue=args.async_, timeout=args.timeout
+    )
+    return perform(context, args, work)
 
 
 COMMAND = Command(

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import RULES, Site
 from tfsh._graph.graph import Ref
 
 
-def _linear(ops: str, position: int, adjoint: Callable[[Builder, Site], Ref]) -> None:
+def _linear(ops: str, position: int, adjoint: Callable[[GradientBuilder, Site], Ref]) -> None:
     """`ops` are linear in the input at `position`."""
 
-    def gradients(b: Builder, site: Site) -> list[Ref | None]:
+    def gradients(b: GradientBuilder, site: Site) -> list[Ref | None]:
         if site.wanted != [position]:
             raise site.refusal(", as a second derivative")
         return [*[None] * position, adjoint(b, site)]
@@ -24,15 +24,15 @@ def _forward(site: Site) -> str:
     return site.node.op.replace("Grad", "")
 
 
-def _bias(b: Builder, site: Site) -> Ref:
+def _bias(b: GradientBuilder, site: Site) -> Ref:
     return b("BiasAdd", b("ZerosLike", site.x[0]), site.dy, like=site.node)
 
 
-def _max_pool(b: Builder, site: Site) -> Ref:
+def _max_pool(b: GradientBuilder, site: Site) -> Ref:
     return b(site.node.op.replace("Grad", "GradGrad"), *site.x[:2], site.dy, *site.x[3:], like=site.node)
 
 
-def _resize(b: Builder, site: Site) -> Ref:
+def _resize(b: GradientBuilder, site: Site) -> Ref:
     size = b("Slice", b("Shape", site.x[0]), [1], [2])
     return b.cast(b(_forward(site), site.dy, size, like=site.node), b.dtype(site.x[0]))
 

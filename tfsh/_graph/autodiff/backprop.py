@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.attrs import make_attr, make_node, make_placeholder
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.attrs import make_attr
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import REWRITES, RULES, Site
+from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import INT32, DType, from_enum
 from tfsh._graph.graph import Ref, parse_ref
 
@@ -28,7 +29,7 @@ def differentiable(dtype: DType) -> bool:
     return dtype.kind in ("float", "complex", "opaque")
 
 
-def influenced(b: Builder, order: Iterable[str], xs: Iterable[Ref], cut: Collection[Ref] = ()) -> set[Ref]:
+def influenced(b: GradientBuilder, order: Iterable[str], xs: Iterable[Ref], cut: Collection[Ref] = ()) -> set[Ref]:
     """`xs`, and the tensors among the nodes `order` that vary smoothly with them."""
     users: dict[Ref, list[str]] = {}
     for name in order:
@@ -49,7 +50,7 @@ def influenced(b: Builder, order: Iterable[str], xs: Iterable[Ref], cut: Collect
 
 
 def backprop(
-    b: Builder, seeds: Iterable[tuple[Ref, Ref | None]], xs: Sequence[Ref], cut: Collection[Ref] = ()
+    b: GradientBuilder, seeds: Iterable[tuple[Ref, Ref | None]], xs: Sequence[Ref], cut: Collection[Ref] = ()
 ) -> list[Ref | None]:
     """The gradient at each of `xs`, given pairs of a tensor and its gradient. Nothing flows back past `cut`."""
     arriving: dict[Ref, list[Ref]] = {}
@@ -80,7 +81,7 @@ def backprop(
     return [total(ref) for ref in xs]
 
 
-def tangent(b: Builder, y: Ref, seeds: Mapping[Ref, Ref], cut: Collection[Ref] = ()) -> Ref | None:
+def tangent(b: GradientBuilder, y: Ref, seeds: Mapping[Ref, Ref], cut: Collection[Ref] = ()) -> Ref | None:
     """The Jacobian-vector product. Going back is linear in its upstream gradient, so going back over that gives it."""
     upstream = b("ZerosLike", y)
     dxs = backprop(b, [(y, upstream)], list(seeds), cut)
@@ -88,7 +89,7 @@ def tangent(b: Builder, y: Ref, seeds: Mapping[Ref, Ref], cut: Collection[Ref] =
     return backprop(b, pairs, [upstream], {*cut, upstream})[0]
 
 
-def _gradients(b: Builder, site: Site) -> Sequence[Ref | None]:
+def _gradients(b: GradientBuilder, site: Site) -> Sequence[Ref | None]:
     node = site.node
     if node.op in RULES:
         return RULES[node.op](b, site)
@@ -103,14 +104,14 @@ def _gradients(b: Builder, site: Site) -> Sequence[Ref | None]:
     return from_library(b, site)
 
 
-def through(b: Builder, site: Site, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> list[Ref | None]:
+def through(b: GradientBuilder, site: Site, inputs: Sequence[Ref], outputs: Sequence[Ref]) -> list[Ref | None]:
     """A node's gradients, by way of other nodes that compute the same `outputs` from stand-ins for its inputs."""
     found = backprop(b, zip(outputs, site.dys, strict=False), [inputs[at] for at in site.wanted], set(inputs))
     by_position = dict(zip(site.wanted, found, strict=True))
     return [by_position.get(at) for at in range(len(inputs))]
 
 
-def _narrowed(b: Builder, site: Site) -> tuple[dict[str, protos.AttrValue], list[Ref]]:
+def _narrowed(b: GradientBuilder, site: Site) -> tuple[dict[str, protos.AttrValue], list[Ref]]:
     """With int32 for axes, sizes and indices. Given any other integer, the library's gradients fail or crash."""
     attrs, definition = b.attrs(site.node), b.library.ops[site.node.op]
     narrow = {
@@ -120,17 +121,19 @@ def _narrowed(b: Builder, site: Site) -> tuple[dict[str, protos.AttrValue], list
         and INT32.enum in each.allowed_values.list.type
         and from_enum(attrs[each.name].type).kind == "int"
     }
-    keys = [arg.type_attr for arg in definition.input_arg for _ in fn.arg_dtypes(arg, attrs)]
+    keys = [port.arg.type_attr for port in b.catalog.inputs(site.node)]
     attrs.update(dict.fromkeys(narrow.intersection(keys), make_attr(INT32)))
     return attrs, [b.cast(ref, INT32) if key in narrow else ref for key, ref in zip(keys, site.x, strict=True)]
 
 
-def from_library(b: Builder, site: Site) -> list[Ref | None]:
+def from_library(b: GradientBuilder, site: Site) -> list[Ref | None]:
     given = {at: dy for at, dy in enumerate(site.dys) if dy is not None}
     attrs, x = _narrowed(b, site)
     actual = {f"x{at}": ref for at, ref in enumerate(x)} | {f"dy{at}": ref for at, ref in given.items()}
-    alone = protos.GraphDef(node=[make_placeholder(name, b.dtype(ref)) for name, ref in actual.items()])
-    alone.node.append(make_node("y", site.node.op, list(actual)[: len(x)], attrs))
+    scratch = Builder()
+    stand_ins = [scratch.placeholder(b.dtype(ref), name=name) for name, ref in actual.items()]
+    scratch.node(site.node.op, *stand_ins[: len(x)], name="y", attrs=attrs)
+    alone = protos.GraphDef(node=scratch.new)
     ys, dys = [Ref("y", at) for at in given], [Ref(f"dy{at}") for at in given]
     answer = b.library.gradients(alone, ys, [Ref(f"x{at}") for at in site.wanted], dys)
     if isinstance(answer, str):
@@ -146,7 +149,7 @@ def from_library(b: Builder, site: Site) -> list[Ref | None]:
     for node in template.node:
         if node.name.startswith("d/"):
             inputs = [here(parse_ref(text)) for text in node.input[:]]
-            copy = make_node(prefix + node.name[1:], node.op, inputs, b.attrs(node))
-            b.origins[b.add(copy).node] = b.origin
+            name = prefix.removeprefix(b.scope) + node.name[1:]
+            b.origins[b.node(node.op, *inputs, name=name, attrs=b.attrs(node)).node] = b.origin
     by_position = dict(zip(site.wanted, results, strict=True))
     return [here(ref) if (ref := by_position.get(at)) else None for at in range(len(site.x))]

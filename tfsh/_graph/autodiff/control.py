@@ -9,7 +9,7 @@ from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, text_attr
 from tfsh._graph.autodiff.backprop import backprop, influenced, through
-from tfsh._graph.autodiff.builder import Builder, argument_name
+from tfsh._graph.autodiff.builder import GradientBuilder, argument_name
 from tfsh._graph.autodiff.rules import Site, rule
 from tfsh._graph.effects import RANDOM, Effects
 from tfsh._graph.graph import CALLS, Ref, parse_ref
@@ -17,12 +17,12 @@ from tfsh._graph.graph import CALLS, Ref, parse_ref
 Grads = Sequence[Ref | None]
 
 
-def _upstream(b: Builder, site: Site) -> list[Ref]:
+def _upstream(b: GradientBuilder, site: Site) -> list[Ref]:
     return [dy or b.zeros(y) for y, dy in zip(site.y, site.dys, strict=True)]
 
 
 @rule(*CALLS)
-def _call(b: Builder, site: Site) -> Grads:
+def _call(b: GradientBuilder, site: Site) -> Grads:
     node = site.node
     function = attr(node, "f").func if node.op in CALLS else protos.NameAttrList(name=node.op, attr=b.attrs(node))
     if function.name not in b.gradients:
@@ -36,7 +36,7 @@ def _call(b: Builder, site: Site) -> Grads:
 
 
 @rule("IdentityN")
-def _identities(b: Builder, site: Site) -> Grads:
+def _identities(b: GradientBuilder, site: Site) -> Grads:
     if "_gradient_op_type" not in site.node.attr:
         return site.dys
     custom = b.custom.get(text_attr(site.node, "_gradient_op_type"))
@@ -50,7 +50,7 @@ def _identities(b: Builder, site: Site) -> Grads:
     return [next(found) if given else None for given in custom.gives]
 
 
-def _captured(b: Builder, path: str, tensor: str) -> Ref | None:
+def _captured(b: GradientBuilder, path: str, tensor: str) -> Ref | None:
     """A tensor by its name in the function that `path` was inlined from."""
     while path and path not in b.calls:
         path = path.rpartition("/")[0]
@@ -65,12 +65,12 @@ def _captured(b: Builder, path: str, tensor: str) -> Ref | None:
 
 
 @rule("Merge")
-def _merge(b: Builder, site: Site) -> Grads:
+def _merge(b: GradientBuilder, site: Site) -> Grads:
     return [Ref(b("Switch", site.dy, b("Equal", site.y[1], at)).node, 1) for at in range(len(site.x))]
 
 
 @rule("Switch", "RefSwitch")
-def _switch(b: Builder, site: Site) -> Grads:
+def _switch(b: GradientBuilder, site: Site) -> Grads:
     idle = b("Switch", b.zeros(site.x[0]), site.x[1]).node
     return [b("Merge", [dy or Ref(idle, at) for at, dy in enumerate(site.dys)])]
 
@@ -78,7 +78,7 @@ def _switch(b: Builder, site: Site) -> Grads:
 class _Loop:
     """The gradient of a While: run it again to keep the state of every iteration, then go back over those."""
 
-    def __init__(self, b: Builder, site: Site) -> None:
+    def __init__(self, b: GradientBuilder, site: Site) -> None:
         self.b, self.site = b, site
         self.cond, self.body = attr(site.node, "cond").func, attr(site.node, "body").func
         state = self._like(site.x)
@@ -97,7 +97,7 @@ class _Loop:
 
     def _like(self, refs: Sequence[Ref]) -> list[Ref]:
         b = self.b
-        return [b.placeholder(b.dtype(ref), b.held(ref) if b.dtype(ref) == dtypes.RESOURCE else None) for ref in refs]
+        return [b.argument(b.dtype(ref), b.held(ref) if b.dtype(ref) == dtypes.RESOURCE else None) for ref in refs]
 
     def _while(self, start: list[Ref], state: list[Ref], go_on: Ref, after: list[Ref]) -> list[Ref]:
         b, name = self.b, f"tfsh_loop_{uuid.uuid4().hex}"
@@ -143,17 +143,17 @@ class _Loop:
 
 
 @rule("While", "StatelessWhile")
-def _while(b: Builder, site: Site) -> Grads:
+def _while(b: GradientBuilder, site: Site) -> Grads:
     if effects := unrepeatable(b, [site.node]):
         raise site.refusal(f" with {effects[0]} in its body, which cannot be run a second time")
     return _Loop(b, site).gradients()
 
 
-def unrepeatable(b: Builder, nodes: Sequence[protos.NodeDef]) -> list[str]:
+def unrepeatable(b: GradientBuilder, nodes: Sequence[protos.NodeDef]) -> list[str]:
     """The ops among `nodes` and their functions that would do something else, or change something, if run again."""
-    effects, found = Effects(b.functions, b.definition), []
+    effects, found = Effects(b.functions, b.catalog), []
     for node in fn.with_bodies(nodes, b.functions):
-        definition = b.definition(node.op)
+        definition = b.catalog(node.op)
         harmless = node.op in ("Assert", "PrintV2", "CheckNumerics") or any(fn.mentioned(node, b.functions))
         acts = definition is not None and definition.is_stateful and not (harmless or effects.only_reads(node))
         if (acts and not node.op.startswith(("VarHandleOp", "HashTable"))) or RANDOM.match(node.op):
@@ -161,33 +161,33 @@ def unrepeatable(b: Builder, nodes: Sequence[protos.NodeDef]) -> list[str]:
     return found
 
 
-def _element(b: Builder, ref: Ref) -> Ref:
+def _element(b: GradientBuilder, ref: Ref) -> Ref:
     return b("Slice", b("Shape", ref), [1], [-1])
 
 
 @rule("TensorListStack")
-def _stack(b: Builder, site: Site) -> Grads:
+def _stack(b: GradientBuilder, site: Site) -> Grads:
     return [b("TensorListFromTensor", site.dy, -1)]
 
 
 @rule("TensorListFromTensor")
-def _from_tensor(b: Builder, site: Site) -> Grads:
+def _from_tensor(b: GradientBuilder, site: Site) -> Grads:
     return [b("TensorListStack", site.dy, _element(b, site.x[0]), element_dtype=b.dtype(site.x[0]))]
 
 
 @rule("TensorListGetItem")
-def _get_item(b: Builder, site: Site) -> Grads:
+def _get_item(b: GradientBuilder, site: Site) -> Grads:
     blank = b("TensorListReserve", -1, b("TensorListLength", site.x[0]), element_dtype=b.dtype(site.dy))
     return [b("TensorListSetItem", blank, site.x[1], site.dy)]
 
 
-def _item(b: Builder, gradients: Ref, index: Ref, item: Ref) -> Ref:
+def _item(b: GradientBuilder, gradients: Ref, index: Ref, item: Ref) -> Ref:
     """A missing element is zero; a missing list among lists is made so by ZerosLike."""
     return b("TensorListGetItem", gradients, index, b("Shape", item), element_dtype=b.dtype(item))
 
 
 @rule("TensorListSetItem")
-def _set_item(b: Builder, site: Site) -> Grads:
+def _set_item(b: GradientBuilder, site: Site) -> Grads:
     _, index, item = site.x
     if attr(site.node, "resize_if_index_out_of_bounds").b:
         rest = b(
@@ -199,11 +199,11 @@ def _set_item(b: Builder, site: Site) -> Grads:
 
 
 @rule("TensorListPushBack")
-def _push(b: Builder, site: Site) -> Grads:
+def _push(b: GradientBuilder, site: Site) -> Grads:
     item = site.x[1]
     return b.outputs(b("TensorListPopBack", site.dy, b("Shape", item), element_dtype=b.dtype(item)).node)
 
 
 @rule("Exit", "RefExit")
-def _exit(b: Builder, site: Site) -> Grads:
+def _exit(b: GradientBuilder, site: Site) -> Grads:
     raise site.refusal(", the end of a TF1 loop")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tfsh._graph import dtypes
 from tfsh._graph.autodiff.backprop import from_library
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import REWRITES, Site, rewrite, rule
 from tfsh._graph.graph import Ref
 
@@ -22,12 +22,12 @@ _CONVOLUTIONS = [
 
 
 @rule("Identity", "Snapshot", "EnsureShape", "ReadVariableOp", "PlaceholderWithDefault", "Print", "DebugIdentityV2")
-def _unchanged(b: Builder, site: Site) -> Grads:
+def _unchanged(b: GradientBuilder, site: Site) -> Grads:
     return [site.dy]
 
 
 @rule(*(op for family in _CONVOLUTIONS for op in family))
-def _convolution(b: Builder, site: Site) -> Grads:
+def _convolution(b: GradientBuilder, site: Site) -> Grads:
     node, x, dy = site.node, site.x, site.dy
     forward, of_input, of_filter = next(family for family in _CONVOLUTIONS if node.op in family)
     if node.op == forward:
@@ -41,7 +41,7 @@ def _convolution(b: Builder, site: Site) -> Grads:
 
 
 @rewrite("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def _batch_norm(b: Builder, site: Site) -> list[Ref]:
+def _batch_norm(b: GradientBuilder, site: Site) -> list[Ref]:
     attrs, (x, *parameters) = b.attrs(site.node), site.x
     layout = attrs["data_format"].s.decode()
     along = [-1 if letter == "C" else 1 for letter in layout]
@@ -56,33 +56,33 @@ def _batch_norm(b: Builder, site: Site) -> list[Ref]:
 
 
 @rule("LRN")
-def _lrn(b: Builder, site: Site) -> Grads:
+def _lrn(b: GradientBuilder, site: Site) -> Grads:
     return [b("LRNGrad", site.dy, site.x[0], site.y[0], like=site.node)]
 
 
 @rule("LogSoftmax")
-def _log_softmax(b: Builder, site: Site) -> Grads:
+def _log_softmax(b: GradientBuilder, site: Site) -> Grads:
     return [b("Sub", site.dy, b("Mul", b("Sum", site.dy, -1, keep_dims=True), b("Exp", site.y[0])))]
 
 
 @rule("SparseSoftmaxCrossEntropyWithLogits")
-def _sparse_cross_entropy(b: Builder, site: Site) -> Grads:
+def _sparse_cross_entropy(b: GradientBuilder, site: Site) -> Grads:
     return [b("Mul", b("ExpandDims", site.dy, -1), site.y[1])]
 
 
 @rule("SoftmaxCrossEntropyWithLogits")
-def _cross_entropy(b: Builder, site: Site) -> Grads:
+def _cross_entropy(b: GradientBuilder, site: Site) -> Grads:
     dy = b("ExpandDims", site.dy, -1)
     return _unbroadcast(b, site, b("Mul", dy, site.y[1]), b("Neg", b("Mul", dy, b("LogSoftmax", site.x[0]))))
 
 
 @rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def _fake_quant(b: Builder, site: Site) -> Grads:
+def _fake_quant(b: GradientBuilder, site: Site) -> Grads:
     return b.outputs(b(f"{site.node.op}Gradient", site.dy, *site.x, like=site.node).node)
 
 
 @rewrite("ResourceGather", "ResourceGatherNd")
-def _resource_gather(b: Builder, site: Site) -> list[Ref]:
+def _resource_gather(b: GradientBuilder, site: Site) -> list[Ref]:
     value, attrs = b("ReadVariableOp", site.x[0], dtype=b.dtype(site.y[0])), b.attrs(site.node)
     if "batch_dims" not in attrs:
         return [b("GatherNd", value, site.x[1])]
@@ -90,13 +90,13 @@ def _resource_gather(b: Builder, site: Site) -> list[Ref]:
 
 
 @rule("GatherV2")
-def _gather(b: Builder, site: Site) -> Grads:
+def _gather(b: GradientBuilder, site: Site) -> Grads:
     axis = b("FloorMod", b.cast(site.x[2], dtypes.INT32), b("Rank", site.x[0]))  # the library's fails on a negative one
     return from_library(b, site._replace(x=[*site.x[:2], axis]))
 
 
 @rule("SpaceToBatchND", "BatchToSpaceND")
-def _space_and_batch(b: Builder, site: Site) -> Grads:
+def _space_and_batch(b: GradientBuilder, site: Site) -> Grads:
     # These cannot be imported without knowing the block's shape, which a scratch graph's stand-in for it would hide.
     block, source = site.x[1], b.nodes[b.graph.origin(site.x[1]).node]
     if source.op == "Const":
@@ -105,19 +105,19 @@ def _space_and_batch(b: Builder, site: Site) -> Grads:
 
 
 @rule("Cumprod")
-def _cumprod(b: Builder, site: Site) -> Grads:
+def _cumprod(b: GradientBuilder, site: Site) -> Grads:
     reverse = not b.attrs(site.node)["reverse"].b
     total = b("Cumsum", b("Mul", site.y[0], site.dy), site.x[1], like=site.node, reverse=reverse)
     return [b("DivNoNan", total, site.x[0])]
 
 
 @rule("ConjugateTranspose")
-def _conjugate_transpose(b: Builder, site: Site) -> Grads:
+def _conjugate_transpose(b: GradientBuilder, site: Site) -> Grads:
     return [b("ConjugateTranspose", site.dy, b("InvertPermutation", site.x[1]))]
 
 
 @rule("SparseToDense")
-def _sparse_to_dense(b: Builder, site: Site) -> Grads:
+def _sparse_to_dense(b: GradientBuilder, site: Site) -> Grads:
     indices = b("Reshape", site.x[0], b("Pack", [b.constant(-1), b("Rank", site.dy)]))
     taken = b("GatherNd", site.dy, indices)
     axes = b("BroadcastGradientArgs", b("Shape", site.x[2]), b("Shape", taken))  # one value may fill every place
@@ -126,7 +126,7 @@ def _sparse_to_dense(b: Builder, site: Site) -> Grads:
 
 
 @rewrite("_FusedMatMul", "_FusedConv2D")
-def _fused(b: Builder, site: Site) -> list[Ref]:
+def _fused(b: GradientBuilder, site: Site) -> list[Ref]:
     fused = [each.decode() for each in b.attrs(site.node)["fused_ops"].list.s]
     if fused[:1] != ["BiasAdd"] or not {"Relu", "Relu6", "Elu", "Tanh", "Sigmoid"}.issuperset(fused[1:]):
         raise site.refusal(f" with {' and '.join(fused)}")
@@ -138,7 +138,7 @@ def _fused(b: Builder, site: Site) -> list[Ref]:
 
 
 @rule("TopKV2")
-def _top_k(b: Builder, site: Site) -> Grads:
+def _top_k(b: GradientBuilder, site: Site) -> Grads:
     x, chosen = site.x[0], b.cast(site.y[1], dtypes.INT32)
     size, length = b("Size", x), b("GatherV2", b("Shape", x), b("Sub", b("Rank", x), 1), 0)
     starts = b("ExpandDims", b("Range", 0, size, length), 1)
@@ -148,45 +148,45 @@ def _top_k(b: Builder, site: Site) -> Grads:
 
 
 @rule("MatrixInverse")
-def _inverse(b: Builder, site: Site) -> Grads:
+def _inverse(b: GradientBuilder, site: Site) -> Grads:
     y, adjoint = site.y[0], b.attrs(site.node)["adjoint"].b
     right = b("BatchMatMulV2", site.dy, y, adj_x=adjoint, adj_y=not adjoint)
     return [b("Neg", b("BatchMatMulV2", y, right, adj_x=not adjoint))]
 
 
 @rule("MatrixDeterminant")
-def _determinant(b: Builder, site: Site) -> Grads:
+def _determinant(b: GradientBuilder, site: Site) -> Grads:
     scale = b("ExpandDims", b("ExpandDims", b("Mul", site.dy, site.y[0]), -1), -1)
     return [b("Mul", scale, b("MatrixInverse", site.x[0], adjoint=True))]
 
 
 @rule("Erfc")
-def _erfc(b: Builder, site: Site) -> Grads:
+def _erfc(b: GradientBuilder, site: Site) -> Grads:
     return [b("Mul", site.dy, b("Mul", -2 / math.sqrt(math.pi), b("Exp", b("Neg", b("Square", site.x[0])))))]
 
 
 @rule("ComplexAbs")
-def _complex_abs(b: Builder, site: Site) -> Grads:
+def _complex_abs(b: GradientBuilder, site: Site) -> Grads:
     dtype = b.dtype(site.x[0])
     return [b("DivNoNan", b("Mul", b.cast(site.dy, dtype), site.x[0]), b.cast(site.y[0], dtype))]
 
 
 @rule("TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate")
-def _tensor_scatter(b: Builder, site: Site) -> Grads:
+def _tensor_scatter(b: GradientBuilder, site: Site) -> Grads:
     op, indices, dy = site.node.op, site.x[1], site.dy
     taken = b("GatherNd", dy, indices)
     rest = b(op, dy, indices, b("ZerosLike", taken)) if op.endswith("Update") else dy
     return [rest, None, b("Neg", taken) if op.endswith("Sub") else taken]
 
 
-def _unbroadcast(b: Builder, site: Site, dx: Ref, dy: Ref) -> Grads:
+def _unbroadcast(b: GradientBuilder, site: Site, dx: Ref, dy: Ref) -> Grads:
     shapes = [b("Shape", each) for each in site.x]
     axes = b("BroadcastGradientArgs", *shapes).node
     return [b("Reshape", b("Sum", each, Ref(axes, at)), shapes[at]) for at, each in enumerate((dx, dy))]
 
 
 @rule("Xlogy", "Xlog1py", "Xdivy")
-def _x_times(b: Builder, site: Site) -> Grads:
+def _x_times(b: GradientBuilder, site: Site) -> Grads:
     (x, y), op = site.x, site.node.op
     of_x = b(op, b.cast(b("NotEqual", x, 0), b.dtype(x)), y)
     below = b("Neg", b("Square", y)) if op == "Xdivy" else b("AddV2", y, 1) if op == "Xlog1py" else y
@@ -194,24 +194,24 @@ def _x_times(b: Builder, site: Site) -> Grads:
 
 
 @rule("Atan2")
-def _atan2(b: Builder, site: Site) -> Grads:
+def _atan2(b: GradientBuilder, site: Site) -> Grads:
     y, x = site.x
     scaled = b("RealDiv", site.dy, b("AddV2", b("Square", x), b("Square", y)))
     return _unbroadcast(b, site, b("Mul", x, scaled), b("Neg", b("Mul", y, scaled)))
 
 
 @rule("MulNoNan")
-def _mul_no_nan(b: Builder, site: Site) -> Grads:
+def _mul_no_nan(b: GradientBuilder, site: Site) -> Grads:
     return _unbroadcast(b, site, b("MulNoNan", site.dy, site.x[1]), b("MulNoNan", site.x[0], site.dy))
 
 
 @rule("FloorMod")
-def _floor_mod(b: Builder, site: Site) -> Grads:
+def _floor_mod(b: GradientBuilder, site: Site) -> Grads:
     return _unbroadcast(b, site, site.dy, b("Neg", b("Mul", site.dy, b("FloorDiv", *site.x))))
 
 
 @rewrite("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN", "SegmentMean")
-def _segments(b: Builder, site: Site) -> list[Ref]:
+def _segments(b: GradientBuilder, site: Site) -> list[Ref]:
     op, segments = site.node.op, site.x[-1]
     rows = b("GatherV2", site.x[0], site.x[1], 0) if op.startswith("Sparse") else site.x[0]
     total, count = (b("SegmentSum", each, segments) for each in (rows, b("OnesLike", rows)))

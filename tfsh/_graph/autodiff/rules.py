@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfsh._errors import StatusError
 from tfsh._graph import protos
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.graph import Ref
 
 
@@ -39,8 +39,8 @@ class Site(NamedTuple):
         return NoGradient(self.node.op, self.node.name, why)
 
 
-Rule = Callable[[Builder, Site], Sequence[Ref | None]]  # a gradient for each input; trailing Nones may be left out
-Rewrite = Callable[[Builder, Site], Sequence[Ref]]  # the same outputs, from ops that have gradients
+Rule = Callable[[GradientBuilder, Site], Sequence[Ref | None]]  # a gradient for each input; trailing Nones may be left out
+Rewrite = Callable[[GradientBuilder, Site], Sequence[Ref]]  # the same outputs, from ops that have gradients
 RULES: dict[str, Rule] = {}
 REWRITES: dict[str, Rewrite] = {}
 

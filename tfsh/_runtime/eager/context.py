@@ -14,14 +14,14 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, Interrupted, StatusError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, make_attr, make_node
+from tfsh._graph.attrs import attr, make_attr
 from tfsh._graph.autodiff import ANONYMOUS
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native
 from tfsh._model.options import MAX_DEVICES
+from tfsh._runtime.binding import output_names
 from tfsh._runtime.eager.handles import Held, Home, state_of
-from tfsh._runtime.session.call import output_names
 from tfsh._runtime.session.step import outwait
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._values.tensor import Tensor
@@ -42,11 +42,15 @@ class Operation(NamedTuple):
     @property
     def node(self) -> protos.NodeDef:
         """With no name and no inputs."""
-        return make_node("", self.definition.name, (), self.attrs)
+        return protos.NodeDef(op=self.definition.name, attr=self.attrs)
 
     @property
     def outputs(self) -> list[str]:
         return output_names(self.definition, self.attrs)
+
+
+class NoDevice(StatusError):
+    """The op cannot run on the device that was named."""
 
 
 class Queued(NamedTuple):
@@ -284,7 +288,7 @@ class Eager(Part):
             named = re.search(r"specification '([^']*)'", error.message)
             devices = [each.removeprefix("/job:localhost/replica:0/task:0/device:") for each in self.devices()]
             message = f"no device {named[1] + ' ' if named else ''}here can run the op"
-            return StatusError(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
+            return NoDevice(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
         return failures.explain(error, self.workspace.model, lambda: self.workspace.registry().ops)
 
     def wait(self, cancel: Cancel) -> list[Queued]:

@@ -8,13 +8,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tfsh._errors import InputError, counted
-from tfsh._graph import dtypes
+from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr_document
-from tfsh._graph.functions import arg_dtypes
+from tfsh._graph.catalog import ports
 from tfsh._runtime.eager.context import Operation
 from tfsh._runtime.eager.handles import Held
 from tfsh._values.tensor import Tensor
 
+_GRAPH_ONLY = frozenset(
+    {"Enter", "Exit", "NextIteration", "Switch", "Merge", "LoopCond", "ControlTrigger", "XlaReplicaId"}
+)
 _CELL = dict.fromkeys(("x", "cs_prev", "h_prev", "w"), 2)
 _RANKS = {
     "CombinedNonMaxSuppression": {"boxes": 4, "scores": 3},
@@ -40,6 +43,17 @@ _LENGTHS: dict[str, tuple[str, int | str]] = {
 }
 
 
+def refuse_unrunnable(definition: protos.OpDef) -> None:
+    name = definition.name
+    if any(arg.is_ref for arg in [*definition.input_arg, *definition.output_arg]):
+        hint = f"use its resource version; `ops '*{name.removesuffix('V2')}*'` may find it"
+        raise InputError(f"{name} works on references, which only a graph has", hint, code="UNIMPLEMENTED")
+    if name.startswith("_") or name in _GRAPH_ONLY:
+        raise InputError(f"{name} means something only inside a graph", code="UNIMPLEMENTED")
+    if name == "Abort":
+        raise InputError("Abort would end the library", "`reset --restart` restarts it")
+
+
 def refuse_fatal(operation: Operation) -> None:
     name, attrs = operation.definition.name, operation.attrs
     if name in _LENGTHS:
@@ -56,8 +70,8 @@ def refuse_fatal(operation: Operation) -> None:
 
 
 def _inputs(operation: Operation) -> Iterator[tuple[str, Tensor]]:
-    args = operation.definition.input_arg
-    return zip((arg.name for arg in args for _ in arg_dtypes(arg, operation.attrs)), operation.inputs, strict=True)
+    names = [port.arg.name for port in ports(operation.definition, operation.attrs, outputs=False)]
+    return zip(names, operation.inputs, strict=True)
 
 
 def _check_ranks(operation: Operation, ranks: Mapping[str, int]) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError
 from tfsh._graph import dtypes
-from tfsh._graph.attrs import attr, make_node, make_placeholder
+from tfsh._graph.attrs import attr
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._runtime.eager.context import Eager
 from tfsh._runtime.eager.handles import Held
@@ -49,17 +50,12 @@ class Mirror:
         session, (keys, values) = self.session, self._types(ref)
 
         def add() -> tuple[Step, Step]:
-            scope = session.scope()
-            feeds = [Ref(f"{scope}keys"), Ref(f"{scope}values")]
-            nodes = [
-                make_node(f"{scope}export", "LookupTableExportV2", [ref], Tkeys=keys, Tvalues=values),
-                make_placeholder(feeds[0].node, keys),
-                make_placeholder(feeds[1].node, values),
-                make_node(f"{scope}import", "LookupTableImportV2", [ref, *feeds], Tin=keys, Tout=values),
-            ]
-            session.extend(nodes)
-            exported = [Ref(f"{scope}export", at) for at in (0, 1)]
-            return Step(session, [], exported), Step(session, feeds, [], [f"{scope}import"])
+            b = Builder(session.scope())
+            exported = b.node("LookupTableExportV2", ref, Tkeys=keys, Tvalues=values).node
+            feeds = [b.placeholder(keys), b.placeholder(values)]
+            imported = b.node("LookupTableImportV2", ref, *feeds, Tin=keys, Tout=values).node
+            session.extend(b.new)
+            return Step(session, [], [Ref(exported, 0), Ref(exported, 1)]), Step(session, feeds, [], [imported])
 
         return session.once((Mirror, ref), add)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
@@ -13,7 +14,8 @@ from tfsh._cancel import Cancel
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import make_node, shape_proto
+from tfsh._graph.attrs import shape_proto
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._model.model import Model
 from tfsh._runtime.eager.context import Eager, Operation
@@ -27,7 +29,7 @@ _NONE: Mapping[Any, Any] = MappingProxyType({})
 class Entry(NamedTuple):
     """One recorded op. Values are told apart by identity, as TensorFlow's tape tells tensors apart."""
 
-    node: protos.NodeDef  # with no name and no inputs
+    node: protos.NodeDef  # with no inputs
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     names: Sequence[str] = ("output",)
@@ -37,96 +39,151 @@ class Entry(NamedTuple):
     captures: Mapping[int, Ref] = _NONE  # by input: the node of the model that it is a copy of
 
 
+class Record(NamedTuple):
+    """The tape at one moment. It never changes, so a task can read it while other clients go on recording."""
+
+    recording: bool = False
+    entries: tuple[Entry, ...] = ()
+    labels: Mapping[int, tuple[str, Tensor]] = _NONE  # by id; holding the value keeps its id from being used again
+    captured_from: Model | None = None
+    take: object = None  # new with each `tape start`, so that an op that began before it is not recorded after it
+
+    def label(self, tensor: Tensor, stored: Mapping[str, Tensor]) -> str | None:
+        """The stored name that a value was used by, or else one that it has now."""
+        if id(tensor) in self.labels:
+            return self.labels[id(tensor)][0]
+        return next((name for name, each in dict(stored).items() if each is tensor), None)
+
+
 class Tape(Part):
+    """All clients of a workspace share it, as each one-shot command of a named session is a client.
+
+    Every change replaces `record` under the lock. Nothing else is locked or waited for while that is held.
+    """
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.recording = False
-        self.entries: list[Entry] = []
-        self.captured_from: Model | None = None
-        self._labels: dict[int, tuple[str, Tensor]] = {}
-        self._derived: dict[int, list[Entry]] = {}  # for the command in hand
+        self.record = Record()
+        self._lock = threading.Lock()
 
-    def clear(self) -> None:
-        self.recording, self.entries, self._derived = False, [], {}
-        self._labels, self.captured_from = {}, None
+    @property
+    def recording(self) -> bool:
+        return self.record.recording
 
-    def named(self, tensor: Tensor, reference: str) -> None:
-        """Remember the stored name that a value was used by, since `let` may give that name to another."""
-        name = reference.strip("${}")
-        if self.recording and name in self.workspace.stored:
-            self._labels.setdefault(id(tensor), (name, tensor))
+    def clear(self, *, recording: bool = False) -> Record:
+        with self._lock:
+            self.record = Record(recording, take=object())
+            return self.record
 
-    def label(self, tensor: Tensor) -> str | None:
-        stored = (name for name, each in dict(self.workspace.stored).items() if each is tensor)
-        return self._labels[id(tensor)][0] if id(tensor) in self._labels else next(stored, None)
+    def switch(self, *, recording: bool) -> Record:
+        """Stop or resume, and keep what was recorded."""
+        with self._lock:
+            self.record = self.record._replace(recording=recording)
+            return self.record
 
     def library_lost(self) -> list[str]:
         """Plain values outlive the library, and so does a recording of nothing else."""
-        if not any(each.dtype.kind == "opaque" or state_of(each) for entry in self.entries for each in entry.inputs):
+        inputs = [each for entry in self.record.entries for each in entry.inputs]
+        if not any(each.dtype.kind == "opaque" or state_of(each) for each in inputs):
             return []
         self.clear()
         return ["the tape"]
+
+    def add(self, draft: Draft) -> None:
+        """Append all of one command's entries together, unless the tape was cleared while the command ran."""
+        with self._lock:
+            record = self.record
+            if draft.recording and draft.take is record.take:
+                self.record = record._replace(
+                    entries=(*record.entries, *draft.entries),
+                    labels={**draft.labels, **record.labels},
+                    captured_from=draft.captured_from or record.captured_from,
+                )
+
+    def keep(self, result: Tensor) -> None:
+        """Does nothing."""
+
+
+class Draft:
+    """What one command will add to the tape if it succeeds. It does nothing unless the tape was on when it began."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        record = workspace.part(Tape).record
+        self.recording, self.take = record.recording, record.take
+        self.entries: list[Entry] = []
+        self.labels: dict[int, tuple[str, Tensor]] = {}
+        self.captured_from: Model | None = None
+        self._derived: dict[int, list[Entry]] = {}
+
+    def named(self, tensor: Tensor, name: str) -> None:
+        """Remember the stored name that a value was used by, since `let` may give that name to another."""
+        if name in self._workspace.stored:
+            self.labels.setdefault(id(tensor), (name, tensor))
 
     def derive(self, result: Tensor, source: Tensor, positions: Tensor | None = None) -> None:
         """Note that an argument is `source` converted, or its elements at the flat `positions`."""
         if not self.recording or result is source:
             return
-        entries, value = [], source
+        b, int32 = Builder(), dtypes.INT32
+        value, steps = source, []
         if positions is not None:
-            flat, int32 = Tensor(source.dtype, source.array.reshape(-1)), dtypes.INT32
+            flat = Tensor(source.dtype, source.array.reshape(-1))
             value = result if result.dtype == source.dtype else Tensor(source.dtype, flat.array[positions.array])
-            shape, axis = Tensor(int32, np.array([-1], np.int32)), Tensor(int32, np.array(0, np.int32))
-            gather = make_node("", "GatherV2", Tparams=source.dtype, Tindices=dtypes.INT64, Taxis=int32, batch_dims=0)
-            entries.append(Entry(make_node("", "Reshape", T=source.dtype, Tshape=int32), [source, shape], [flat]))
-            entries.append(Entry(gather, [flat, positions, axis], [value]))
+            b.node("Reshape", T=source.dtype, Tshape=int32)
+            steps.append(([source, Tensor(int32, np.array([-1], np.int32))], flat))
+            b.node("GatherV2", Tparams=source.dtype, Tindices=dtypes.INT64, Taxis=int32, batch_dims=0)
+            steps.append(([flat, positions, Tensor(int32, np.array(0, np.int32))], value))
         if value is not result:
-            entries.append(Entry(make_node("", "Cast", SrcT=source.dtype, DstT=result.dtype), [value], [result]))
+            b.node("Cast", SrcT=source.dtype, DstT=result.dtype)
+            steps.append(([value], result))
+        entries = [Entry(node, inputs, [output]) for node, (inputs, output) in zip(b.new, steps, strict=True)]
         self._derived[id(result)] = entries
 
-    def keep(self, result: Tensor) -> None:
-        """Record how `result` was derived, if it was."""
-        self.entries += self._derived.pop(id(result), ())
+    def keep(self, results: Sequence[Tensor]) -> None:
+        """Record how each of `results` was derived, if it was. Conversions that were only tried are left out."""
+        for each in results:
+            self.entries += self._derived.pop(id(each), ())
+
+    def commit(self) -> None:
+        self._workspace.part(Tape).add(self)
 
     @contextmanager
-    def step(self, operation: Operation, cancel: Cancel, queued: bool) -> Iterator[list[Tensor]]:
+    def step(self, operation: Operation, model: Model, cancel: Cancel, queued: bool) -> Iterator[list[Tensor]]:
         """Around running `operation`. Put its results in the list; a failure records nothing."""
         outputs: list[Tensor] = []
         if not self.recording:
             yield outputs
             return
-        eager, before = self.workspace.part(Eager), {}
+        eager, before = self._workspace.part(Eager), {}
+        known = dict(eager.functions)
         for at, each in enumerate(operation.inputs):
-            if isinstance(each, Held) and each.holds and _reads(operation, eager):
+            if isinstance(each, Held) and each.holds and _reads(operation, known):
                 if queued:
                     raise InputError("the tape cannot read a variable in queued work", "leave out --async")
                 before[at] = copy_variable(eager, each, cancel)
         yield outputs
         if not operation.inputs and any(each.dtype == dtypes.RESOURCE for each in outputs):
             return  # a new variable or table is an input of the recording, not a part of it
-        names = fn.reachable([operation.node], eager.functions)
-        functions = {name: eager.functions[name] for name in names}
-        for each in operation.inputs:
-            self.keep(each)
-        self._derived = {}
-        self.captured_from = self.workspace.model if operation.captures else self.captured_from
-        captures = dict(enumerate(operation.captures, len(operation.inputs) - len(operation.captures)))
-        self.entries.append(
-            Entry(
-                operation.node,
-                operation.inputs,
-                outputs,
-                operation.outputs,
-                operation.definition.is_stateful,
-                functions,
-                before,
-                captures,
-            )
+        self.keep(operation.inputs)
+        self.captured_from = model if operation.captures else None
+        entry = Entry(
+            operation.node,
+            operation.inputs,
+            outputs,
+            operation.outputs,
+            operation.definition.is_stateful,
+            functions={name: known[name] for name in fn.reachable([operation.node], known) if name in known},
+            before=before,
+            captures=dict(enumerate(operation.captures, len(operation.inputs) - len(operation.captures))),
         )
+        self.entries.append(entry)
+        self.commit()
 
 
-def _reads(operation: Operation, eager: Eager) -> bool:
+def _reads(operation: Operation, functions: fn.Functions) -> bool:
     name = operation.definition.name
-    calls = any(fn.mentioned(operation.node, eager.functions))
+    calls = any(fn.mentioned(operation.node, functions))
     return calls or name in ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from tfsh._errors import StatusError, TensorFlowError
 from tfsh._graph import protos
 from tfsh._graph.attrs import attr
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native
 from tfsh._model.captures import custom_gradients
+from tfsh._model.model import Model
 from tfsh._runtime.session.session import pairs
 from tfsh._runtime.workspace import Part, Workspace
 
@@ -27,10 +28,11 @@ class Building(Part):
     def ops(self) -> Mapping[str, protos.OpDef]:
         return self.workspace.registry().ops
 
-    def builder(self, scope: str = "", base: Mapping[str, protos.NodeDef] | None = None) -> Builder:
-        """With the model's functions and their gradients."""
-        model = self.workspace.model
-        builder = Builder(self, model.whole.functions if model.functions else {}, scope, base)
+    def builder(
+        self, model: Model, scope: str = "", base: Mapping[str, protos.NodeDef] | None = None
+    ) -> GradientBuilder:
+        """A builder that knows the model's functions and their gradients."""
+        builder = GradientBuilder(self, model.whole.functions if model.functions else {}, scope, base)
         builder.gradients, builder.custom = model.gradients, custom_gradients(model)
         return builder
 

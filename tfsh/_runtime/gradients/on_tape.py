@@ -10,25 +10,27 @@ from tfsh._cancel import Cancel
 from tfsh._errors import InputError
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.attrs import make_node
 from tfsh._graph.autodiff.backprop import differentiable
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.control import unrepeatable
+from tfsh._graph.catalog import writes_variable
 from tfsh._graph.effects import RANDOM
 from tfsh._graph.graph import Ref
+from tfsh._graph.rewrite.flat import rewired
 from tfsh._model.model import Model
+from tfsh._runtime.client import Client
 from tfsh._runtime.eager.context import Eager, Operation
 from tfsh._runtime.eager.handles import Held
-from tfsh._runtime.eager.tape import Entry, Tape, copy_variable
+from tfsh._runtime.eager.tape import Entry, copy_variable
 from tfsh._runtime.gradients.library import Building
 from tfsh._runtime.gradients.problem import Feeds, Problem
-from tfsh._runtime.workspace import Workspace
 from tfsh._values.tensor import Tensor
 
 
-def add_entry(b: Builder, model: Model, entry: Entry, inputs: Sequence[Ref]) -> Ref:
+def add_entry(b: GradientBuilder, model: Model, entry: Entry, inputs: Sequence[Ref]) -> Ref:
     """One node for an entry. Functions made by `def` are copied under names that a later `def` will not change."""
-    node = make_node(b.name(fn.short_name(entry.node.op)), entry.node.op, inputs, dict(entry.node.attr))
+    node = rewired(entry.node, inputs)
+    node.name = b.name(fn.short_name(node.op))
     renamed = {}
     for name, function in entry.functions.items():
         if name in model.defined or name not in model.functions:
@@ -47,17 +49,19 @@ def add_entry(b: Builder, model: Model, entry: Entry, inputs: Sequence[Ref]) -> 
 class TapeProblem(Problem):
     """Only what depends on `xs` runs again. All else, random numbers too, has the value that it had."""
 
-    def __init__(self, workspace: Workspace, name: str, y: Tensor, xs: Mapping[str, Tensor | Ref]) -> None:
+    def __init__(
+        self, client: Client, entries: Sequence[Entry], name: str, y: Tensor, xs: Mapping[str, Tensor | Ref]
+    ) -> None:
         """An x that is a Ref is a variable of the model, which a recorded call captured."""
-        self.eager, self.model = workspace.part(Eager), workspace.model
+        self.eager, self.model = client.workspace.part(Eager), client.loaded.model
         self.sources: dict[Ref, Tensor] = {}
         self._places: dict[str, str] = {}
         self._writes = False
-        self.b = b = workspace.part(Building).builder()
+        self.b = b = client.workspace.part(Building).builder(self.model)
         refs: dict[int, Ref] = {}
         found: dict[str, list[Ref]] = {key: [] for key in xs}
         varying = {id(x) for x in xs.values()}
-        for number, entry in _leading_to(workspace.part(Tape).entries, y):
+        for number, entry in _leading_to(entries, y):
             varying.update(id(entry.inputs[at]) for at, ref in entry.captures.items() if ref in xs.values())
             if not any(id(each) in varying for each in entry.inputs):
                 continue
@@ -83,7 +87,7 @@ class TapeProblem(Problem):
 
     def _source(self, tensor: Tensor) -> Ref:
         holds = tensor.holds.dtype if isinstance(tensor, Held) and tensor.holds else None
-        ref = self.b.placeholder(tensor.dtype, holds, shape=tensor.spec.shape)
+        ref = self.b.argument(tensor.dtype, holds, tensor.spec.shape)
         self.sources[ref] = tensor
         return ref
 
@@ -91,7 +95,7 @@ class TapeProblem(Problem):
         for op in unrepeatable(self.b, [self.b.nodes[node]]):
             if RANDOM.match(op):
                 self.b.notes[f"{self._places[node]}, draws new random numbers when it is differentiated"] = None
-            elif op.startswith(("Assign", "ResourceApply", "ResourceScatter")):
+            elif writes_variable(op):
                 self._writes = True
             else:
                 message = f"a gradient would run {op} a second time"
@@ -115,7 +119,7 @@ class TapeProblem(Problem):
         def build() -> protos.OpDef:
             name = f"tfsh_replay_{uuid.uuid4().hex}"
             function = b.function(name, list(given), {f"result{at}": ref for at, ref in enumerate(fetches)})
-            self.eager.add_functions([make_node("", name)], b.functions)
+            self.eager.add_functions([protos.NodeDef(op=name)], b.functions)
             return function.signature
 
         signature = self.once(("function", tuple(fetches), *feeds), build)

@@ -12,15 +12,16 @@ from tfsh._cancel import Cancel
 from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import make_node
 from tfsh._graph.autodiff import adjoints, control, ops  # noqa: F401  (they register their rules)
 from tfsh._graph.autodiff.backprop import backprop, tangent
-from tfsh._graph.autodiff.builder import Builder
+from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import NoGradient
 from tfsh._graph.dtypes import DType
 from tfsh._graph.effects import Effects
-from tfsh._graph.graph import VARIABLES, Ref, parse_ref
-from tfsh._model.names import Names, Role
+from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref, parse_ref
+from tfsh._graph.rewrite.flat import rewired
+from tfsh._model.names import Names
+from tfsh._model.wiring import resolve
 from tfsh._runtime.gradients.library import Building
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
@@ -33,7 +34,7 @@ Feeds = Mapping[Ref, Tensor]
 class Problem(ABC):
     """`xs` has several tensors under one name where a variable was read at several times."""
 
-    def __init__(self, b: Builder, name: str, y: Ref, xs: dict[str, list[Ref]], cut: Collection[Ref]) -> None:
+    def __init__(self, b: GradientBuilder, name: str, y: Ref, xs: dict[str, list[Ref]], cut: Collection[Ref]) -> None:
         self.b, self.name, self.y, self.xs, self.cut = b, name, y, xs, cut
         self._built: dict[object, Any] = {}
         self._lock = threading.RLock()
@@ -44,6 +45,14 @@ class Problem(ABC):
     @abstractmethod
     def where(self, node: str) -> str:
         """A node, in the user's terms."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how the derivative was found."""
+        return list(self.b.notes)
+
+    def close(self) -> None:  # noqa: B027
+        """Free what was made for this command alone."""
 
     def unconnected(self, names: Sequence[str]) -> InputError:
         hint = "no path of floating-point tensors leads from one to the other"
@@ -109,7 +118,7 @@ class Problem(ABC):
 
         def shift(step: Ref, ref: Ref) -> Ref:
             value = b("AddV2", self._read(ref), step)
-            return b.variable(value) if b.dtype(ref) == dtypes.RESOURCE else value
+            return b.private_variable(value) if b.dtype(ref) == dtypes.RESOURCE else value
 
         def build() -> tuple[dict[str, Ref], Ref]:
             seeds = self._seeds(steps)
@@ -127,30 +136,21 @@ class GraphProblem(Problem):
         self, building: Building, session: Session, names: Names, y: str, xs: Sequence[str], fed: Mapping[str, DType]
     ) -> None:
         self.session = session
-        deep = names.reaching([y, *xs, *fed])
-        self.names = names = session.once(
-            (GraphProblem, deep, deep.tensor(y).node), lambda: deep.opening([deep.tensor(y)])
-        )
-        flat = names.flat
-        inner = {
-            ref: dtype
-            for name, dtype in fed.items()
-            if (ref := flat.ref(names.tensor(name, "feed"))) and ref.node in flat.changed
-        }
-        whole, flat = flat, session.once((flat, frozenset(inner)), partial(flat.cut, inner)) if inner else flat
-
-        def find(name: str, role: Role) -> Ref:
-            return flat.ref(whole.ref(names.tensor(name, role)))
-
-        self.fed = {name: find(name, "feed") for name in fed}
-        self._locate = session.expose(flat) if flat.calls else lambda ref: ref
-        refs = {name: find(name, "feed") for name in xs}
-        result = find(y, "fetch")
-        b = building.builder(session.scope(), flat.nodes)
+        ends = resolve(names.reaching(xs), [y], list(fed))
+        graph = ends.names.model.graph
+        # An optimiser may pass by a fed tensor, unless it is a placeholder.
+        inner = {name: fed[name] for name, ref in ends.feeds.items() if graph.ops.get(ref.node) not in PLACEHOLDERS}
+        sources = ends._replace(feeds={name: ends.names.tensor(name, "feed") for name in xs})
+        flat, ends = session.once((GraphProblem, ends.names, y, *fed), partial(ends.opened, inner))
+        self.names, self.fed = ends.names, ends.feeds
+        self._locate = session.expose(flat) if flat.inner or flat.calls else lambda ref: ref
+        refs = sources.within(self.names.flat).within(flat).feeds
+        (result,) = ends.fetches.values()
+        b = building.builder(names.model, session.scope(), flat.nodes)
         b.keep_calls(flat, [result, *refs.values(), *self.fed.values()])
         found = {name: [ref] if ref in b.outputs(ref.node) else [] for name, ref in refs.items()}
         super().__init__(b, y, result, found, set(self.fed.values()))
-        if Effects(b.functions, b.definition).writes(flat.nodes[name] for name in flat.needed([result], self.cut)):
+        if Effects(b.functions, b.catalog).writes(flat.nodes[name] for name in flat.needed([result], self.cut)):
             b.notes[f"computing {y} changes the model's state, and does so here as it does in `run`"] = None
         self._added: set[str] = set()
 
@@ -170,9 +170,7 @@ class GraphProblem(Problem):
     def _step(self, fetches: Sequence[Ref], fed: Sequence[Ref]) -> Step:
         b = self.b
         new = [node for node in b.new_nodes([*fetches, *fed]) if node.name not in self._added]
-        nodes = [
-            make_node(n.name, n.op, [self._here(parse_ref(text)) for text in n.input[:]], dict(n.attr)) for n in new
-        ]
+        nodes = [rewired(node, [self._here(parse_ref(text)) for text in node.input[:]]) for node in new]
         own = [b.made[name] for name in fn.reachable(nodes, b.functions) if name in b.made]
         self.session.extend(nodes, own=own)
         self._added.update(node.name for node in new)

@@ -1,4 +1,4 @@
-"""New functions, from the tape or from a slice of the graph."""
+"""Build a FunctionDef from the tape, or from a slice of the graph."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from typing import NamedTuple
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import make_attr, make_node, shape_proto
-from tfsh._graph.autodiff.builder import Builder, argument_name
+from tfsh._graph.attrs import make_attr, shape_proto
+from tfsh._graph.autodiff.builder import GradientBuilder, argument_name
+from tfsh._graph.catalog import writes_variable
 from tfsh._graph.dtypes import DType
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref, parse_ref
 from tfsh._model.names import Names
-from tfsh._runtime.eager.tape import Tape
+from tfsh._model.wiring import declared_feed, resolve
+from tfsh._runtime.client import Client
+from tfsh._runtime.eager.tape import Record
 from tfsh._runtime.gradients.library import Building
 from tfsh._runtime.gradients.on_tape import add_entry
-from tfsh._runtime.session.plan import declared_feed
-from tfsh._runtime.workspace import Workspace
 from tfsh._values.files.proto import to_proto
 from tfsh._values.tensor import Tensor
 
@@ -31,9 +32,9 @@ class Definition(NamedTuple):
 
 
 class _Draft:
-    def __init__(self, workspace: Workspace) -> None:
-        self.model = workspace.model
-        self.b: Builder = workspace.part(Building).builder()
+    def __init__(self, client: Client) -> None:
+        self.model = client.loaded.model
+        self.b: GradientBuilder = client.workspace.part(Building).builder(self.model)
         self.arguments: list[Ref] = []
         self.captures: dict[Ref, Ref] = {}  # a node of the graph, and the argument that stands for it
         self._names: set[str] = set()
@@ -55,7 +56,7 @@ class _Draft:
         return self.captures[ref]
 
     def constant(self, tensor: Tensor) -> Ref:
-        return self.b("Const", dtype=tensor.dtype, value=to_proto(tensor))
+        return self.b.tensor(to_proto(tensor))
 
     def freeze(self, read: Reader) -> None:
         b, graph = self.b, self.b.graph
@@ -67,14 +68,14 @@ class _Draft:
             argument, value = self.captures.pop(Ref(name)), self.constant(values[name])
             dtype = b.dtype(argument)
             users = [b.nodes[user] for user in graph.consumers.get(argument.node, ())]
-            if any(user.op.startswith(("Assign", "ResourceApply", "ResourceScatter")) for user in users):
+            if any(writes_variable(user.op) for user in users):
                 raise InputError(f"the function changes {name}, so that cannot be frozen", "leave out --freeze")
             if dtype == dtypes.RESOURCE and any(user.op != "ReadVariableOp" for user in users):
-                value = b.variable(value)
-            else:
-                for user in (user for user in users if dtype == dtypes.RESOURCE):
-                    b.add(make_node(user.name, "Identity", user.input, T=values[name].dtype))
-            b.add(make_node(argument.node, "Identity", [value], T=b.dtype(value)))
+                value = b.private_variable(value)
+            elif dtype == dtypes.RESOURCE:
+                for user in users:
+                    b.node("Identity", *user.input, name=user.name, T=values[name].dtype)
+            b.identity(value, b.dtype(value), name=argument.node)
 
     def finish(self, name: str, results: Mapping[str, Ref], effects: Sequence[str], read: Reader | None) -> Definition:
         if read is not None:
@@ -86,14 +87,15 @@ class _Draft:
 
 
 def from_tape(
-    workspace: Workspace,
+    client: Client,
+    tape: Record,
     name: str,
     inputs: Mapping[str, Tensor] | None,
     outputs: Mapping[str, Tensor],
     read: Reader | None,
 ) -> Definition:
     """By default the arguments are the stored values that the recording starts from. Other values become constants."""
-    draft, tape = _Draft(workspace), workspace.part(Tape)
+    draft, stored = _Draft(client), client.workspace.stored
     if tape.captured_from not in (None, draft.model):
         raise InputError("the tape calls a function of a model that is no longer loaded", "record it again")
     b, given = draft.b, {id(each) for each in (inputs or {}).values()}
@@ -107,13 +109,13 @@ def from_tape(
     if inputs is None:
         made = {id(each) for entry in entries for each in entry.outputs}
         sources = [each for entry in entries for each in entry.inputs if id(each) not in made]
-        inputs = {label: each for each in sources if (label := tape.label(each))}
+        inputs = {label: each for each in sources if (label := tape.label(each, stored))}
     refs = {id(each): draft.argument(label, each.dtype) for label, each in inputs.items()}
 
     def source(tensor: Tensor) -> Ref:
         if id(tensor) not in refs:
             if tensor.dtype.kind == "opaque":
-                label = tape.label(tensor)
+                label = tape.label(tensor, stored)
                 hint = f"add ${label} to --inputs" if label else "store it with `let` before it is used"
                 raise InputError(f"the recording uses a {tensor.dtype} handle, which must be an argument", hint)
             refs[id(tensor)] = draft.constant(tensor)
@@ -135,7 +137,7 @@ def from_tape(
 
 
 def from_graph(
-    workspace: Workspace,
+    client: Client,
     names: Names,
     name: str,
     inputs: Sequence[str] | None,
@@ -143,22 +145,17 @@ def from_graph(
     read: Reader | None,
 ) -> Definition:
     """By default the arguments are the placeholders that `outputs` need. Variables and tables are captured."""
-    names = names.reaching([*(inputs or ()), *outputs])
-    flat, draft = names.flat, _Draft(workspace)
+    ends = resolve(names, outputs, inputs or ())
+    names, draft = ends.names, _Draft(client)
+    flat = names.flat
     if not names.model.functions:
         flat = Names(names.model.whole, names.signature).flat  # with the values of its constants
-    whole = workspace.part(Building).builder(base=flat.nodes)
-
-    def find(word: str, ref: Ref) -> Ref:
-        ref = flat.ref(ref)
-        if not 0 <= ref.output < len(whole.types(ref.node)):
-            raise InputError(
-                f"{word}: the node has {counted(len(whole.types(ref.node)), 'output')}", code="OUT_OF_RANGE"
-            )
-        return ref
-
-    results = {word: find(word, names.tensor(word)) for word in outputs}
-    given = {find(word, names.tensor(word, "feed")): word for word in inputs or ()}
+    whole = client.workspace.part(Building).builder(names.model, base=flat.nodes)
+    ends = ends.within(flat)
+    for word, ref in [*ends.fetches.items(), *ends.feeds.items()]:
+        if ref.output >= (count := len(whole.types(ref.node))) or ref.output < 0:
+            raise InputError(f"{word}: the node has {counted(count, 'output')}", code="OUT_OF_RANGE")
+    results, given = ends.fetches, {ref: word for word, ref in ends.feeds.items()}
     needed = flat.needed(results.values(), given)
     if open_ends := [Ref(each) for each in needed if flat.ops[each] in PLACEHOLDERS]:
         if inputs is not None:
@@ -171,17 +168,17 @@ def from_graph(
     stand_ins = {ref: draft.argument(word, whole.dtype(ref), body) for ref, word in given.items()}
     stand_ins.update((Ref(each), draft.capture(Ref(each), whole.dtype(Ref(each)), body)) for each in state)
     for each in (each for each in needed if each in body):
-        node, definition = flat.nodes[each], whole.definition(flat.ops[each])
-        if definition is not None and any(arg.is_ref for arg in definition.input_arg):
+        node = flat.nodes[each]
+        if any(port.arg.is_ref for port in whole.catalog.inputs(node)):
             raise InputError(f"{each} is a {node.op}, and a function cannot hold references", code="UNIMPLEMENTED")
         refs = [ref for ref in map(parse_ref, node.input[:]) if ref.output != CONTROL or ref.node in body]
         attrs = {key: value for key, value in node.attr.items() if key not in ("_class", "_output_shapes")}
-        draft.b.add(make_node(each, node.op, [stand_ins.get(ref, ref) for ref in refs], attrs))
+        draft.b.node(node.op, *(stand_ins.get(ref, ref) for ref in refs), name=each, attrs=attrs)
     made = draft.finish(name, {word: stand_ins.get(ref, ref) for word, ref in results.items()}, (), read)
     shapes = [*(declared_feed(names, word).shape for word in given.values()), *[None] * len(made.captures)]
     made.functions[0].attr["_input_shapes"].CopyFrom(make_attr([shape_proto(shape) for shape in shapes]))
     return made
 
 
-def _is_state(b: Builder, name: str) -> bool:
+def _is_state(b: GradientBuilder, name: str) -> bool:
     return b.nodes[name].op in VARIABLES or (not b.inputs(name) and b.types(name) == [dtypes.RESOURCE])

@@ -1,0 +1,1 @@
+"""Tasks for eager ops, function calls, gradients and new functions."""

@@ -1,0 +1,1 @@
+"""Tasks that time runs and read traces."""
