@@ -8,6 +8,7 @@ from array import array
 from time import perf_counter_ns
 
 from tfsh._native.api import CODES, Failure, ffi, keep, kept, lib, text
+from tfsh._native.memory import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class Race:
         self.times = array("q")
         self.start = self.end = 0
         self.stopped = False
+        self.memory = Watch()
+        self.reading = threading.Lock()
         self.line = threading.Barrier(loops, self._begin)
 
     def _begin(self) -> None:
@@ -71,6 +74,9 @@ def loop(number: int, session_number: int, step_number: int, tensors: list[Any])
         before, after = once()
         record(after - before)
         race.end = max(race.end, after)
+        if len(race.times) >= race.memory.due:
+            with race.reading:
+                race.memory.read(len(race.times), len(race.times) * race.times.itemsize)
         if after >= deadline:
             break
 
@@ -83,7 +89,7 @@ def stop(number: int) -> None:
     kept(number).stop()
 
 
-def result(number: int) -> tuple[bytes, int]:
-    """The nanoseconds of each run, as int64s, and of the whole race."""
+def result(number: int) -> tuple[bytes, int, int | None, list[tuple[int, int]]]:
+    """The nanoseconds of each run, as int64s, and of the whole race; then the peak of memory, and its readings."""
     race = kept(number)
-    return race.times.tobytes(), race.end - race.start
+    return race.times.tobytes(), race.end - race.start, race.memory.peak(), race.memory.readings

@@ -5,13 +5,59 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import median
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 from tfsh._analysis.trace.events import Trace, is_helper, readable_names
 
-Row = dict[str, Any]
 TOP_LEVEL = "(no scope)"
 _DOMINANT = 0.9  # a scope with this share of the time says nothing, so its parts are ranked instead
+
+
+class _Share(TypedDict):
+    micros: float
+    share: float  # of the time of all nodes
+    bytes: int  # allocated
+    peak_bytes: int
+
+
+class NodeRow(_Share):
+    """Its `calls`, `micros` and `bytes` are for one run."""
+
+    name: str  # as it is typed
+    node: str  # the whole call path
+    op: str
+    min_micros: float
+    max_micros: float
+    calls: float
+    fused: list[str]
+    device: str
+    outputs: list[dict[str, Any]]
+
+
+class _Group(_Share):
+    nodes: int
+
+
+class TypeRow(_Group):
+    op: str
+
+
+class ScopeRow(_Group):
+    scope: str
+
+
+class Rankings(TypedDict):
+    runs: int
+    micros: float
+    op_micros: float
+    helper_micros: float
+    peak_bytes: int
+    ops: list[NodeRow]
+    types: list[TypeRow]
+    scopes: list[ScopeRow]
+
+
+_Row = TypeVar("_Row", bound=_Share)
 
 
 class Profile:
@@ -22,7 +68,7 @@ class Profile:
         self.spans: list[int] = []
         self._peak = 0
         self._helpers: list[int] = []
-        self._rows: dict[tuple[str, str, str], Row] = {}
+        self._rows: dict[tuple[str, str, str], dict[str, Any]] = {}
         self._times: dict[tuple[str, str, str], list[int]] = {}
 
     def add(self, trace: Trace) -> None:
@@ -48,9 +94,10 @@ class Profile:
         self._helpers.append(helpers)
         self._peak = max(self._peak, trace.peak())
 
-    def nodes(self) -> list[Row]:
-        """Slowest first. `calls`, `micros` and `bytes` are for one run."""
-        runs, rows = len(self.spans), []
+    def nodes(self) -> list[NodeRow]:
+        """Slowest first."""
+        runs = len(self.spans)
+        rows: list[NodeRow] = []
         readable = readable_names([node for node, _, _ in self._rows], self.graphs.names)
         for (node, op, device), sums in self._rows.items():
             times = self._times[node, op, device]
@@ -69,11 +116,12 @@ class Profile:
                     "node": node,
                     "device": device,
                     "outputs": sums["outputs"],
+                    "share": 0.0,
                 }
             )
         return _ranked(rows)
 
-    def document(self, depth: int | None = None) -> dict[str, Any]:
+    def document(self, depth: int | None = None) -> Rankings:
         nodes = self.nodes()
         return {
             "runs": len(self.spans),
@@ -82,39 +130,39 @@ class Profile:
             "helper_micros": median(self._helpers) / 1000,
             "peak_bytes": self._peak,
             "ops": nodes,
-            "types": _grouped(nodes, "op", lambda row: row["op"]),
+            "types": _ranked([TypeRow(op=op, **sums) for op, sums in _grouped(nodes, lambda row: row["op"]).items()]),
             "scopes": _by_scope(nodes, depth),
         }
 
 
-def _ranked(rows: list[Row]) -> list[Row]:
+def _ranked(rows: list[_Row]) -> list[_Row]:
     total = sum(row["micros"] for row in rows)
     for row in rows:
         row["share"] = round(row["micros"] / total, 6) if total else 0.0
     return sorted(rows, key=lambda row: -row["micros"])
 
 
-def _grouped(nodes: Sequence[Row], title: str, key: Callable[[Row], str]) -> list[Row]:
-    groups: dict[str, list[Row]] = {}
+def _grouped(nodes: Sequence[NodeRow], key: Callable[[NodeRow], str]) -> dict[str, _Group]:
+    groups: dict[str, list[NodeRow]] = {}
     for row in nodes:
         groups.setdefault(key(row), []).append(row)
-    return _ranked(
-        [
-            {
-                title: name,
-                "nodes": len(rows),
-                "micros": round(sum(row["micros"] for row in rows), 3),
-                "bytes": sum(row["bytes"] for row in rows),
-                "peak_bytes": max(row["peak_bytes"] for row in rows),
-            }
-            for name, rows in groups.items()
-        ]
-    )
+    return {name: _sums(rows) for name, rows in groups.items()}
 
 
-def _by_scope(nodes: Sequence[Row], depth: int | None) -> list[Row]:
-    def at(levels: int) -> list[Row]:
-        return _grouped(nodes, "scope", lambda row: "/".join(row["name"].split("/")[:-1][:levels]) or TOP_LEVEL)
+def _sums(rows: Sequence[NodeRow]) -> _Group:
+    return {
+        "nodes": len(rows),
+        "micros": round(sum(row["micros"] for row in rows), 3),
+        "bytes": sum(row["bytes"] for row in rows),
+        "peak_bytes": max(row["peak_bytes"] for row in rows),
+        "share": 0.0,
+    }
+
+
+def _by_scope(nodes: Sequence[NodeRow], depth: int | None) -> list[ScopeRow]:
+    def at(levels: int) -> list[ScopeRow]:
+        groups = _grouped(nodes, lambda row: "/".join(row["name"].split("/")[:-1][:levels]) or TOP_LEVEL)
+        return _ranked([ScopeRow(scope=scope, **sums) for scope, sums in groups.items()])
 
     if depth is not None:
         return at(depth)

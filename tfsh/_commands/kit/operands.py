@@ -34,6 +34,8 @@ def operand(values: Values, name: str | None, text: str) -> Operand:
     plain = Operand(name, partial(values.parse, text), text)
     if text.startswith("parts(") and text.endswith(")"):
         return plain._replace(parts=[operand(values, name, item) for item in split_items(f"[{text[6:-1]}]")])
+    if text[:1] == "$" and text[1:].strip("{}") in values.scope.stored:  # a result's name may have any character
+        return plain._replace(typed=True, source=bare_name(text))
     if found := _REFERENCE.match(text):
         index = text[found.end() :]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -67,6 +67,7 @@ class Eager(Part):
         super().__init__(workspace)
         self.config: protos.ConfigProto | None = None  # of the live context
         self.pinned: str | None = None  # why the context must not be replaced, such as 'it is part of a cluster'
+        self.diagnose: Callable[[Error], Error | None] = lambda error: None  # set by whoever pins it
         self.queued: list[Queued] = []
         self.functions: dict[str, protos.FunctionDef] = {}  # those added to the context
         self._home: Home | None = None
@@ -275,11 +276,8 @@ class Eager(Part):
                 each.content = np.empty(shape, object) if each.dtype.kind == "opaque" else next(plain).array
 
     def _explain(self, error: Error) -> Error:
-        if self.pinned:
-            from tfsh._runtime.cluster.membership import Membership
-
-            if down := self.workspace.part(Membership).diagnose(error):
-                return down
+        if self.pinned and (blamed := self.diagnose(error)):
+            return blamed
         if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", error.message):
             types = [f"{key}={dtypes.lookup(name)}" for key, name in re.findall(r"\b(\w+)=(DT_\w+)", found[2])]
             message = f"the library has no kernel for {found[1]}{f' with {listed(types)}' if types else ''}"

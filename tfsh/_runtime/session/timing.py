@@ -32,6 +32,8 @@ class Schedule(NamedTuple):
 class Timings(NamedTuple):
     nanos: Array  # of each run
     span: int  # from the start of the first to the end of the last
+    peak_bytes: int | None = None  # of the library's process
+    resident: Sequence[tuple[int, int]] = ()  # runs done, and the bytes that the process held then
 
 
 def time_runs(
@@ -72,8 +74,10 @@ class _Loops(Step):
                     for call in calls:
                         call.result()
                     self._guards += filter(None, guards)
-                    data, span = worker.call(native.timing.result, race)
-                    return Timings(np.frombuffer(data, np.int64), span)
+                    data, span, peak, resident = worker.call(native.timing.result, race)
+                    timings = Timings(np.frombuffer(data, np.int64), span)
+                    # A server's memory is not this process's.
+                    return timings if self.session.target else timings._replace(peak_bytes=peak, resident=resident)
                 worker.call(native.timing.stop, race)
                 deadline = time.monotonic() + _GRACE
                 for call, guard in zip(calls, guards, strict=True):

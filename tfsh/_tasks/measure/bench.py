@@ -1,0 +1,187 @@
+"""Time untraced runs, and watch the library's memory while they go on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, TypedDict
+
+import numpy as np
+
+from tfsh._analysis.growth import growth_per_run
+from tfsh._errors import InputError
+from tfsh._library import native
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.timing import Schedule, Timings, time_runs
+from tfsh._runtime.session.variables import session_variables
+from tfsh._tasks.measure.batches import with_rows
+from tfsh._tasks.measure.runs import (
+    MOST_RUNS,
+    SECONDS,
+    blaming_generated,
+    check_length,
+    feed_documents,
+    prepare_measuring,
+)
+from tfsh._tasks.request import Prepared, RunRequest
+
+WARMUP = 5
+_MOST_CONCURRENCY = 128
+_BINS = 12
+
+
+class Figures(TypedDict):
+    p50_micros: float
+    p90_micros: float
+    p99_micros: float
+    min_micros: float
+    mean_micros: float
+    max_micros: float
+    histogram: list[int]  # from the fastest run to p99
+    runs: int
+    seconds: float
+    runs_per_second: float
+    peak_bytes: int | None  # of the library's process; None where that cannot be read, or the work is on a server
+    growth_bytes_per_run: int | None  # None then too, and after too few runs to tell
+
+
+class BatchFigures(Figures):
+    batch: int
+    rows_per_second: float
+
+
+class _Measured(Figures):
+    load_micros: float | None  # None if the session was open already
+    first_run_micros: float | None
+    warmup: int
+    concurrency: int
+    threads: int | None
+    feeds: dict[str, dict[str, Any]]
+
+
+class BenchDocument(_Measured, total=False):
+    """With `batches`, the figures and feeds beside it are those of the last size."""
+
+    batches: list[BatchFigures]
+    max_p99_micros: float
+    ok: bool  # whether every p99 is within the limit
+
+
+def bench(
+    client: Client,
+    request: RunRequest,
+    *,
+    runs: int | None = None,
+    seconds: float | None = None,
+    warmup: int = WARMUP,
+    concurrency: int = 1,
+    threads: int | None = None,
+    fresh: bool = False,
+    batch: Sequence[int] = (),
+    max_p99: float | None = None,
+) -> BenchDocument:
+    """`runs` and `seconds` hold for each size in `batch`. `max_p99` is in milliseconds."""
+    check_length(runs, warmup)
+    if not 1 <= concurrency <= _MOST_CONCURRENCY:
+        raise InputError(f"--concurrency takes 1 to {_MOST_CONCURRENCY}, not {concurrency}")
+    if any(size < 1 for size in batch):
+        raise InputError(f"--batch takes sizes of at least 1, not {min(batch)}")
+    client.model  # noqa: B018
+    schedule = Schedule(concurrency, warmup, runs or MOST_RUNS, SECONDS if runs is None and seconds is None else seconds)
+    with ExitStack() as stack:
+        user = client
+        if threads not in (None, user.options.threads) or (fresh and user.workspace.live_session):
+            # A process's thread pools are sized once, by its first session.
+            options = user.options._replace(threads=threads or user.options.threads)
+            client = stack.enter_context(user.apart(options=options))
+        load = _time_load(client)
+        prepared = prepare_measuring(client, request)
+        if client is not user:
+            _carry_variables(user, client)
+        document = _measure(client, prepared, request, schedule, batch, load)
+    if max_p99 is not None:
+        document["max_p99_micros"] = limit = max_p99 * 1000
+        measured: Sequence[Figures] = document.get("batches") or [document]
+        document["ok"] = all(each["p99_micros"] <= limit for each in measured)
+    return document
+
+
+def _time_load(client: Client) -> float | None:
+    """The microseconds that the session takes to open, if it has yet to. The library's own start is left out."""
+    if client.workspace.live_session is not None:
+        return None
+    client.workspace.worker().call(native.api.release, cancel=client.cancel)
+    start = time.perf_counter()
+    client.session()
+    return round((time.perf_counter() - start) * 1e6, 3)
+
+
+def _carry_variables(user: Client, other: Client) -> None:
+    live = user.workspace.live_session
+    if live is not None and live.used and not live.target:
+        variables = session_variables(live)
+        session_variables(other.session()).write(variables.read(variables.initialised()))
+
+
+def _measure(
+    client: Client, prepared: Prepared, request: RunRequest, schedule: Schedule, sizes: Sequence[int], load: float | None
+) -> BenchDocument:
+    cold, first = "step" not in vars(prepared.plan), None
+    given, batches = prepared, []
+    client.start_clock(request.timeout)
+    for size in sizes or [0]:
+        prepared = with_rows(given, size) if size else given
+        with blaming_generated(prepared):
+            if cold and first is None:
+                first = _race(client, prepared, Schedule(1, 0, 1, None), "first run").span / 1000
+            figures = _figures(_race(client, prepared, schedule, f"timing batch {size:,}" if size else "timing"))
+        if size:
+            batches.append(BatchFigures(batch=size, rows_per_second=round(figures["runs_per_second"] * size, 3), **figures))
+    document = BenchDocument(
+        load_micros=load,
+        first_run_micros=first,
+        **figures,
+        warmup=schedule.warmup,
+        concurrency=schedule.concurrency,
+        threads=client.options.threads,
+        feeds=feed_documents(prepared),
+    )
+    if batches:
+        document["batches"] = batches
+    return document
+
+
+def _race(client: Client, prepared: Prepared, schedule: Schedule, label: str) -> Timings:
+    shown = 0
+
+    def report(runs: int) -> None:
+        nonlocal shown
+        advance(runs - shown)
+        shown = runs
+        client.count_runs(runs)
+
+    with client.progress(label, schedule.runs if 1 < schedule.runs < MOST_RUNS else None) as advance:
+        timings = time_runs(prepared.plan, prepared.feeds, schedule, client.cancel, report)
+        report(len(timings.nanos))
+    return timings
+
+
+def _figures(timings: Timings) -> Figures:
+    micros = timings.nanos / 1000
+    p50, p90, p99 = (round(float(each), 3) for each in np.percentile(micros, [50, 90, 99]))
+    least = round(float(micros.min()), 3)
+    return {
+        "p50_micros": p50,
+        "p90_micros": p90,
+        "p99_micros": p99,
+        "min_micros": least,
+        "mean_micros": round(float(micros.mean()), 3),
+        "max_micros": round(float(micros.max()), 3),
+        "histogram": np.histogram(micros, _BINS, (least, p99))[0].tolist(),
+        "runs": len(micros),
+        "seconds": timings.span / 1e9,
+        "runs_per_second": round(len(micros) * 1e9 / timings.span, 3),
+        "peak_bytes": timings.peak_bytes,
+        "growth_bytes_per_run": growth_per_run(timings.resident),
+    }

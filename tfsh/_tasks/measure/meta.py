@@ -1,0 +1,92 @@
+"""What a traced run shows: its timeline, its nodes, the graphs that ran and their costs."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from tfsh._analysis.trace.costs import cost_graph
+from tfsh._analysis.trace.events import Lane, Trace, is_helper
+from tfsh._analysis.trace.partitions import changes, is_trace_of, partitions
+from tfsh._analysis.trace.profile import NodeRow, Profile
+from tfsh._errors import InputError
+from tfsh._graph import protos
+from tfsh._model.names import Names
+from tfsh._model.read.load import load_model
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.tracing import Recording
+from tfsh._text import quoted
+
+
+class EventRow(TypedDict):
+    name: str
+    op: str
+    start_micros: float
+    micros: float
+    helper: bool  # whether TensorFlow added the node to pass values around
+
+
+class LaneRow(TypedDict):
+    device: str
+    name: str
+    busy_micros: float
+    events: list[EventRow]
+
+
+class MetaDocument(TypedDict):
+    micros: float
+    peak_bytes: int
+    ops: list[NodeRow]
+    lanes: list[LaneRow]
+    partitions: list[dict[str, Any]]
+    changes: dict[str, Any] | None  # what the optimiser did; None without partition graphs
+    cost_graph: dict[str, Any] | None
+
+
+def last_trace(client: Client) -> Recording:
+    if client.recent.trace is None:
+        hint = "trace one with `run --trace FILE.pb` or `profile`, or name a saved RunMetadata: meta FILE"
+        raise InputError("no run has been traced", hint, code="FAILED_PRECONDITION")
+    return client.recent.trace
+
+
+def with_model(client: Client, metadata: protos.RunMetadata, file: str, model_path: str | None) -> Recording:
+    """A saved trace with the names of the model at `model_path`, or else of the loaded one if that fits."""
+    model = client.loaded.model if model_path is None else load_model(model_path, client.options.tags)
+    trace = Trace(metadata)
+    # The trace does not say which signature ran, and each reaches its own functions.
+    for signature in [*model.signatures.values(), None]:
+        if is_trace_of(trace, names := Names(model, signature)):
+            return Recording(metadata, names)
+    if model_path is not None:
+        raise InputError(f"{file} is not a trace of {model_path}", f"show it by itself: meta {quoted(file)}")
+    return Recording(metadata)
+
+
+def meta(recording: Recording) -> MetaDocument:
+    trace = Trace(*recording)
+    sums = Profile(trace)
+    sums.add(trace)
+    return {
+        "micros": trace.span / 1000,
+        "peak_bytes": trace.peak(),
+        "ops": sums.nodes(),
+        "lanes": [_lane(trace, lane) for lane in trace.lanes],
+        "partitions": partitions(trace),
+        "changes": changes(trace),
+        "cost_graph": cost_graph(trace),
+    }
+
+
+def _lane(trace: Trace, lane: Lane) -> LaneRow:
+    events = [
+        EventRow(
+            name=trace.readable[event.node],
+            op=event.op,
+            start_micros=event.start / 1000,
+            micros=event.duration / 1000,
+            helper=is_helper(event.node, event.op),
+        )
+        for event in lane.events
+    ]
+    busy = sum(event.duration for event in lane.events) / 1000
+    return {"device": lane.device, "name": lane.name, "busy_micros": busy, "events": events}

@@ -1,0 +1,77 @@
+"""Rank nodes, op types and name scopes over many traced runs."""
+
+from __future__ import annotations
+
+import time
+from statistics import median
+from typing import Any
+
+from tfsh._analysis.trace.events import Trace
+from tfsh._analysis.trace.profile import Profile, Rankings
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.tracing import Recording, traced_run
+from tfsh._tasks.measure.runs import SECONDS, blaming_generated, check_length, feed_documents, prepare_measuring
+from tfsh._tasks.request import Prepared, RunRequest
+
+WARMUP = 3
+_FEWEST_RUNS, _ENOUGH_RUNS = 5, 200  # when neither a number of runs nor a time is given
+
+
+class ProfileDocument(Rankings):
+    warmup: int
+    feeds: dict[str, dict[str, Any]]
+
+
+def profile(
+    client: Client,
+    request: RunRequest,
+    *,
+    runs: int | None = None,
+    seconds: float | None = None,
+    warmup: int = WARMUP,
+    depth: int | None = None,
+) -> ProfileDocument:
+    """A typical one of the runs is left as the client's latest trace."""
+    check_length(runs, warmup)
+    prepared = prepare_measuring(client, request)
+    cancel = client.start_clock(request.timeout)
+    with blaming_generated(prepared):
+        with client.progress("warming up", warmup) as advance:
+            for _ in range(warmup):
+                cancel.check()
+                prepared.plan.run(prepared.feeds, cancel)
+                advance()
+        sums, client.recent.trace = _trace_runs(client, prepared, runs, seconds)
+    return {**sums.document(depth), "warmup": warmup, "feeds": feed_documents(prepared)}
+
+
+def _trace_runs(client: Client, prepared: Prepared, runs: int | None, seconds: float | None) -> tuple[Profile, Recording]:
+    """The sums over all runs, and the run whose length is nearest to the median."""
+    plan, feeds, cancel = prepared.plan, prepared.feeds, client.cancel
+    start = time.monotonic()
+
+    def is_over(done: int) -> bool:
+        spent = time.monotonic() - start
+        if runs is None and seconds is None:
+            return done >= _ENOUGH_RUNS or (done >= _FEWEST_RUNS and spent >= SECONDS)
+        return done == runs or (seconds is not None and spent >= seconds)
+
+    with client.progress("profiling", runs) as advance:
+        first = typical = traced_run(plan, feeds, cancel)[0]
+        trace = Trace(*first)
+        sums, typical_span = Profile(trace), trace.span
+        while True:
+            sums.add(trace)
+            advance()
+            client.count_runs(len(sums.spans))
+            if is_over(len(sums.spans)):
+                break
+            cancel.check()
+            recording = traced_run(plan, feeds, cancel, graphs=False)[0]
+            trace = Trace(*recording)
+            usual = median([*sums.spans[-_ENOUGH_RUNS:], trace.span])
+            if abs(trace.span - usual) <= abs(typical_span - usual):
+                typical, typical_span = recording, trace.span
+    if typical is not first:
+        typical.metadata.partition_graphs.extend(first.metadata.partition_graphs)
+    return sums, typical

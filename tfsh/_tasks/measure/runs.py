@@ -1,0 +1,53 @@
+"""What `profile` and `bench` share: a run that may be repeated, with feeds made up where they are missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tfsh._errors import InputError, StatusError, listed
+from tfsh._graph.catalog import writes_variable
+from tfsh._runtime.client import Client
+from tfsh._tasks.request import Prepared, RunRequest, prepare
+
+MOST_RUNS = 10_000_000
+SECONDS = 2.0  # how long to measure, unless a number of runs is given
+_MOVES_ELEMENTS = re.compile("Queue(En|De)queue|IteratorGetNext|LookupTable(Insert|Remove)")
+
+
+def check_length(runs: int | None, warmup: int) -> None:
+    for flag, value, least in (("--runs", runs, 1), ("--warmup", warmup, 0)):
+        if value is not None and not least <= value <= MOST_RUNS:
+            raise InputError(f"{flag} takes {least} to {MOST_RUNS:,}, not {value}")
+
+
+def prepare_measuring(client: Client, request: RunRequest) -> Prepared:
+    prepared = prepare(client, request, generate=True)
+    plan = prepared.plan
+    if not plan.wiring.needed:
+        raise InputError("there is nothing to measure: every fetch is fed", "fetch a tensor that is computed")
+    if changing := sorted(op for op in plan.ops if writes_variable(op) or _MOVES_ELEMENTS.match(op)):
+        client.note(f"every run changes the session's state ({listed(changing, 3)})")
+    return prepared
+
+
+def feed_documents(prepared: Prepared) -> dict[str, dict[str, Any]]:
+    return {name: tensor.spec.document() for name, tensor in prepared.feeds.items()}
+
+
+@contextmanager
+def blaming_generated(prepared: Prepared) -> Iterator[None]:
+    """A model that fails on made-up feeds is probably not at fault."""
+    try:
+        yield
+    except StatusError as error:
+        if prepared.generated and error.code == "INVALID_ARGUMENT":
+            from tfsh._model.samples import sample_feeds
+
+            specs = {name: prepared.plan.feed_specs[name] for name in prepared.generated[:4]}
+            samples = " ".join(sample_feeds(prepared.names, specs))
+            advice = f"generated feeds may not suit this model; give your own, as in {samples}"
+            error.hint = f"{error.hint}\n{advice}" if error.hint else advice
+        raise
