@@ -106,9 +106,42 @@ def _space_and_batch(b: GradientBuilder, site: Site) -> Grads:
 
 @rule("Cumprod")
 def _cumprod(b: GradientBuilder, site: Site) -> Grads:
-    reverse = not b.attrs(site.node)["reverse"].b
-    total = b("Cumsum", b("Mul", site.y[0], site.dy), site.x[1], like=site.node, reverse=reverse)
-    return [b("DivNoNan", total, site.x[0])]
+    """An element's gradient is the sum of the products that hold it, each without it."""
+    (x, axis), node, dtype = site.x, site.node, b.dtype(site.x[0])
+
+    def sum_back(terms: Ref) -> Ref:
+        return b("Cumsum", b("Mul", terms, site.dy), axis, like=node, reverse=not b.attrs(node)["reverse"].b)
+
+    # A zero cannot be divided out. It matters to the products in which it is the only zero, where 1 stands in for it.
+    is_zero = b("Equal", x, 0)
+    is_alone = b("Equal", b("Cumsum", b.cast(is_zero, dtypes.INT32), axis, like=node), 1)
+    others = b("Cumprod", b("SelectV2", is_zero, b.constant(1, dtype), x), axis, like=node)
+    at_zero = sum_back(b("SelectV2", is_alone, _conjugate(b, others), 0))
+    elsewhere = b("DivNoNan", sum_back(_conjugate(b, site.y[0])), _conjugate(b, x))
+    return [b("SelectV2", is_zero, at_zero, elsewhere)]
+
+
+def _conjugate(b: GradientBuilder, ref: Ref) -> Ref:
+    return b("Conj", ref) if b.dtype(ref).kind == "complex" else ref
+
+
+@rule("DynamicStitch", "ParallelDynamicStitch")
+def _stitch(b: GradientBuilder, site: Site) -> Grads:
+    """Where an index is repeated, only the row that was written last has any effect."""
+    indices = site.x[: len(site.x) // 2]
+    tickets, start = [], b.constant(0)
+    for each in indices:
+        end = b("AddV2", start, b("Size", each))
+        tickets.append(b("Reshape", b("Range", start, end, 1), b("Shape", each)))
+        start = end
+    winners = b(site.node.op, indices, tickets)
+    row_axes = b("OnesLike", b("Slice", b("Shape", site.dy), [1], [-1]))
+    found = []
+    for each, ticket in zip(indices, tickets, strict=True):
+        won = b("Equal", b("GatherV2", winners, each, 0), ticket)
+        won = b("Reshape", won, b("ConcatV2", [b("Shape", each), row_axes], 0))
+        found.append(b("SelectV2", won, b("GatherV2", site.dy, each, 0), 0))
+    return [*[None] * len(indices), *found]
 
 
 @rule("ConjugateTranspose")
@@ -188,7 +221,10 @@ def _unbroadcast(b: GradientBuilder, site: Site, dx: Ref, dy: Ref) -> Grads:
 @rule("Xlogy", "Xlog1py", "Xdivy")
 def _x_times(b: GradientBuilder, site: Site) -> Grads:
     (x, y), op = site.x, site.node.op
-    of_x = b(op, b.cast(b("NotEqual", x, 0), b.dtype(x)), y)
+    # Each is linear in x, so its slope there is its value at 1, though it gives 0 at 0 without looking at y.
+    of_x = b(op, b("OnesLike", x), y)
+    if op == "Xdivy":  # but 0/0 is 0 by the op's definition, and has no slope
+        of_x = b("SelectV2", b("LogicalAnd", b("Equal", x, 0), b("Equal", y, 0)), 0, of_x)
     below = b("Neg", b("Square", y)) if op == "Xdivy" else b("AddV2", y, 1) if op == "Xlog1py" else y
     return _unbroadcast(b, site, b("Mul", site.dy, of_x), b("Mul", site.dy, b("Xdivy", x, below)))
 
