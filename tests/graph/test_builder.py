@@ -1,12 +1,16 @@
 """The graph builder, function bodies and the op catalog."""
 
+from collections import Counter
+
 import pytest
+from helpers import EXAMPLES
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.body import Body
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog, writes_variable
 from tfsh._graph.graph import Ref
+from tfsh._library.registry import Registry
 
 
 @pytest.fixture
@@ -52,3 +56,13 @@ def test_the_ops_that_write_a_variable_take_one(ops):
         assert op.input_arg[0].is_ref or op.input_arg[0].type == dtypes.RESOURCE.enum, op.name
     for name in ("ScatterNd", "TensorScatterAdd", "StatefulPartitionedCall", "ReadVariableOp"):
         assert not writes_variable(name)
+
+
+def test_the_kernels_do_not_depend_on_what_has_run(own_shell):
+    def devices():
+        registry = Registry(own_shell.workspace.worker().call, None)
+        return Counter(kernel.device_type for each in registry.kernels.values() for kernel in each)
+
+    before = devices()
+    own_shell(f"load {EXAMPLES}/steps.pbtxt; run a=1 b=2 c=3")
+    assert devices() == before and before["CPU"]

@@ -33,10 +33,14 @@ class Registry:
 
     @cached_property
     def kernels(self) -> dict[str, list[protos.KernelDef]]:
-        """By op."""
+        """The kernels of each op, on devices that a node can be placed on.
+
+        Those of XLA's compiler are left out. The library registers them only when a first session opens.
+        """
         found: dict[str, list[protos.KernelDef]] = {}
         for kernel in protos.KernelList.FromString(self._bytes(native.registry.kernels)).kernel:
-            found.setdefault(kernel.op, []).append(kernel)
+            if not kernel.device_type.endswith("_JIT"):
+                found.setdefault(kernel.op, []).append(kernel)
         return found
 
     @cached_property

@@ -1,7 +1,12 @@
 """The gradient of each op, backwards and forwards, against tf.GradientTape."""
 
+import os
+
 import numpy as np
 import pytest
+
+from tfsh._graph import dtypes
+from tfsh._values.tensor import Tensor
 
 RANDOM = np.random.default_rng(0)
 
@@ -121,21 +126,29 @@ CASES = [
     ("MatrixDeterminant", [r(2, 3, 3)], {}),
     ("FakeQuantWithMinMaxVars", [r(8), np.float32(-0.5), np.float32(0.5)], {}),
     ("SparseToDense", [i([0, 1], [2, 0], dtype="int64"), i(3, 2, dtype="int64"), r(2), r()], {}),
+    # Repeated indices
+    ("DynamicStitch", [[i(0, 2, 0), i([2, 1], [1, 3])], [r(3, 2), r(2, 2, 2)]], {}),
+    ("ScatterNd", [i([1], [1], [0]), r(3, 2), i(4, 2)], {}),
+    *((f"TensorScatter{how}", [r(4, 2), i([1], [3], [1]), r(3, 2)], {}) for how in ("Add", "Sub", "Update")),
+    ("Roll", [r(2, 3), i(1, 1), i(1, 1)], {}),
+    ("Sum", [r(2, 3), i([1])], {}),
+    ("Cumprod", [p(2, 5), i(-1)], {"reverse": True}),
     ("Cast", [r(3)], {"DstT": "float64"}),
     ("CheckNumerics", [r(3)], {"message": "x"}),
 ]
+MENDED_IN_PYTHON_LATER = {"Cumprod", "Xlogy", "Xlog1py", "DynamicStitch"}
+ABORT_ON_EMPTY = set()  # the library ends the process
 NOT_FORWARD = {"LRN", "FakeQuantWithMinMaxVars"}
 
 
-@pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
-def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
+def python_gradients(tf, op, inputs, attrs):
+    """An upstream gradient for the op's first output, and what that gives at each input that has a gradient."""
     from tensorflow.python.framework import op_def_registry
 
     definition = op_def_registry.get(op)
-    flat = [np.asarray(each) for each in tf.nest.flatten(inputs)]
-    floats = [at for at, each in enumerate(flat) if each.dtype.kind == "f"]
-    floats = floats[:3] if "BatchNorm" in op else floats
-    tensors = [tf.constant(each) for each in flat]
+    tensors = [tf.constant(each) for each in tf.nest.flatten(inputs)]
+    floats = [at for at, each in enumerate(tensors) if each.dtype.is_floating]
+    floats = floats[: 3 if "BatchNorm" in op else 1 if op == "IdentityN" else None]
     with tf.GradientTape() as tape:
         tape.watch([tensors[at] for at in floats])
         arguments = tf.nest.pack_sequence_as(inputs, tensors)
@@ -148,25 +161,81 @@ def test_agrees_with_gradient_tape(shell, tf, tmp_path, op, inputs, attrs):
             given["axis"] = tf.cast(given["axis"], tf.int32)
         y = tf.nest.flatten(getattr(tf.raw_ops, op)(**given, **settings))[0]
     dy = np.random.default_rng(1).normal(size=y.shape).astype(y.dtype.name)
-    wanted = dict(zip(floats, tape.gradient(y, [tensors[at] for at in floats], tf.constant(dy)), strict=True))
-    wanted = {at: tf.convert_to_tensor(each).numpy() for at, each in wanted.items() if each is not None}
-    wanted = {at: each for at, each in wanted.items() if op != "IdentityN" or at == 0}
-    directions = {at: np.random.default_rng(at).normal(size=flat[at].shape).astype("float32") for at in wanted}
+    found = zip(floats, tape.gradient(y, [tensors[at] for at in floats], tf.constant(dy)), strict=True)
+    return dy, {at: tf.convert_to_tensor(each).numpy() for at, each in found if each is not None}
 
-    arrays = {f"x{at}": each for at, each in enumerate(flat)} | {f"d{at}": each for at, each in directions.items()}
-    np.savez(tmp_path / "all.npz", dy=dy, **arrays)
-    shell("let " + " ".join(f"{name}=@all.npz[{name}]" for name in ["dy", *arrays]))
+
+def compare_backward(shell, op, flat, attrs, dy, wanted):
+    """Record the op as $y, compare its gradients with `wanted`, and return the words for --wrt."""
+    for name, array in [("dy", dy), *((f"x{at}", each) for at, each in enumerate(flat))]:
+        array = np.asarray(array)
+        shell.workspace.stored[name] = Tensor(dtypes.BY_NAME[array.dtype.name], array)
     words = [f"$x{at}" for at in range(len(flat))] + [f"--attr {key}={value}" for key, value in attrs.items()]
-    shell(f"tape start; op {op} {' '.join(words)}; let y=$_; tape stop")
     wrt = ",".join(f"$x{at}" for at in wanted)
-    backward = shell(f"grad $y --wrt {wrt} --dy $dy --json")
+    backward = shell(f"tape start; op {op} {' '.join(words)} --raw; let y=$_; grad $y --wrt {wrt} --dy $dy --json")
     for at, expected in wanted.items():
         found = backward.array(f"x{at}")
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-5)
+        np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-5, err_msg=f"input {at} of {flat}")
+    return wrt
+
+
+@pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
+def test_agrees_with_gradient_tape(shell, tf, op, inputs, attrs):
+    dy, wanted = python_gradients(tf, op, inputs, attrs)
+    wrt = compare_backward(shell, op, tf.nest.flatten(inputs), attrs, dy, wanted)
     if op not in NOT_FORWARD:
         # Both modes give the one number dy · J · dx.
+        directions = {at: np.random.default_rng(at).normal(size=each.shape) for at, each in wanted.items()}
+        for at, each in directions.items():
+            shell.workspace.stored[f"d{at}"] = Tensor(dtypes.FLOAT32, np.asarray(each, "float32"))
         forward = shell(f"grad $y --wrt {wrt} --forward {' '.join(f'--dx $d{at}' for at in wanted)} --json").array("y")
         assert forward.shape == dy.shape
         expected = sum((wanted[at] * directions[at]).sum() for at in wanted)
         np.testing.assert_allclose((forward * dy).sum(), expected, rtol=1e-3, atol=1e-4)
+
+
+def on_edges(random, array):
+    """Values from -1, 0 and 1, so that zeros, ties and the ends of domains are everywhere."""
+    return random.choice(np.float32([-1, 0, 0, 1]), array.shape) if array.dtype.kind == "f" else array
+
+
+def emptied(array, rows):
+    return array[:0] if array.dtype.kind == "f" and array.shape[:1] == rows else array
+
+
+@pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
+def test_agrees_at_zeros_ties_and_empty_inputs(shell, tf, op, inputs, attrs):
+    if op in MENDED_IN_PYTHON_LATER and not tf.__version__ >= "2.22":
+        pytest.skip("this TensorFlow's own gradient is wrong there")
+    random, flat = np.random.default_rng(2), [np.asarray(each) for each in tf.nest.flatten(inputs)]
+    rows = next(each.shape[:1] for each in flat if each.dtype.kind == "f")
+    variants = [[on_edges(random, each) for each in flat] for _ in range(int(os.environ.get("TFSH_TEST_EDGES", 1)))]
+    variants.append([each * 0 if each.dtype.kind == "f" else each for each in flat])
+    variants += [[emptied(each, rows) for each in flat]] if rows and op not in ABORT_ON_EMPTY else []
+    compared = 0
+    for variant in variants:
+        try:
+            dy, wanted = python_gradients(tf, op, tf.nest.pack_sequence_as(inputs, variant), attrs)
+        except tf.errors.OpError:  # such as a singular matrix, or an index into nothing
+            continue
+        if op == "Xdivy":  # Python gives 0 at x = 0, where the slope is 1 / y as it is everywhere else
+            del wanted[0]
+        compare_backward(shell, op, variant, attrs, dy, wanted)
+        compared += 1
+    assert compared
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("let x=[2.0,0,3]; tape start; op Cumprod $x 0", [1, 8, 0]),
+        ("let x=[2.0,0,3,0]; tape start; op Cumprod $x 0 exclusive=true reverse=true", [0, 0, 0, 4]),
+        ("let x=[0.0,0,3]; tape start; op Xdivy $x [4,0,2]", [0.25, 0, 0.5]),
+        ("let x=[0.0,3]; tape start; op Xlogy $x [4,2]", np.log([4, 2])),
+        ("let x=[0.0,3]; tape start; op Xlog1py $x [3,1]", np.log([4, 2])),
+        ("let x=[5.0,6,7]; tape start; op DynamicStitch [0,1,0] [1] $x [8.0]", [0, 0, 1]),
+    ],
+)
+def test_the_true_slope_at_zeros_and_repeats(shell, line, expected):
+    np.testing.assert_allclose(shell(f"{line}; grad $_ --wrt $x --json").array("x"), expected, rtol=1e-6)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,11 +18,13 @@ from tfsh._graph.autodiff import ANONYMOUS
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native
+from tfsh._locks import OrderedLock, Rank
 from tfsh._model.options import MAX_DEVICES
 from tfsh._runtime.binding import output_names
 from tfsh._runtime.eager.handles import Held, Home, state_of
 from tfsh._runtime.session.step import outwait
-from tfsh._runtime.workspace import Part, Workspace
+from tfsh._runtime.part import Part
+from tfsh._runtime.workspace import Workspace
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class Eager(Part):
         self.queued: list[Queued] = []
         self.functions: dict[str, protos.FunctionDef] = {}  # those added to the context
         self._home: Home | None = None
-        self._lock = threading.RLock()
+        self._lock = OrderedLock(Rank.TURN)
 
     @property
     def live(self) -> Home | None:

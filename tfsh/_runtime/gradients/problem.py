@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -20,6 +19,7 @@ from tfsh._graph.dtypes import DType
 from tfsh._graph.effects import Effects
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref, parse_ref
 from tfsh._graph.rewrite.flat import rewired
+from tfsh._locks import OrderedLock, Rank
 from tfsh._model.names import Names
 from tfsh._model.wiring import resolve
 from tfsh._runtime.gradients.library import Building
@@ -37,7 +37,7 @@ class Problem(ABC):
     def __init__(self, b: GradientBuilder, name: str, y: Ref, xs: dict[str, list[Ref]], cut: Collection[Ref]) -> None:
         self.b, self.name, self.y, self.xs, self.cut = b, name, y, xs, cut
         self._built: dict[object, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = OrderedLock(Rank.TURN)
 
     @abstractmethod
     def _run(self, fetches: Sequence[Ref], feeds: Feeds, cancel: Cancel) -> list[Tensor]: ...

@@ -16,7 +16,6 @@ from tfsh._model.model import Model
 from tfsh._runtime.binding import Callee, Given, Maker, output_names
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
-from tfsh._runtime.session.traffic import traffic
 from tfsh._values.tensor import Tensor
 
 
@@ -75,5 +74,5 @@ def call(session: Session, bound: Bound, cancel: Cancel) -> dict[str, Tensor]:
     step = session.once(key, add)
     queues = [ref.node for ref in bound.arguments if isinstance(ref, Ref) and model.graph.ops.get(ref.node) in QUEUES]
     session.used = True
-    with traffic(session).using([(queue, way) for queue in queues for way in ("enqueue", "dequeue")]):
+    with session.traffic.using([(queue, way) for queue in queues for way in ("enqueue", "dequeue")]):
         return dict(zip(bound.outputs, step.run(tensors, cancel), strict=True))

@@ -15,7 +15,6 @@ from tfsh._library import native
 from tfsh._library.worker import Call
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.step import Step
-from tfsh._runtime.session.traffic import traffic
 from tfsh._values.tensor import Array, Tensor
 
 _REPORT_EVERY = 0.25  # seconds; each report takes a moment from the loops
@@ -43,7 +42,7 @@ def time_runs(
     session = plan.session
     session.used = True
     loops = session.once((_Loops, plan), lambda: _Loops(plan.step))
-    with traffic(session).using(plan.queue_uses):
+    with session.traffic.using(plan.queue_uses):
         try:
             return loops.race([feeds[name] for name in plan.feeds], schedule, cancel, report)
         except TensorFlowError as error:
