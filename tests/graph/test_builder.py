@@ -64,5 +64,5 @@ def test_the_kernels_do_not_depend_on_what_has_run(own_shell):
         return Counter(kernel.device_type for each in registry.kernels.values() for kernel in each)
 
     before = devices()
-    own_shell(f"load {EXAMPLES}/steps.pbtxt; run a=1 b=2 c=3")
+    own_shell(f"load {EXAMPLES}/steps.pbtxt; run product a=1 b=2 c=3")
     assert devices() == before and before["CPU"]

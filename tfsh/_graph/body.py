@@ -33,7 +33,7 @@ class Body(Builder):
         """Add an argument after the others. Its name may hold only lower-case letters, digits and underscores."""
         while name in self.nodes:
             name += "_"
-        placeholder = protos.NodeDef(name=name, op="Placeholder", attr={"dtype": {"type": dtype.enum}})  # type: ignore[dict-item]
+        placeholder = protos.NodeDef(name=name, op="Placeholder", attr={"dtype": {"type": dtype.enum}})
         self.arguments.append(self.add(placeholder))
         return self.arguments[-1]
 

@@ -12,7 +12,6 @@ from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr_document, make_attr
 from tfsh._graph.catalog import ports
 from tfsh._graph.dtypes import DType, Shape, Spec
-from tfsh._runtime.eager.handles import Held
 from tfsh._values.tensor import Tensor
 
 Maker = Callable[[Spec, str], Tensor]  # a value that takes its dtype, if it is told one, from what it feeds
@@ -145,7 +144,7 @@ class Callee:
                 found.setdefault(arg.type_list_attr, [each.make(Spec(), arg.name).dtype for each in values[arg.name]])
             if arg.type == dtypes.RESOURCE.enum and self.function is None:
                 handles += [each.make(Spec(dtypes.RESOURCE), arg.name) for each in values[arg.name]]
-        holds = [each.holds.dtype for each in handles if isinstance(each, Held) and each.holds]
+        holds = [spec.dtype for each in handles if (spec := getattr(each, "holds", None))]  # as eager variables know
         for each in self.definition.attr:
             if each.type != "type" or each.name in known:
                 continue

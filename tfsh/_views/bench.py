@@ -73,7 +73,9 @@ def _batches(data: Document) -> Iterator[Line]:
             ]
         )
     yield ""
-    yield from table(rows, ["batch", "p50", "p90", "p99", "rows/s", "runs", "peak memory", "growth/run"], right=range(8))
+    yield from table(
+        rows, ["batch", "p50", "p90", "p99", "rows/s", "runs", "peak memory", "growth/run"], right=range(8)
+    )
     if setting := _setting(data):
         yield [(", ".join(setting), "quiet")]
 

@@ -21,7 +21,14 @@ def _op(context: Context, args: Args) -> Reply:
         attrs = parse_attrs([*settings, *args.attr], definition, values, context.loaded.model.functions)
     check_async(context, args)
     work = prepare_op(
-        context, definition, operands, attrs, device=args.device or (), cpus=args.cpus, queue=args.async_, timeout=args.timeout
+        context,
+        definition,
+        operands,
+        attrs,
+        device=args.device or (),
+        cpus=args.cpus,
+        queue=args.async_,
+        timeout=args.timeout,
     )
     return perform(context, args, work)
 

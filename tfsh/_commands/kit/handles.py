@@ -13,7 +13,6 @@ from tfsh._tasks.compute.stored import describe_value, named_value, stored
 from tfsh._views.tensor.summary import tensors_view
 from tfsh._views.terminal.screen import Line, Screen
 
-
 __all__ = ["named_value", "show_value", "stored"]
 
 

@@ -52,7 +52,11 @@ COMMAND = Command(
         TIMEOUT,
         *VALUES,
     ],
-    ["bench --runs 200", "bench --batch 1,8,64 --runs 50 --max-p99 5000", "bench image=rand(8,32,32,3) --concurrency 2 --seconds 0.2"],
+    [
+        "bench --runs 200",
+        "bench --batch 1,8,64 --runs 50 --max-p99 5000",
+        "bench image=rand(8,32,32,3) --concurrency 2 --seconds 0.2",
+    ],
     """It takes the arguments of `run`, and makes up any feed that is missing. Only TF_SessionRun is timed, as a C
     program would time it. In a session, --threads and --fresh use a second library with a copy of the variables.
     With --batch, the rows of each feed whose first axis is free are repeated to each size.""",

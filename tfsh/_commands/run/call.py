@@ -19,7 +19,15 @@ def _call(context: Context, args: Args) -> Reply:
     operands = [operand(values, *split_binding(word)) for word in args.arguments]
     check_async(context, args)
     work = prepare_call(
-        context, signature.name, operands, attrs, eager=args.eager, device=args.device or (), cpus=args.cpus, queue=args.async_, timeout=args.timeout
+        context,
+        signature.name,
+        operands,
+        attrs,
+        eager=args.eager,
+        device=args.device or (),
+        cpus=args.cpus,
+        queue=args.async_,
+        timeout=args.timeout,
     )
     return perform(context, args, work)
 

@@ -22,8 +22,8 @@ from tfsh._locks import OrderedLock, Rank
 from tfsh._model.options import MAX_DEVICES
 from tfsh._runtime.binding import output_names
 from tfsh._runtime.eager.handles import Held, Home, state_of
-from tfsh._runtime.session.step import outwait
 from tfsh._runtime.part import Part
+from tfsh._runtime.session.step import outwait
 from tfsh._runtime.workspace import Workspace
 from tfsh._values.tensor import Tensor
 

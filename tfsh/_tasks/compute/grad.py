@@ -175,7 +175,11 @@ class Derivative:
         refs = [problem.xs[name][0] for name in xs] + [problem.y] * of_y
         values = problem.values(refs, self._feeds, cancel) if refs else []
         y = values.pop() if of_y else None
-        if self._check and y is not None and not compare(problem.values([problem.y], self._feeds, cancel)[0], y, 1e-5, 0).same:
+        if (
+            self._check
+            and y is not None
+            and not compare(problem.values([problem.y], self._feeds, cancel)[0], y, 1e-5, 0).same
+        ):
             message = f"{problem.name} differs from one run to the next, so finite differences say nothing"
             hint = "feed its random or changing tensors, or leave out --check"
             raise InputError(message, hint, code="FAILED_PRECONDITION")

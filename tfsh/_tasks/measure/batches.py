@@ -16,7 +16,9 @@ def with_rows(prepared: Prepared, rows: int) -> Prepared:
     free = [name for name, tensor in feeds.items() if tensor.shape and (specs[name].shape or (None,))[0] is None]
     if not free and not any(tensor.shape[:1] == (rows,) for tensor in feeds.values()):
         described = listed(f"{name} {tensor.spec}" for name, tensor in feeds.items()) or "none"
-        raise InputError(f"no input takes a batch of {rows:,}", f"the first axis of one must be free; inputs: {described}")
+        raise InputError(
+            f"no input takes a batch of {rows:,}", f"the first axis of one must be free; inputs: {described}"
+        )
     for name in free:
         tensor = feeds[name]
         if not tensor.shape[0]:

@@ -88,7 +88,9 @@ def bench(
     if any(size < 1 for size in batch):
         raise InputError(f"--batch takes sizes of at least 1, not {min(batch)}")
     client.model  # noqa: B018
-    schedule = Schedule(concurrency, warmup, runs or MOST_RUNS, SECONDS if runs is None and seconds is None else seconds)
+    schedule = Schedule(
+        concurrency, warmup, runs or MOST_RUNS, SECONDS if runs is None and seconds is None else seconds
+    )
     with ExitStack() as stack:
         user = client
         if threads not in (None, user.options.threads) or (fresh and user.workspace.live_session):
@@ -125,7 +127,12 @@ def _carry_variables(user: Client, other: Client) -> None:
 
 
 def _measure(
-    client: Client, prepared: Prepared, request: RunRequest, schedule: Schedule, sizes: Sequence[int], load: float | None
+    client: Client,
+    prepared: Prepared,
+    request: RunRequest,
+    schedule: Schedule,
+    sizes: Sequence[int],
+    load: float | None,
 ) -> BenchDocument:
     cold, first = "step" not in vars(prepared.plan), None
     given, batches = prepared, []
@@ -137,8 +144,10 @@ def _measure(
                 first = _race(client, prepared, Schedule(1, 0, 1, None), "first run").span / 1000
             figures = _figures(_race(client, prepared, schedule, f"timing batch {size:,}" if size else "timing"))
         if size:
-            batches.append(BatchFigures(batch=size, rows_per_second=round(figures["runs_per_second"] * size, 3), **figures))
-    document = BenchDocument(
+            batches.append(
+                BatchFigures(batch=size, rows_per_second=round(figures["runs_per_second"] * size, 3), **figures)
+            )
+    document = BenchDocument(  # type: ignore[typeddict-item]  # mypy wants the optional keys in `figures` too
         load_micros=load,
         first_run_micros=first,
         **figures,

@@ -11,7 +11,7 @@ from tfsh._analysis.trace.profile import NodeRow, Profile
 from tfsh._errors import InputError
 from tfsh._graph import protos
 from tfsh._model.names import Names
-from tfsh._model.read.load import load_model
+from tfsh._model.reader import load_model
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.tracing import Recording
 from tfsh._text import quoted

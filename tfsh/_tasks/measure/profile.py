@@ -45,7 +45,9 @@ def profile(
     return {**sums.document(depth), "warmup": warmup, "feeds": feed_documents(prepared)}
 
 
-def _trace_runs(client: Client, prepared: Prepared, runs: int | None, seconds: float | None) -> tuple[Profile, Recording]:
+def _trace_runs(
+    client: Client, prepared: Prepared, runs: int | None, seconds: float | None
+) -> tuple[Profile, Recording]:
     """The sums over all runs, and the run whose length is nearest to the median."""
     plan, feeds, cancel = prepared.plan, prepared.feeds, client.cancel
     start = time.monotonic()

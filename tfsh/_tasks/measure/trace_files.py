@@ -25,7 +25,9 @@ def check_trace_file(client: Client, path: str, force: bool) -> None:
         return
     folder = os.path.dirname(path) or "."
     if not os.path.isdir(folder):
-        raise InputError(f"cannot write {path}: there is no folder {folder}", f"mkdir -p {quoted(folder)}", code="NOT_FOUND")
+        raise InputError(
+            f"cannot write {path}: there is no folder {folder}", f"mkdir -p {quoted(folder)}", code="NOT_FOUND"
+        )
     if not os.access(path if os.path.exists(path) and not os.path.isfile(path) else folder, os.W_OK):
         raise InputError(f"cannot write {path}: permission denied", code="PERMISSION_DENIED")
 
