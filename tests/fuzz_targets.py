@@ -8,7 +8,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tfsh._analysis.overview import first_run, overview
+from tfsh._analysis.first_run import first_run
+from tfsh._analysis.overview import overview
 from tfsh._commands.kit.options import EVERY_COMMAND
 from tfsh._errors import InputError
 from tfsh._graph import protos, wire

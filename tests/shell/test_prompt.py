@@ -8,6 +8,8 @@ import pytest
 from helpers import TFSH
 from terminal import CTRL_C, CTRL_D, CTRL_R, ENTER, ESCAPE, RIGHT, TAB, UP, Terminal
 
+from tfsh._shell.queries import answer
+
 COLOUR = re.compile(rb"\x1b\[[\d;]*\b(3[0-8]|4[0-8]|9[0-7])[;m]")
 
 
@@ -143,3 +145,18 @@ def test_saved_settings_reach_the_prompt(start, in_demo):
         enter(terminal, "print range(20)").shows(r"^[\d.]+ [mµ]?s$")
         assert "no model" not in terminal.text and not COLOUR.search(terminal.received)
     assert not (in_demo / "state").exists()
+
+
+def test_the_greeting_names_the_model(start):
+    with start("cnn") as terminal:
+        terminal.shows(r"^cnn  image float32\[\?,32,32,3\] → scores float32\[\?,4\]$").shows("^  summary ").typed("› ")
+
+
+@pytest.mark.parametrize("model", ["cnn", "churn", "steps.pbtxt", "library.pbtxt", "cnn/variables/variables"])
+def test_what_the_greeting_offers_works(shell, in_demo, model):
+    shell(f"load {model}")
+    tries = [command for command, _ in answer(shell.workspace, "", ["greeting"])["tries"]]
+    assert len(set(tries)) == 3
+    for command in tries:
+        if command != "browse":  # which needs a terminal, and has tests of its own
+            shell(command)

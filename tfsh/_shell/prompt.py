@@ -19,6 +19,7 @@ from tfsh._shell.queries import answer
 from tfsh._shell.words import is_incomplete
 from tfsh._views.terminal.console import Closed, Console
 from tfsh._views.terminal.layout import seconds_text
+from tfsh._views.terminal.screen import Line, table
 
 _STATES = {"done": "good", "cancelled": "quiet", "failed": "bad"}
 
@@ -109,6 +110,12 @@ def _announce(news: Mapping[str, Any], console: Console) -> None:
         console.tell([[f"[{number}] ", (state, _STATES[state]), f"  {job['command']}", (advice, "quiet")]])
 
 
+def _greet(greeting: Mapping[str, Any], console: Console) -> None:
+    headline: Line = [(greeting["model"], "title"), f"  {greeting['about']}"]
+    tries = table(([(command, "command"), (purpose, "quiet")] for command, purpose in greeting["tries"]), indent=2)
+    console.tell(map(console.screen(console.stderr).fit, [headline, *tries]))
+
+
 def run_prompt(backend: Backend) -> int:
     console = backend.console
     if console.environment.get("TERM", "") in ("", "dumb", "unknown") or not os.isatty(console.stderr):
@@ -118,12 +125,16 @@ def run_prompt(backend: Backend) -> int:
 
         read = Editor(backend.ask, console, backend.name).read
     model, settings = "", {name: setting.default for name, setting in SETTINGS.items()}
+    greeting = backend.ask("greeting")
     while True:
         try:
             if news := backend.ask("news"):
                 model, settings = news["model"], news["settings"]
                 console.plain = not settings["color"]
                 _announce(news, console)
+            if greeting:  # after the news, which say whether to use colour
+                _greet(greeting, console)
+                greeting = None
             text = read(model, settings, lambda: backend.ask("warm up"))
             if text.strip():
                 start = time.monotonic()

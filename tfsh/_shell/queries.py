@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from tfsh._commands.kit.settings import SETTINGS, Settings
+from tfsh._errors import Error
 from tfsh._notes import collecting
+from tfsh._runtime.client import Client
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.warmup import Warmup
 
@@ -48,6 +51,11 @@ def answer(workspace: Workspace, cwd: str, question: Sequence[str]) -> Any:
             return _bar(workspace)
         case ["news"]:
             return _news(workspace)
+        case ["greeting"]:
+            from tfsh._tasks.greeting import greeting
+
+            with suppress(Error):  # the first command that meets the fault will explain it
+                return greeting(Client(workspace))
         case ["warm up"]:
             workspace.part(Warmup).start()
         case ["complete", text]:

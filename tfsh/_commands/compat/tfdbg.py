@@ -1,4 +1,4 @@
-"""tfdbg's lt, pt, ni, li and lo, with the options that its users type. Each does its work through a command of ours."""
+"""tfdbg's lt, pt, ni, li and lo, with the options that its users type. Each calls a task of ours."""
 
 from __future__ import annotations
 
@@ -21,22 +21,15 @@ def _pattern(flag: str, text: str | None) -> re.Pattern[str]:
         raise InputError(f"{flag} takes a regular expression: {error}", "`ls GLOB` takes a glob") from None
 
 
-def _through(name: str, context: Context, args: Args) -> Reply:
-    handler = find_command(name).handler
-    reply = handler(context, args) if handler else None
-    assert reply is not None
-    return reply
-
-
 def _lt(context: Context, args: Args) -> Reply:
+    from tfsh._tasks.look.ls import ls
     from tfsh._views.nodes import listing_view
 
     if args.tensor_filter:
         raise InputError("tfsh keeps no dump of a run to filter", "`nan` finds the first tensor with a NaN or an Inf")
     name, op = _pattern("-n", args.node_name_filter), _pattern("-t", args.op_type_filter)
-    rows = [
-        row for row in _through("ls", context, args).data["nodes"] if name.match(row["name"]) and op.match(row["op"])
-    ]
+    listing = ls(context, args.glob, op=args.op, in_=args.in_, shapes=args.shapes, sig=args.sig)
+    rows = [row for row in listing["nodes"] if name.match(row["name"]) and op.match(row["op"])]
     if args.sort_by:
         rows.sort(key=lambda row: row["op" if args.sort_by == "op_type" else "name"])
     if args.reverse:
@@ -78,9 +71,12 @@ def _pt(context: Context, args: Args) -> Reply:
 
 
 def _tree(context: Context, args: Args, down: bool) -> Reply:
-    args.down = args.down or down
-    args.depth = args.depth or (20 if args.recursive else 1)
-    return _through("tree", context, args)
+    from tfsh._tasks.look.tree import tree
+    from tfsh._views.nodes import tree_view
+
+    depth = args.depth or (20 if args.recursive else 1)
+    document = tree(context, args.name, down=args.down or down, depth=None if args.all else depth, sig=args.sig)
+    return Reply(document, lambda screen: tree_view(document["tree"], screen))
 
 
 def _like(alias: str, name: str, summary: str, own: Sequence[Option], examples: Sequence[str]) -> Command:

@@ -194,8 +194,10 @@ class Candidates:
             return
         index = self.index
         feeding = self.flag in ("--feeds", "--wrt", "--inputs")
-        keys = {**index.inputs, **index.outputs} if feeding else {**index.outputs, **index.inputs}
+        keys = index.inputs if feeding else {**index.outputs, **index.inputs}
         yield from (offer for offer in among(typed, keys) if typed.lower() in offer.text.lower())
+        if self.flag == "--wrt":
+            yield from (offer for offer in among(typed, index.variables) if typed.lower() in offer.text.lower())
         yield from tensors(typed, index, self.workspace)
         yield from among(typed, keys)
 

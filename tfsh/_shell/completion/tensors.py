@@ -9,10 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
-from tfsh._commands.kit.nodes import original
 from tfsh._errors import Error, counted
-from tfsh._graph import functions as fn
-from tfsh._graph import protos
+from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import Ref, parse_ref
 from tfsh._model.names import Names, Role
@@ -21,6 +19,7 @@ from tfsh._model.state import variables
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._shell.completion.matching import Scopes
 from tfsh._shell.completion.offers import Offer, among
+from tfsh._tasks.look.nodes import original
 
 _WALKABLE = 3000  # nodes that can be walked between two keystrokes
 _PAGE = 100
@@ -37,7 +36,8 @@ class Index:
         self.names = names = names.deep
         top = names.model.graph.nodes
         self.inner = {names.short(path): path for path in names.listing() if path not in top}
-        self.scopes = Scopes([*top, *self.inner])
+        # Where functions do the work, the top level holds only variable handles and the saver, so it comes second.
+        self.scopes = Scopes([*self.inner, *top] if names.signature else [*top, *self.inner])
         self.inner_scopes = {name[: at + 1] for name in self.inner for at, mark in enumerate(name) if mark == "/"}
         self.inputs = {name: spec_detail(port.spec) for name, port in names.inputs.items()}
         self.outputs = {name: spec_detail(port.spec) for name, port in islice(names.outputs.items(), _PAGE)}
@@ -114,18 +114,11 @@ def _inferred(workspace: Workspace, nodes: list[str]) -> dict[str, list[Spec]]:
     return {}
 
 
-def _output_dtypes(node: protos.NodeDef, op: protos.OpDef) -> list[DType | None]:
-    attrs = fn.with_defaults(op, dict(node.attr))
-    return [dtype for arg in op.output_arg for dtype in fn.arg_dtypes(arg, attrs)]
-
-
 def _detail(index: Index, path: str, inferred: Sequence[Spec]) -> str:
     names = index.names
     node = original(names, path)
     spec, known = names.declared(Ref(path)), inferred[0] if inferred else Spec()
-    dtype, op = spec.dtype or known.dtype, names.model.op_defs.get(node.op)
-    if dtype is None and op is not None:
-        dtype = next(iter(_output_dtypes(node, op)), None)
+    dtype = spec.dtype or known.dtype or Catalog(names.model.op_defs.get).dtype(node)
     detail = spec_detail(Spec(dtype, known.shape if spec.shape is None else spec.shape))
     return f"{index.variables.get(path, detail)}  {node.op}".lstrip()
 
@@ -164,11 +157,9 @@ def _outputs(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
     path = ref.node
     specs = _inferred(workspace, [] if names.is_inner(Ref(path)) else [path]).get(path)
     if specs is None:
-        node = original(names, path)
-        function, op = names.model.functions.get(node.op), names.model.op_defs.get(node.op)
+        kinds: Sequence[DType | None] = [None]
         with suppress(Error):
-            op = function.signature if function else op or workspace.registry().ops.get(node.op)
-        kinds = _output_dtypes(node, op) if op else [None]
+            kinds = workspace.loaded.catalog.output_dtypes(original(names, path)) or kinds
         declared = (names.declared(Ref(path, at)) for at in range(len(kinds)))
         specs = [Spec(kind or spec.dtype, spec.shape) for kind, spec in zip(kinds, declared, strict=True)]
     offers = among(typed, {f"{name}:{at}": spec_detail(spec) for at, spec in enumerate(specs)})
