@@ -6,9 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 
 from tfsh._views.terminal.layout import Document, at_most, attr_text, block, flowed, spec_span, spec_text
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, spans, table
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table
 
 _MOST_INDENT = 24
+_MOST_BASE64 = 64
+_OPAQUE: Line = [("XLA compiles it whole, so its inner tensors cannot be reached", "quiet")]
+
+
+def parts_view(parts: Sequence[tuple[str, Iterable[Document]]], screen: Screen) -> Iterator[Line]:
+    """Each part is a table of its own. In a pipe there are no titles, so that each line is a node."""
+    started = False
+    for title, rows in parts:
+        for at, line in enumerate(listing_view(rows, screen)):
+            if not at and started and screen.terminal:
+                yield ""
+                yield [(title, "title")]
+            started = True
+            yield line
 
 
 def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
@@ -55,8 +69,21 @@ def node_view(node: Document, screen: Screen) -> Iterator[Line]:
     yield from block("  inputs", table([each["name"], spec_span(each)] for each in node["inputs"]), screen)
     outputs = ([f":{each['index']}", spec_span(each)] for each in node["outputs"] if spec_text(each))
     yield from block("  outputs", table(outputs), screen)
-    yield from block("  attrs", table([key, attr_text(value)] for key, value in node["attrs"].items()), screen)
-    yield from block("  used by", flowed(node["consumers"], screen.width - 12, 4), screen)
+    attrs = dict(node["attrs"])
+    if module := node.get("module"):
+        platforms = ", ".join(module["platforms"]) or "any platform"
+        lines = [f"{module['format']}, {size_text(module['bytes'])}, for {platforms}", _OPAQUE]
+        yield from block("  module", lines, screen)
+        attrs = {key: value for key, value in attrs.items() if key not in ("module", "platforms")}
+    yield from block("  attrs", table([key, attribute_text(value)] for key, value in attrs.items()), screen)
+    yield from block("  used by", flowed(node["uses"] or node["consumers"], screen.width - 12, 4), screen)
+
+
+def attribute_text(value: object) -> str:
+    """Like `attr_text`, with long binary data given by its size."""
+    if isinstance(value, dict) and len(encoded := value.get("b64", "")) > _MOST_BASE64:
+        return f"{size_text(len(encoded.rstrip('=')) * 3 // 4)} of binary data"
+    return attr_text(value)
 
 
 def function_line(function: Document) -> Line:

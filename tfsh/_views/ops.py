@@ -20,10 +20,7 @@ def op_line(op: Document) -> list[Span]:
 
 
 def ops_view(ops: Sequence[Document], screen: Screen) -> Iterator[Line]:
-    devices = (dict.fromkeys("XLA" if name.endswith("_JIT") else name for name in op["kernels"]) for op in ops)
-    rows: Iterator[list[Line]] = (
-        [[(" ".join(each) or "-", "quiet")], op_line(op)] for each, op in zip(devices, ops, strict=True)
-    )
+    rows: Iterator[list[Line]] = ([[(" ".join(op["kernels"]) or "-", "quiet")], op_line(op)] for op in ops)
     return map(screen.fit, table(rows))
 
 

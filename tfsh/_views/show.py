@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tfsh._tasks.look.show import Shown
 from tfsh._views.nodes import function_view, node_view
 from tfsh._views.ops import op_view
-from tfsh._views.terminal.screen import Line, Screen
+from tfsh._views.terminal.screen import Line, Screen, table
 
 if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
     from tfsh._views.tensor.summary import Display
 
 
@@ -24,9 +25,32 @@ def shown_view(shown: Shown, everything: bool, display: Display | None, screen: 
     elif shown.kind == "op":
         lines += op_view(shown.document, screen)
     yield from lines
-    if display is not None:
+    if "entries" in shown.document and display is not None:
+        yield ""
+        yield from entries_view(shown.values, everything, display.precision, screen.height - len(lines) - 4, screen)
+    elif display is not None:
         from tfsh._views.tensor.summary import tensors_view
 
         if lines:
             yield ""
         yield from tensors_view(shown.values, screen._replace(height=max(screen.height - len(lines) - 1, 12)), display)
+
+
+def entries_view(
+    entries: Mapping[str, Tensor], everything: bool, precision: int, room: int, screen: Screen
+) -> Iterator[Line]:
+    """A table's keys beside its values, in about `room` lines."""
+    from tfsh._values.tensor import Tensor
+    from tfsh._views.tensor.grid import one_line
+
+    def cell(tensor: Tensor, at: int) -> Line:
+        item = Tensor(tensor.dtype, tensor.array[at, ...])
+        return one_line(item, precision) if item.array.size else str(item.spec)
+
+    keys, values = entries["keys"], entries["values"]
+    count = len(keys.array)
+    shown = count if everything else min(count, max(min(room, 20), 5))
+    yield [("1 entry" if count == 1 else f"{count:,} entries", "title"), (f"  {keys.dtype} → {values.dtype}", "type")]
+    yield from map(screen.fit, table(([cell(keys, at), "→", cell(values, at)] for at in range(shown)), indent=2))
+    if shown < count:
+        yield [(f"  and {count - shown:,} more; add --all", "quiet")]

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from tfsh._errors import counted
+from tfsh._model.variable_names import attribute_path
 from tfsh._views.terminal.layout import Document, spec_span
 from tfsh._views.terminal.screen import Line, Screen, Span, table
+
+_UNNAMED = re.compile(r"Variable(_\d+)?")
+_BY_POSITION = re.compile(r"\w*(variables|weights)/\d+")
+
+
+def _telling_key(row: Document) -> str:
+    """A variable's key in the checkpoint, unless that says no more than its name."""
+    path = attribute_path(row["key"] or row["name"])
+    return "" if path == row["name"] or _BY_POSITION.fullmatch(path) else path
+
+
+def _label(row: Document) -> str:
+    key = _telling_key(row)
+    return f"{row['name']} ({key})" if key and _UNNAMED.fullmatch(row["name"]) else str(row["name"])
 
 
 def variables_view(data: Document, with_values: bool, screen: Screen) -> Iterator[Line]:
@@ -17,9 +33,9 @@ def variables_view(data: Document, with_values: bool, screen: Screen) -> Iterato
             return ("not in the checkpoint", "warning") if data["checkpoint"] else ""
         if row["in_graph"] is False:
             return "only in the checkpoint", "quiet"
-        return ("" if row["key"] == row["name"] else row["key"].removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")), "quiet"
+        return _telling_key(row), "quiet"
 
-    if values := {row["name"]: row["value"] for row in rows if "value" in row}:
+    if values := {_label(row): row["value"] for row in rows if "value" in row}:
         from tfsh._views.tensor.summary import Display, tensors_view
 
         yield from tensors_view(values, screen, Display(brief=True))

@@ -2,62 +2,105 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._graph import flow
-from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Graph, Ref
+from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
 from tfsh._model.names import Names
 
+if TYPE_CHECKING:
+    from tfsh._graph.rewrite.flat import Flat
+
+TABLES = frozenset(
+    f"{kind}{version}"
+    for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for version in ("", "V2")
+)
 # These have a value that no feed decides.
-_STORES = VARIABLES | {"Const", "HashTableV2", "HashTable", "MutableHashTableV2", "MutableDenseHashTableV2"}
+_STORES = VARIABLES | TABLES | {"Const"}
 # What these make of constants and variables is still a weight, as far as a reader is concerned.
 _PREPARES = frozenset(
-    """Identity ReadVariableOp NoOp Enter RefEnter Cast Dequantize Transpose Reshape ExpandDims Squeeze Pack
-    FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel""".split()  # noqa: SIM905
+    """Identity Enter RefEnter Cast Dequantize Transpose Reshape ExpandDims Squeeze Pack FakeQuantWithMinMaxVars
+    FakeQuantWithMinMaxVarsPerChannel""".split()  # noqa: SIM905
 )
+_UNNAMED = re.compile(r"(?:^|/)(?:Identity|NoOp)(?:_\d+)?$")
 
 
 class Flow(NamedTuple):
-    """Names are call paths, and include the flattener's own nodes."""
+    """Nodes are named by call path. Those that `only_hands_on` are left out, and edges lead past them."""
 
     inputs: list[str]
     computed: list[str]  # the inputs, and then each node after those that it uses
-    supplies: dict[str, str]  # weights, constants and their reads, each with the first computed node that uses it
+    supplies: dict[str, str]  # weights and constants, each with the first computed node that uses it
+    sources: dict[str, list[Ref]]  # the data that each node takes
+    results: list[Ref]  # what the roots are made of
+
+
+def only_hands_on(flat: Flat, name: str) -> bool:
+    """Whether a node tells a reader nothing: the read of a variable, or how a function passes on its results."""
+    op = flat.ops[name]
+    if name not in flat.inner and name not in flat.calls:
+        return op == "ReadVariableOp"
+    return op == "ReadVariableOp" or flat.is_plumbing(name) or (op in ("Identity", "NoOp") and _is_unnamed(name))
+
+
+def _is_unnamed(name: str) -> bool:
+    return _UNNAMED.search(name) is not None
 
 
 def data_flow(names: Names, roots: Iterable[Ref] | None = None, fed: Collection[Ref] = ()) -> Flow:
     """How `roots` come about, which are by default the outputs. `roots` and `fed` are tensors of `names.flat`."""
     flat = names.flat
-    if roots is None:
-        roots = [flat.ref(port.ref) for port in names.outputs.values()]
-    order, sources = _ordered(flat, list(roots), fed)
+    roots = [flat.ref(port.ref) for port in names.outputs.values()] if roots is None else list(roots)
     ops = flat.ops
-    inputs = list(dict.fromkeys([ref.node for ref in fed] + [name for name in order if ops[name] in PLACEHOLDERS]))
-    given = set(inputs)
+    order = flat.needed(roots, fed)
+    if not set(flow.BACK_EDGES).isdisjoint(ops.values()):
+        order = flow.in_order({name: flat.nodes[name] for name in order})
+    declared = [port.ref.node for port in names.inputs.values()]
+    found = dict.fromkeys([ref.node for ref in fed] + [name for name in order if ops[name] in PLACEHOLDERS])
+    inputs = list(dict.fromkeys([name for name in declared if name in found] + list(found)))
+    sources, passed = _sources(flat, order)
+    results = [each for ref in roots for each in passed.get(ref.node, [ref])]
+    wanted = {ref.node for ref in results}
     fixed: set[str] = set()
-    for name in order:
-        if ops[name] in _STORES or (ops[name] in _PREPARES and fixed.issuperset(sources[name])):
+    for name, refs in sources.items():
+        if ops[name] in _STORES or (ops[name] in _PREPARES and all(ref.node in fixed for ref in refs)):
             fixed.add(name)
-    computed = [name for name in order if name not in fixed and name not in given]
-    supplies: dict[str, str] = {}
+    fixed -= wanted
+    computed = [name for name in sources if name not in fixed and name not in found]
+    return Flow(inputs, inputs + computed, _first_users(computed, fixed, sources), sources, results)
+
+
+def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[str, list[Ref]]]:
+    """What each node takes, and apart from that what each node that only hands on stands for."""
+    sources: dict[str, list[Ref]] = {}
+    passed: dict[str, list[Ref]] = {}
+    for name in order:
+        refs = [ref for ref in flat.inputs(name) if ref.output != CONTROL]
+        hands_on = only_hands_on(flat, name)
+        if hands_on and flat.ops[name] in flow.SWITCHES:
+            del refs[1:]  # the choice of a branch is no part of the value
+        if passed:
+            refs = [each for ref in refs for each in passed.get(ref.node, [ref])]
+        if hands_on:
+            passed[name] = list(dict.fromkeys(ref for ref in refs if ref.node in sources or not _is_back(flat, ref)))
+        else:
+            sources[name] = refs
+    return sources, passed
+
+
+def _is_back(flat: Flat, ref: Ref) -> bool:
+    return flat.ops.get(ref.node) in flow.BACK_EDGES
+
+
+def _first_users(computed: list[str], fixed: set[str], sources: dict[str, list[Ref]]) -> dict[str, str]:
+    users: dict[str, str] = {}
     for name in computed if fixed else ():
         waiting = sources[name][::-1]
         while waiting:
-            if (each := waiting.pop()) in fixed and each not in supplies:
-                supplies[each] = name
+            if (each := waiting.pop().node) in fixed and each not in users:
+                users[each] = name
                 waiting += sources[each][::-1]
-    # What is left is an output itself, such as the value of a variable.
-    computed += [name for name in order if name in fixed and name not in supplies]
-    return Flow(inputs, inputs + computed, supplies)
-
-
-def _ordered(graph: Graph, roots: list[Ref], fed: Collection[Ref]) -> tuple[list[str], dict[str, list[str]]]:
-    """The needed nodes in order, and the nodes that give each its data."""
-    order = graph.needed(roots, fed)
-    if any(graph.ops[name] in flow.BACK_EDGES for name in order):
-        order = flow.in_order({name: graph.nodes[name] for name in order})
-    sources = {}
-    for name in order:
-        sources[name] = [text.partition(":")[0] for text in graph.nodes[name].input[:] if text[:1] != "^"]
-    return order, sources
+    return users

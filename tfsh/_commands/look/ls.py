@@ -5,13 +5,16 @@ from __future__ import annotations
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG
-from tfsh._tasks.look.ls import ls
-from tfsh._views.nodes import listing_view
+from tfsh._tasks.look.ls import ls, ls_in_parts
+from tfsh._views.nodes import parts_view
 
 
 def _ls(context: Context, args: Args) -> Reply:
-    listing = ls(context, args.glob, op=args.op, in_=args.in_, shapes=args.shapes, sig=args.sig, flow=not context.json)
-    return Reply(listing, lambda screen: listing_view(listing["nodes"], screen))
+    options = {"op": args.op, "in_": args.in_, "shapes": args.shapes, "sig": args.sig}
+    if context.json:
+        return Reply(ls(context, args.glob, **options))
+    parts = ls_in_parts(context, args.glob, **options)
+    return Reply({"nodes": (row for part in parts for row in part.rows)}, lambda screen: parts_view(parts, screen))
 
 
 COMMAND = Command(

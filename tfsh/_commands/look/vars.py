@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._tasks.look.variables import variables
+from tfsh._tasks.look.variables import in_order_of_use, variables
 from tfsh._views.vars import variables_view
 
 
 def _vars(context: Context, args: Args) -> Reply:
     document = variables(context, args.glob, values=args.values)
+    if not context.json:
+        document["variables"] = in_order_of_use(context, document["variables"])
     return Reply(document, lambda screen: variables_view(document, args.values, screen))
 
 

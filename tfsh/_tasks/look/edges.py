@@ -13,15 +13,17 @@ from tfsh._graph.graph import CONTROL, Ref
 if TYPE_CHECKING:
     from tfsh._graph.rewrite.flat import Flat
 
-
-def sources(flat: Flat, name: str) -> list[Ref]:
-    """The tensors that a node is computed from."""
-    return _past_wiring(flat, name, _inputs)
+Skips = Callable[[str], bool]
 
 
-def consumers(flat: Flat, name: str) -> list[Ref]:
+def sources(flat: Flat, name: str, skips: Skips | None = None) -> list[Ref]:
+    """The tensors that a node is computed from. Edges lead past the nodes that `skips`, by default the wiring."""
+    return _past_wiring(flat, name, _inputs, skips or flat.is_wiring)
+
+
+def consumers(flat: Flat, name: str, skips: Skips | None = None) -> list[Ref]:
     """The nodes that use any output of a node, each once."""
-    return list(dict.fromkeys(_past_wiring(flat, name, _users)))
+    return list(dict.fromkeys(_past_wiring(flat, name, _users, skips or flat.is_wiring)))
 
 
 def _inputs(flat: Flat, name: str) -> list[Ref]:
@@ -39,11 +41,11 @@ def _users(flat: Flat, name: str) -> list[Ref]:
     return found
 
 
-def _past_wiring(flat: Flat, name: str, adjacent: Callable[[Flat, str], list[Ref]]) -> list[Ref]:
+def _past_wiring(flat: Flat, name: str, adjacent: Callable[[Flat, str], list[Ref]], skips: Skips) -> list[Ref]:
     found, waiting, passed = [], adjacent(flat, name)[::-1], set()
     while waiting:
         ref = waiting.pop()
-        if not flat.is_wiring(ref.node):
+        if ref.node not in flat.nodes or not skips(ref.node):
             found.append(ref)
         elif ref.node in passed:
             continue

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import chain
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+from tfsh._analysis.layers.flow import data_flow
 from tfsh._errors import InputError
 from tfsh._graph.functions import find_function
+from tfsh._graph.graph import Ref
 from tfsh._model.documents import spec_document
 from tfsh._model.names import Names, name_matches
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.functions import body_rows
-from tfsh._tasks.look.nodes import NodeRow, inferred, node_row, original
+from tfsh._tasks.look.nodes import NodeRow, inferred, known_spec, node_row, original
+
+_REST = "reads, calls, and what the signature does not need"
 
 
 class Listing(TypedDict):
     nodes: Iterator[NodeRow]  # made on demand, so that the first lines of a large graph come at once
+
+
+class Part(NamedTuple):
+    title: str
+    rows: Iterator[NodeRow]
 
 
 def ls(
@@ -28,15 +37,9 @@ def ls(
     in_: str | None = None,
     shapes: bool = False,
     sig: str | None = None,
-    flow: bool = False,
 ) -> Listing:
-    """The nodes whose names match `glob`, and whose ops match one of the comma-separated patterns in `op`.
-
-    They come in the file's order. With `flow`, what the signature computes comes first, in the order that data flows.
-    """
-    names = client.names(sig, running=shapes).deep
-    if names.model.source.format == "checkpoint":
-        raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
+    """The nodes whose names match `glob`, and whose ops match one of the comma-separated patterns in `op`."""
+    names = _names(client, sig, shapes)
     wanted = _filter(glob, op)
     rows: Iterator[NodeRow]
     if in_:
@@ -45,14 +48,47 @@ def ls(
         body = body_rows(find_function(in_, names.model.functions))
         rows = (row for row in body if wanted(row["name"], row["op"]))
     else:
-        listing = _signature_first(names) if flow and names.signature else names.listing()
-        paths = (path for path in listing if wanted(path, original(names, path).op))
+        paths = (path for path in names.listing() if wanted(path, original(names, path).op))
         rows = _with_shapes(client, names, list(paths)) if shapes else (node_row(names, path) for path in paths)
     first = next(rows, None)
     if first is None:
         client.note("no node matches" if names.model.graph.nodes or in_ else "there is no graph; try `funcs`")
         return {"nodes": rows}
     return {"nodes": chain([first], rows)}
+
+
+def ls_in_parts(
+    client: Client,
+    glob: str | None = None,
+    *,
+    op: str | None = None,
+    in_: str | None = None,
+    shapes: bool = False,
+    sig: str | None = None,
+) -> list[Part]:
+    """The nodes of `ls` for a reader: what the signature computes in the order that data flows, and then the rest."""
+    names = _names(client, sig, shapes)
+    if in_ or names.signature is None:
+        return [Part("", ls(client, glob, op=op, in_=in_, shapes=shapes, sig=sig)["nodes"])]
+    wanted = _filter(glob, op)
+    left = dict.fromkeys(path for path in names.listing() if wanted(path, original(names, path).op))
+    if not left:
+        client.note("no node matches")
+    flow, parts = data_flow(names), []
+    for title, members in (("", flow.computed), ("weights and constants", flow.supplies), (_REST, list(left))):
+        paths = [path for path in members if path in left]
+        for path in paths:
+            del left[path]
+        rows = (node_row(names, path, known_spec(names, Ref(path))) for path in paths)
+        parts.append(Part(title, _with_shapes(client, names, paths) if shapes and paths else rows))
+    return parts
+
+
+def _names(client: Client, sig: str | None, running: bool) -> Names:
+    names = client.names(sig, running=running).deep
+    if names.model.source.format == "checkpoint":
+        raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
+    return names
 
 
 def _filter(glob: str | None, op: str | None) -> Callable[[str, str], bool]:
@@ -65,20 +101,9 @@ def _filter(glob: str | None, op: str | None) -> Callable[[str, str], bool]:
     return wanted
 
 
-def _signature_first(names: Names) -> Iterable[str]:
-    """What the signature computes, then the weights and constants that it uses, then everything else."""
-    from tfsh._analysis.layers.flow import data_flow
-
-    listed = dict.fromkeys(names.listing())
-    flow = data_flow(names)
-    first = [path for path in chain(flow.computed, flow.supplies) if path in listed]
-    return dict.fromkeys(chain(first, listed))
-
-
 def _with_shapes(client: Client, names: Names, paths: list[str]) -> Iterator[NodeRow]:
+    rows = []
     for path, specs in zip(paths, inferred(client, names, paths), strict=True):
-        row = node_row(names, path)
-        row["outputs"] = outputs = [spec_document(spec) for spec in specs]
-        if outputs:
-            row["dtype"], row["shape"] = outputs[0]["dtype"], outputs[0]["shape"]
-        yield row
+        rows.append(node_row(names, path, specs[0] if specs else None))
+        rows[-1]["outputs"] = [spec_document(spec) for spec in specs]
+    return iter(rows)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from tfsh._graph.dtypes import Spec
+from tfsh._analysis.layers.flow import TABLES
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.dtypes import RESOURCE, Spec
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument
 from tfsh._model.names import Names
@@ -35,6 +37,17 @@ def original(names: Names, path: str) -> protos.NodeDef:
     return names.model.graph.nodes.get(path) or names.flat.calls.get(path) or names.flat.nodes[path]
 
 
+def known_spec(names: Names, ref: Ref) -> Spec:
+    """What the file says of a tensor. The definitions of ops that a SavedModel records settle most dtypes."""
+    spec = names.declared(ref)
+    if spec.dtype is not None and spec.dtype.enum:
+        return spec
+    node = original(names, ref.node)
+    if node.op in TABLES and node.op.endswith("V2"):
+        return Spec(RESOURCE, ())
+    return Spec(Catalog(names.model.op_defs.get).dtype(node, ref.output), spec.shape)
+
+
 def ref_text(names: Names, ref: Ref) -> str:
     """A tensor's name, as it can be typed."""
     if ref.node not in names.model.graph.nodes and names.model.functions:
@@ -55,10 +68,10 @@ def plain_row(node: protos.NodeDef, spec: Spec) -> NodeRow:
     }
 
 
-def node_row(names: Names, path: str) -> NodeRow:
-    """The node at a call path, under names that can be typed."""
+def node_row(names: Names, path: str, spec: Spec | None = None) -> NodeRow:
+    """The node at a call path, under names that can be typed. Its `spec` is by default what the node itself says."""
     node = original(names, path)
-    row = plain_row(node, names.declared(Ref(path)))
+    row = plain_row(node, spec or names.declared(Ref(path)))
     if path not in names.model.graph.nodes:
         refs = map(parse_ref, node.input)
         own = [ref for ref in refs if ref.output != CONTROL or not names.flat.is_helper(ref.node)]

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
+from tfsh._analysis.layers.flow import only_hands_on
 from tfsh._errors import InputError, TensorFlowError, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import CONTROL, VARIABLES, Ref, parse_ref
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._model.model import Model
 from tfsh._model.names import Names
+from tfsh._model.variable_names import attribute_paths
 from tfsh._runtime.client import Client
+from tfsh._tasks.look.contents import ModuleDocument, module_document, stored_values
+from tfsh._tasks.look.edges import consumers
 from tfsh._tasks.look.functions import FunctionInFull, function_in_full
-from tfsh._tasks.look.nodes import inferred, node_row, original, ref_text
+from tfsh._tasks.look.nodes import inferred, known_spec, node_row, original, ref_text
 from tfsh._tasks.look.ops import OpDocument, op_document
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -34,6 +41,8 @@ class _Extras(TypedDict, total=False):
     path: str
     function: str
     value: Tensor  # of a constant or a variable
+    entries: dict[str, Tensor]  # the keys and the values of a table
+    module: ModuleDocument  # of an XlaCallModule
 
 
 class NodeDocument(SpecDocument, _Extras):
@@ -45,6 +54,7 @@ class NodeDocument(SpecDocument, _Extras):
     outputs: list[OutputDocument]
     attrs: dict[str, Any]
     consumers: list[str]
+    uses: list[str]  # in a model with functions, the ops that take its value, past calls and reads
 
 
 class EntryDocument(TypedDict):
@@ -87,14 +97,14 @@ def _op(client: Client, name: str) -> Shown:
 
 
 def _entry(client: Client, name: str) -> Shown:
-    from tfsh._runtime.saved import saved_values
+    from tfsh._runtime.weights import read_saved
 
     checkpoint = client.model.checkpoint
     assert checkpoint is not None
     key = checkpoint.names.get(name, name)
     if key not in checkpoint.entries:
         raise unknown("variable", name, checkpoint.names, "`vars` lists them")
-    (value,) = saved_values(client.workspace, [key])
+    (value,) = read_saved(client, [key])
     return Shown("entry", EntryDocument(name=name, key=key, value=value), {name: value})
 
 
@@ -108,21 +118,36 @@ def _in_model(client: Client, name: str, shapes: bool, everything: bool, sig: st
     try:
         ref = names.tensor(name)
     except InputError:
-        if not any(fn.short_name(each) == name for each in model.functions):
+        meant = _meant(model, name)
+        if meant is None:
             raise
-        return Shown("function", function_in_full(model, fn.find_function(name, model.functions).signature.name), {})
+        return _in_model(client, meant, shapes, everything, sig)
     document = _node(client, names, name, ref, shapes, everything)
     if name == document["op"]:
-        client.note(f"this is the node named {name}; `show {name} --op` shows the op")
-    values = {}
-    if (value := stored_value(client, names, ref.node)) is not None:
-        document["value"] = values[name] = value
+        client.note(f"this is the node named {name}; `show {quoted(name)} --op` shows the op")
+    values = stored_values(client, names, ref.node)
+    if "value" in values:
+        document["value"] = values["value"]
+        values = {name: values["value"]}
+    elif values:
+        document["entries"] = values
     return Shown("node", document, values)
+
+
+def _meant(model: Model, name: str) -> str | None:
+    """The function that `name` is short for, or the variable that was saved under it."""
+    if any(fn.short_name(each) == name for each in model.functions):
+        return fn.find_function(name, model.functions).signature.name
+    return next((variable for variable, path in attribute_paths(model).items() if path == name), None)
 
 
 def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, everything: bool) -> NodeDocument:
     path = ref.node
-    node, graph, row = original(names, path), names.graph_for([ref]), node_row(names, path)
+    node, graph, row = (
+        original(names, path),
+        names.graph_for([ref]),
+        node_row(names, path, known_spec(names, Ref(path))),
+    )
     inputs = [parse_ref(text) for text in node.input]
     known = [each for each in inputs if each.output != CONTROL and each.node in graph.nodes]
     if shapes:
@@ -133,8 +158,8 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
             raise InputError(f"{name}: the node has {counted(len(outputs), 'output')}", code="OUT_OF_RANGE")
     else:
         count = max(len(attr(node, "Tout").list.type), len(attr(node, "_output_shapes").list.shape), 1)
-        outputs = [names.declared(Ref(path, at)) for at in range(count)]
-        specs = {each: names.declared(each) for each in known}
+        outputs = [known_spec(names, Ref(path, at)) for at in range(count)]
+        specs = {each: known_spec(names, each) for each in known}
     if (port := names.keyed(name)) and port.ref.output < len(outputs) and outputs[port.ref.output].shape is None:
         outputs[port.ref.output] = port.spec
     document: NodeDocument = {
@@ -148,28 +173,23 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
         "outputs": [{"index": at, **spec_document(spec)} for at, spec in enumerate(outputs)],
         "attrs": {key: attr_document(node.attr[key]) for key in sorted(node.attr) if everything or key[:1] != "_"},
         "consumers": [ref_text(names, Ref(user)) for user in dict.fromkeys(graph.consumers.get(path, ()))],
+        "uses": _uses(names, ref),
     }
+    if node.op == "XlaCallModule":
+        document["module"] = module_document(node)
     if "path" in row:
         document["path"], document["function"] = row["path"], row["function"]
     return document
 
 
-def stored_value(client: Client, names: Names, path: str) -> Tensor | None:
-    """The value of a constant or a variable, which takes no run."""
-    model, op = names.model, original(names, path).op
-    if op == "Const":
-        from tfsh._values.files.proto import from_proto
-
-        whole = Names(model.whole, names.signature).reaching([path]) if model.source.slim else names
-        try:
-            return from_proto(attr(original(whole, path), "value").tensor)
-        except InputError as error:
-            client.note(f"the value cannot be shown: {error.message}")
-    elif op in VARIABLES and path in model.graph.nodes:
-        from tfsh._runtime.saved import current_values
-
-        try:
-            return current_values(client.workspace, [path], client.cancel).get(path)
-        except TensorFlowError as error:  # looking works without the library
-            client.note(f"the value cannot be shown: {error.message}")
-    return None
+def _uses(names: Names, ref: Ref) -> list[str]:
+    """The ops that take a node's value, past the calls and reads that only hand it on."""
+    if not names.model.functions:
+        return []
+    names = names.deep
+    flat = names.flat
+    skips = partial(only_hands_on, flat)
+    users = [each.node for each in consumers(flat, flat.ref(ref).node, skips) if not skips(each.node)]
+    return [
+        names.short(user) for user in users if user in flat.inner or not fn.called(flat.nodes[user], flat.functions)
+    ]

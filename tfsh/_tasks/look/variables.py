@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypedDict
 
+from tfsh._analysis.layers.flow import data_flow
 from tfsh._analysis.overview import element_count
 from tfsh._graph.dtypes import Spec
 from tfsh._model import state
 from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model
 from tfsh._model.names import name_matches
+from tfsh._model.variable_names import attribute_path
 from tfsh._runtime.client import Client
 from tfsh._urls import with_urls
 
@@ -34,12 +36,26 @@ class Variables(TypedDict):
 
 
 def variables(client: Client, glob: str | None = None, *, values: bool = False) -> Variables:
-    """The variables whose names match. With `values`, each that has a value comes with it."""
+    """The variables whose names match, or else whose keys do. With `values`, each that has a value comes with it."""
     model = client.model
-    rows = [row for row in _rows(model) if name_matches(row["name"], glob)]
+    everything = _rows(model)
+    rows = [row for row in everything if name_matches(row["name"], glob)]
+    if not rows:
+        rows = [row for row in everything if row["key"] and name_matches(attribute_path(row["key"]), glob)]
     if values:
         _read(client, rows)
+    elif model.checkpoint is not None and model.checkpoint.damage is not None:
+        client.note(f"their values cannot be read: {model.checkpoint.damage.message}")
     return {"variables": rows, "checkpoint": with_urls(model.checkpoint.prefix) if model.checkpoint else None}
+
+
+def in_order_of_use(client: Client, rows: list[VariableRow]) -> list[VariableRow]:
+    """For a reader: first the variables that the signature uses, as data meets them. An export lists them backwards."""
+    names = client.names()
+    if names.signature is None:
+        return rows
+    place = {name: at for at, name in enumerate(data_flow(names.deep).supplies)}
+    return sorted(rows, key=lambda row: place.get(row["name"], len(place)))
 
 
 def _row(name: str, spec: Spec, key: str | None, in_graph: bool | None) -> VariableRow:
@@ -60,11 +76,11 @@ def _rows(model: Model) -> list[VariableRow]:
 
 
 def _read(client: Client, rows: list[VariableRow]) -> None:
-    from tfsh._runtime.saved import current_values, saved_values
+    from tfsh._runtime.weights import read_saved, read_weights
 
-    live = current_values(client.workspace, [row["name"] for row in rows if row["in_graph"]], client.cancel)
+    live = read_weights(client, [row["name"] for row in rows if row["in_graph"]])
     saved = [row for row in rows if not row["in_graph"] and row["dtype"] != "variant"]
-    for row, value in zip(saved, saved_values(client.workspace, [row["key"] or "" for row in saved]), strict=True):
+    for row, value in zip(saved, read_saved(client, [row["key"] or "" for row in saved]), strict=True):
         row["value"] = value
     for row in rows:
         if row["in_graph"] and row["name"] in live:

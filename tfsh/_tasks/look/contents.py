@@ -1,0 +1,67 @@
+"""What a node holds: the value of a constant or a variable, the entries of a table, or a compiled module."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, TypedDict
+
+from tfsh._analysis.layers.flow import TABLES
+from tfsh._errors import InputError, TensorFlowError
+from tfsh._graph.attrs import attr
+from tfsh._graph.graph import VARIABLES
+from tfsh._model.names import Names
+from tfsh._runtime.client import Client
+from tfsh._tasks.look.nodes import original
+
+if TYPE_CHECKING:
+    from tfsh._graph import protos
+    from tfsh._values.tensor import Tensor
+
+# MLIR's bytecode starts with a magic number, a version, and the name of what wrote it.
+_BYTECODE = re.compile(rb"ML\xefR.{1,9}?([A-Za-z][ -~]{0,60})\x00", re.DOTALL)
+
+
+class ModuleDocument(TypedDict):
+    format: str
+    bytes: int
+    platforms: list[str]  # empty if it does not say
+
+
+def holds_values(op: str) -> bool:
+    """Whether `stored_values` is the way to see a node's value, rather than a run."""
+    return op == "Const" or op in VARIABLES or op in TABLES
+
+
+def stored_values(client: Client, names: Names, path: str) -> dict[str, Tensor]:
+    """The `value` of a constant or a variable, or the `keys` and `values` of a table. A failure is only a note."""
+    model, op = names.model, original(names, path).op
+    try:
+        if op == "Const":
+            from tfsh._values.files.proto import from_proto
+
+            whole = Names(model.whole, names.signature).reaching([path], loops=True) if model.source.slim else names
+            return {"value": from_proto(attr(original(whole, path), "value").tensor)}
+        if op in VARIABLES and path in model.graph.nodes:
+            from tfsh._runtime.weights import read_weights
+
+            weights = read_weights(client, [path])
+            return {"value": weights[path]} if weights else {}
+        if op in TABLES and path in model.graph.nodes:
+            from tfsh._runtime.tables import read_table
+
+            return dict(zip(("keys", "values"), read_table(client, path), strict=True))
+    except (InputError, TensorFlowError) as error:  # looking works without the library, and without the weights
+        client.note(f"the {'entries' if op in TABLES else 'value'} cannot be shown: {error.message}")
+    return {}
+
+
+def module_document(node: protos.NodeDef) -> ModuleDocument:
+    """The program in an XlaCallModule, which is how JAX exports a model."""
+    program = attr(node, "module").s
+    header = _BYTECODE.match(program)
+    written_by = header[1].decode().replace("_v", " ") if header else None
+    return {
+        "format": f"{written_by} bytecode" if written_by else "MLIR text",
+        "bytes": len(program),
+        "platforms": [each.decode(errors="replace") for each in attr(node, "platforms").list.s],
+    }
