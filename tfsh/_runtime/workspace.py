@@ -12,7 +12,8 @@ from tfsh._graph import protos
 from tfsh._library.host import Host, threads_of
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
-from tfsh._model.read.load import load_library, load_model
+from tfsh._model.read.disk import LOCAL, Disk
+from tfsh._model.reader import load_library, load_model
 from tfsh._notes import collecting
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.loaded import Loaded
@@ -73,13 +74,11 @@ class Workspace(Host):
             from tfsh._library.plugins.load import require_plugins
 
             require_plugins(self, options.plugins, cancel)
-        with self.local_paths([path, options.checkpoint, *options.functions], cancel, keep=True) as local:
-            model = Model()
-            if path is not None:
-                model = load_model(local(path), options.tags, options.checkpoint and local(options.checkpoint))
-                model.source = model.source._replace(path=path)
+        with self.local_paths([path, options.checkpoint, *options.functions], cancel, keep=True) as disk:
+            model = Model() if path is None else load_model(path, options.tags, options.checkpoint, disk)
             for library in options.functions:
-                model.add_library(load_library(local(library)))
+                model.add_library(load_library(library, disk))
+            self.note(*map(with_urls, model.notes))
             model.signature(options.sig)
             with self.locked(cancel):
                 self.reset()
@@ -104,10 +103,10 @@ class Workspace(Host):
 
     def local_paths(
         self, paths: Sequence[str | None], cancel: Cancel, *, keep: bool = False
-    ) -> AbstractContextManager[Callable[[str], str]]:
-        """Yields a function that gives a local path for any of `paths`, copying a model that is at a URL."""
+    ) -> AbstractContextManager[Disk]:
+        """Yields the disk from which to read any of `paths`. What it reads at a URL, it copies first."""
         if not any(path and is_url(path) for path in paths):
-            return nullcontext(lambda path: path)
+            return nullcontext(LOCAL)
         from tfsh._runtime.model_copies import copied
 
         return copied(self.files(cancel), keep=keep)

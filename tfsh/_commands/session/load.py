@@ -7,7 +7,7 @@ from tfsh._commands.kit.declare import Args, Argument, Command, Reply, said
 from tfsh._commands.kit.options import LOAD, load_options
 from tfsh._errors import counted
 from tfsh._model.options import LoadOptions
-from tfsh._model.read.load import load_library
+from tfsh._model.reader import load_library
 
 
 def _add(context: Context, given: LoadOptions) -> None:
@@ -17,9 +17,9 @@ def _add(context: Context, given: LoadOptions) -> None:
         from tfsh._library.plugins.load import require_plugins
 
         require_plugins(workspace, given.plugins, context.cancel)
-    with workspace.local_paths(given.functions, context.cancel) as local:
+    with workspace.local_paths(given.functions, context.cancel) as disk:
         for path in given.functions:
-            workspace.add_library(load_library(local(path)))
+            workspace.add_library(load_library(path, disk))
     functions = tuple(dict.fromkeys([*workspace.options.functions, *given.functions]))
     workspace.loaded.options = workspace.options._replace(functions=functions)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh._cancel import Cancel
@@ -22,8 +22,9 @@ from tfsh._library import failures, native
 from tfsh._library.registry import Registry
 from tfsh._library.worker import Worker
 from tfsh._locks import OrderedLock, Rank
-from tfsh._model.model import Model
+from tfsh._model.model import Model, clear_devices
 from tfsh._model.options import LoadOptions
+from tfsh._runtime.session.opening import open_session
 from tfsh._runtime.session.pools import add_spare_pool
 from tfsh._runtime.session.traffic import Traffic
 
@@ -79,57 +80,15 @@ class Session:
         self._prepared = self._added = 0  # steps and nodes, neither of which TensorFlow ever frees
         self.unused_steps: list[int] = []  # for the worker to forget
         self._scopes = itertools.count(1)
-        self._functions = {function.signature.name for function in model.graph_def.library.function}
-        self.by_c_loader = self._suits_c_loader()
         fn.refuse_recursion(model.graph.nodes.values(), model.functions)
         if self.link:
             self.link.connect(self.config, cancel)
-        self.number: int = self._open(cancel)
-
-    def _suits_c_loader(self) -> bool:
-        """A SavedModel goes through TF_LoadSessionFromSavedModel, as it does in C, unless it must be altered.
-
-        On a server that loader would overwrite the variables that other clients share.
-        """
-        source, options = self.model.source, self.options
-        altered = options.clear_devices or options.checkpoint or options.connect or self.model.added
-        return (
-            source.format == "savedmodel"
-            and os.path.basename(source.file) == "saved_model.pb"
-            and not (source.text or altered)
-        )
-
-    def _open(self, cancel: Cancel) -> Any:
-        model, source = self.model, self.model.source
-        if model.changed_on_disk:
-            raise InputError(f"{source.path} changed on disk since it was loaded", f"load {source.path}")
-        settings = (self.config.SerializeToString(), self.target)
-        if self.by_c_loader:
-            return self.call(
-                native.sessions.open_saved_model, model.folder or ".", model.tags, *settings, cancel=cancel
-            )
-        if (
-            source.format == "graphdef"
-            and source.stamp
-            and not (source.text or self.options.clear_devices or model.added)
-        ):
-            return self.call(native.sessions.open_graph, source.file, *settings, cancel=cancel)
-        whole = model.whole
-        graph_def = whole.graph_def
-        if self.options.clear_devices or model.added:
-            graph_def = protos.GraphDef(
-                node=graph_def.node, versions=graph_def.versions, library=whole.library(whole.functions)
-            )
-            self._functions.update(whole.functions)
-            self._clear_devices(graph_def)
-        return self.call(native.sessions.open_graph, graph_def.SerializeToString(), *settings, cancel=cancel)
+        opened = open_session(partial(self.call, cancel=cancel), model, options, self.config, self.target)
+        self.number, self.by_c_loader, self._functions = opened
 
     def _clear_devices(self, graph_def: protos.GraphDef) -> None:
         if self.options.clear_devices:
-            for node in itertools.chain(
-                graph_def.node, *(function.node_def for function in graph_def.library.function)
-            ):
-                node.ClearField("device")
+            clear_devices(graph_def)
 
     def explain(self, error: Error) -> Error:
         lacking = re.search("Op type not registered '([^']*)'", error.message) if self.link else None
