@@ -10,6 +10,7 @@ from tfsh._graph.rewrite.flat import Flat
 from tfsh._model.signatures import natural
 
 _SCOPE_NUMBER = re.compile(r"_\d+/")
+_TABLE_NUMBER = re.compile(r"(?<=key_value_init)\d+(?=/)")  # it counts all that the exporting process had made before
 
 
 class Side:
@@ -41,7 +42,7 @@ class Side:
                 call = name.rpartition("/")[0] if name in flat.inner else ""
                 while call and call not in flat.calls:
                     call = call.rpartition("/")[0]
-                local = name[len(call) + bool(call) :]
+                local = _TABLE_NUMBER.sub("", name[len(call) + bool(call) :])
                 key = local if numbered else f"{flat.ops[name]} {_SCOPE_NUMBER.sub('/', local)}"
                 found.setdefault(key, []).append(name)
         return found

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from tfsh._analysis.diff.pairing import Pairing, Side
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.attrs import attr, attr_document, declared_spec, make_node
+from tfsh._graph.attrs import attr, attr_document, declared_spec
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._graph.rewrite.flatten import flatten
@@ -47,7 +49,7 @@ def matched(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
 
 
 class Structure:
-    """`variables` and `constants` are the weights that correspond, for the caller to compare by value."""
+    """`variables`, `tables` and `constants` are the weights that correspond, for the caller to compare by value."""
 
     def __init__(self, a: Subject, b: Subject, only: str | None = None) -> None:
         self._a, self._b = a, b
@@ -55,6 +57,7 @@ class Structure:
         self._changes: dict[str, Document] = {}  # several signatures may reach one change
         self.renamed: set[str] = set()
         self.variables: dict[str, str] = {}
+        self.tables: dict[str, str] = {}
         self.constants: dict[str, Constants] = {}
         self._assets = {ref.node for ref in state.assets(a.model)}  # they hold paths on the author's machine
         self._waiting: list[tuple[str, protos.NameAttrList, protos.NameAttrList]] = []
@@ -71,6 +74,7 @@ class Structure:
             if (key := (str(ours), str(theirs))) not in seen:
                 seen.add(key)
                 self._functions(label, ours, theirs)
+        self._compilation()
 
     @property
     def nodes(self) -> list[Document]:
@@ -79,6 +83,13 @@ class Structure:
     def _note(self, change: str, name: str, op: str, **details: object) -> None:
         document = {"change": change, "name": name, "op": op, **details}
         self._changes.setdefault(repr(document), document)
+
+    def _compilation(self) -> None:
+        """XLA draws, casts and clamps in its own way, so jit_compile is part of what a function computes."""
+        ours, theirs = _compiled(self._a.model), _compiled(self._b.model)
+        for stem in ours:
+            if stem in theirs and ours[stem] != theirs[stem]:
+                self._note("attr", stem, "function", attr="jit_compile", a=ours[stem], b=theirs[stem])
 
     def _by_signature(self, only: str | None) -> None:
         a, b = self._a.model, self._b.model
@@ -200,6 +211,8 @@ class Structure:
                 note("inputs", a=_texts(a, a.inputs[name] + before), b=_texts(b, b.inputs[other] + also))
         if op in VARIABLES:
             self.variables[name] = other
+        elif "HashTable" in op:
+            self.tables[name] = other
         if ours == theirs and not (a.flat.functions and any(fn.mentioned(ours, a.flat.functions))):
             return
         if ours.device != theirs.device:
@@ -218,6 +231,14 @@ class Structure:
                 note("attr", attr=key, a=shown, b=_shown(y))
 
 
+def _compiled(model: Model) -> dict[str, bool]:
+    """Whether each function must be compiled, by the name that every export gives it."""
+    found: dict[str, bool] = {}
+    for name, function in model.functions.items():
+        found[fn.stem(name)] = found.get(fn.stem(name), False) or attr(function, "_XlaMustCompile").b
+    return found
+
+
 def _side(graph: Graph, roots: list[Ref], lookup: fn.OpLookup) -> Side:
     flat = flatten(graph, roots, lookup, branches=True)
     return Side(flat, flat.needed(map(flat.ref, roots)))
@@ -231,15 +252,14 @@ def _all_but_saver(model: Model) -> list[str]:
 
 def _as_graph(function: protos.NameAttrList, functions: fn.Functions) -> tuple[Graph, list[Ref], list[Ref]]:
     """A graph that calls `function`, with its arguments and its results."""
-    signature = functions[function.name].signature
-    attrs = fn.with_defaults(signature, dict(function.attr))
-    ins, outs = (
-        sum(len(fn.arg_dtypes(arg, attrs)) for arg in args) for args in (signature.input_arg, signature.output_arg)
-    )
-    nodes = [make_node(f"argument{at}", "Placeholder") for at in range(ins)]
-    call = make_node("body", function.name, [node.name for node in nodes], attrs)
-    graph = Graph({node.name: node for node in [*nodes, call]}, functions)
-    return graph, [Ref(node.name) for node in nodes], [Ref("body", at) for at in range(outs)]
+    builder = Builder(catalog=Catalog(lambda op: None, functions))
+    call = protos.NodeDef(op=function.name, attr=function.attr)
+    arguments = [
+        builder.node("Placeholder", name=f"argument{at}") for at in range(len(builder.catalog.inputs(call)))
+    ]
+    builder.node(function.name, *arguments, name="body", attrs=builder.catalog.attrs(call))
+    results = [Ref("body", at) for at in range(len(builder.catalog.outputs(call)))]
+    return Graph(builder.nodes, functions), arguments, results
 
 
 def _types(signature: protos.OpDef) -> str:
@@ -267,8 +287,8 @@ def _texts(side: Side, refs: Sequence[Ref]) -> list[str]:
 def _attrs(node: protos.NodeDef, other: protos.NodeDef, lookup: fn.OpLookup) -> dict[str, protos.AttrValue]:
     """Those that matter. An export may leave out those that have their default."""
     attrs = dict(node.attr)
-    if any(key not in attrs and key[:1] != "_" for key in other.attr) and (op := lookup(node.op)):
-        attrs = {key: value for key, value in fn.with_defaults(op, attrs).items() if key in attrs or key in other.attr}
+    if any(key not in attrs and key[:1] != "_" for key in other.attr) and lookup(node.op):
+        attrs = {key: value for key, value in Catalog(lookup).attrs(node).items() if key in attrs or key in other.attr}
     return {key: value for key, value in attrs.items() if key[:1] != "_" and key not in _INCIDENTAL}
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import filecmp
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
+from tfsh._analysis.diff.errors import difference_document
 from tfsh._analysis.diff.structure import Structure
 from tfsh._analysis.overview import element_count
 from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import Spec
 from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._values.compare import Difference, compare
+from tfsh._values.compare import compare
+from tfsh._values.document import json_values
 from tfsh._values.files.proto import from_proto
 from tfsh._values.tensor import Tensor
 
@@ -36,20 +39,6 @@ def batches(sizes: Iterable[tuple[_T, int]]) -> Iterator[list[_T]]:
         total += size
     if batch:
         yield batch
-
-
-def number(value: float) -> float | str:
-    return value if math.isfinite(value) else "Infinity"
-
-
-def difference_document(a: Tensor, b: Tensor, difference: Difference) -> Document:
-    """Errors are relative to `a`. With another dtype or shape there are none, and `other_spec` is `b`'s."""
-    document = {"same": difference.same, **a.spec.document()}
-    if a.spec != b.spec:
-        return {**document, "other_spec": b.spec.document()}
-    figures = {key: number(getattr(difference, key)) for key in ("max_abs", "max_rel", "tolerance")}
-    index = None if difference.index is None else list(difference.index)
-    return {**document, "count": difference.count, "size": a.array.size, **figures, "index": index}
 
 
 def _changed(name: str, other: str, a: Tensor | None, b: Tensor | None) -> Iterator[Document]:
@@ -105,6 +94,36 @@ def compare_weights(
             own = first.get(name) if x is None else from_proto(x, name)
             changes += _changed(name, other, own, second.get(other) if y is None else from_proto(y, other))
     return changes, compared
+
+
+def table_changes(name: str, other: str, a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> list[Document]:
+    """How the entries of a table differ, if they do. Each side is its keys and its values, in any order."""
+    (keys, values), (other_keys, other_values) = a, b
+    ours, theirs = _places(keys), _places(other_keys)
+    shared = [key for key in ours if key in theirs]
+    first = Tensor(values.dtype, values.array[[ours[key] for key in shared]])
+    second = Tensor(other_values.dtype, other_values.array[[theirs[key] for key in shared]])
+    if first.spec != second.spec:
+        changed = shared
+    else:
+        unequal = first.array != second.array
+        if first.dtype.kind == "float":
+            unequal &= ~(np.isnan(first.array) & np.isnan(second.array))
+        changed = [shared[at] for at in np.flatnonzero(unequal.any(axis=tuple(range(1, unequal.ndim))))]
+    removed, added = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
+    if not (changed or removed or added):
+        return []
+    side, place = (keys, ours[(changed or removed)[0]]) if changed or removed else (other_keys, theirs[added[0]])
+    (example,) = json_values(side.array[place : place + 1], side.dtype)
+    entries = {"size": len(ours), "changed": len(changed), "removed": len(removed), "added": len(added), "key": example}
+    names = {"name": name, **({"other_name": other} if other != name else {})}
+    return [{"change": "changed", **names, "same": False, **values.spec.document(), "entries": entries}]
+
+
+def _places(keys: Tensor) -> dict[object, int]:
+    """Where each key is. That of a dense table may be a vector."""
+    items = keys.array.tolist()
+    return {tuple(key) if isinstance(key, list) else key: at for at, key in enumerate(items)}
 
 
 def compare_assets(a: Model, b: Model) -> list[Document]:

@@ -8,10 +8,11 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results, expectations
-from tfsh._commands.kit.traces import TRACE, check_trace_file, with_trace, write_trace
+from tfsh._commands.kit.traces import TRACE, with_trace
 from tfsh._commands.kit.words import Values, run_request
 from tfsh._errors import InputError
 from tfsh._model.composites import composite_outputs
+from tfsh._tasks.measure.trace_files import check_trace_file, write_trace
 from tfsh._tasks.request import prepare
 from tfsh._tasks.run import also_fetching, run_prepared
 from tfsh._values.feeds.file import FeedFile

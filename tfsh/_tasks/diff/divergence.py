@@ -1,84 +1,71 @@
-"""Run two models on the same feeds: how far their outputs are apart, and the first tensor where they part."""
+"""The inner tensors that two runs have in common, in the order that data flows, and the first where they part."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, cast
 
+from tfsh._analysis.diff.documents import Errors, TensorErrors
+from tfsh._analysis.diff.errors import Tolerance
 from tfsh._analysis.diff.pairing import Pairing, Side
-from tfsh._analysis.diff.weights import batches, difference_document
-from tfsh._cancel import Cancel
-from tfsh._graph.effects import RANDOM, Effects
+from tfsh._analysis.diff.weights import batches
 from tfsh._graph.graph import PLACEHOLDERS, Ref
 from tfsh._graph.rewrite.replica import owner
-from tfsh._runtime.session.plan import Plan
-from tfsh._runtime.session.probe import Trial, trial
-from tfsh._values.compare import compare
+from tfsh._runtime.session.probe import Trial
+from tfsh._tasks.diff.pair import Pair, Run
 from tfsh._values.tensor import Tensor
 
-Document = dict[str, Any]
+
+class Twins(NamedTuple):
+    """One tensor in both models."""
+
+    ref: Ref
+    other: Ref
+    a: Tensor
+    b: Tensor
 
 
-class Tolerance(NamedTuple):
-    rtol: float
-    atol: float
+class Inside:
+    """It keeps what holds for every run of a pair: which tensor is which."""
 
-    def between(self, a: Tensor, b: Tensor) -> Document:
-        return difference_document(a, b, compare(b, a, self.rtol, self.atol))
+    def __init__(self, pair: Pair, a: Run, b: Run) -> None:
+        self._pair = pair
+        self._ours, self._theirs = ours, theirs = pair.other.beside(a.open, b.open)
+        pairing = Pairing(
+            Side(ours.replica.flat, ours.replica.order),
+            Side(theirs.replica.flat, theirs.replica.order),
+            [(ours.feeds[name], theirs.feeds[other]) for name, other in pair.inputs.items()],
+            [(ours.fetches[name], theirs.fetches[other]) for name, other in pair.outputs.items()],
+        )
+        self.pairs = {ref: pairing.counterpart(ref) for ref in _computed(ours)}
 
+    def twins(self, a: Run, b: Run) -> Iterator[Twins]:
+        """Those that both runs computed. They are fetched some at a time, so that they need not all fit in memory."""
+        beside = self._pair.other.beside
+        ours, theirs = beside(a.open, b.open)
+        pairs = {ref: other for ref, other in self.pairs.items() if ref in a.sizes and other in b.sizes}
+        for refs in batches((ref, max(a.sizes[ref], b.sizes[other])) for ref, other in pairs.items()):
+            first, second = beside(lambda: ours.fetch(refs), lambda: theirs.fetch([pairs[ref] for ref in refs]))  # noqa: B023
+            for ref in refs:
+                yield Twins(ref, pairs[ref], first[ref], second[pairs[ref]])
+            del first, second
 
-class Runner:
-    """One model's run, which changes nothing. `stack` ends it."""
+    def named(self, ref: Ref, other: Ref, errors: Errors) -> TensorErrors:
+        names = {**self._ours.identify(ref), "other_tensor": self._theirs.identify(other)["tensor"]}
+        return cast(TensorErrors, {**names, **errors})
 
-    def __init__(
-        self, plan: Plan, feeds: Mapping[str, Tensor], seed: int | None, cancel: Cancel, stack: ExitStack
-    ) -> None:
-        self._plan, self._feeds, self._seed, self._cancel, self._stack = plan, feeds, seed, cancel, stack
-        self._trial: Trial | None = None
-        self.sizes: dict[Ref, int] = {}
+    def first_divergence(self, a: Run, b: Run, tolerance: Tolerance) -> TensorErrors | None:
+        for twins in self.twins(a, b):
+            errors = tolerance.between(twins.a, twins.b)
+            if not errors["same"]:
+                return self.named(twins.ref, twins.other, errors)
+        return None
 
-    @property
-    def trial(self) -> Trial:
-        if self._trial is None:
-            attempt = trial(self._plan, "size")
-            self._stack.enter_context(attempt.using(self._feeds, self._seed, self._cancel))
-            self._trial, self.sizes = attempt, {ref: int(size) for ref, size in attempt.measure().items()}
-        return self._trial
-
-    @property
-    def notes(self) -> list[str]:
-        return self._trial.notes() if self._trial else []
-
-    def outputs(self) -> dict[str, Tensor]:
-        """From the model's own graph if that is safe, since only there the optimiser fuses ops as it does in use."""
-        wiring = self._plan.wiring
-        effects = Effects(wiring.graph.functions, wiring.names.lookup)
-        if effects.writes(wiring.graph.nodes[name] for name in wiring.needed) or any(map(RANDOM.match, self._plan.ops)):
-            values = self.trial.fetch(list(self.trial.fetches.values()))
-            return {name: values[ref] for name, ref in self.trial.fetches.items()}
-        return self._plan.run(self._feeds, self._cancel)
-
-
-def first_divergence(
-    a: Runner, b: Runner, inputs: Mapping[str, str], outputs: Mapping[str, str], tolerance: Tolerance
-) -> Document | None:
-    """`inputs` and `outputs` lead from the names of `a` to those of `b`."""
-    ours, theirs = a.trial, b.trial
-    pairing = Pairing(
-        Side(ours.replica.flat, ours.replica.order),
-        Side(theirs.replica.flat, theirs.replica.order),
-        [(ours.feeds[name], theirs.feeds[other]) for name, other in inputs.items()],
-        [(ours.fetches[name], theirs.fetches[other]) for name, other in outputs.items()],
-    )
-    pairs = {ref: other for ref in _computed(ours) if ref in a.sizes and (other := pairing.counterpart(ref)) in b.sizes}
-    for batch in batches((ref, max(a.sizes[ref], b.sizes[other])) for ref, other in pairs.items()):
-        first, second = ours.fetch(batch), theirs.fetch([pairs[ref] for ref in batch])
-        for ref in batch:
-            if not (found := tolerance.between(first[ref], second[pairs[ref]]))["same"]:
-                return {**ours.identify(ref), "other_tensor": theirs.identify(pairs[ref])["tensor"], **found}
-        del first, second
-    return None
+    def output(self, name: str, errors: Errors) -> TensorErrors | None:
+        """For when nothing diverges before an output does."""
+        if name not in self._ours.fetches or name not in self._pair.outputs:
+            return None
+        return self.named(self._ours.fetches[name], self._theirs.fetches[self._pair.outputs[name]], errors)
 
 
 def _computed(attempt: Trial) -> list[Ref]:

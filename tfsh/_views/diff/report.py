@@ -1,18 +1,19 @@
-"""How two models differ."""
+"""The whole report of `diff`: a section for each part that was compared."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from tfsh._errors import counted
-from tfsh._views.terminal.layout import Document, at_most, attr_text, block, spec_span, spec_text
+from tfsh._views.diff.errors import Row, error_cells, layer_lines, output_lines
+from tfsh._views.terminal.layout import Document, at_most, attr_text, block, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table
 
 _LABEL = 12
 _MOST = 8  # lines of one section
+_MOST_LAYERS = 20
 _MARKS = {"added": ("+", "good"), "removed": ("-", "bad")}
-Row = Sequence[Line | Span]
 
 
 def _mark(item: Document) -> Span:
@@ -45,20 +46,6 @@ def _node(item: Document, cells: int) -> Row:
     return [_mark(item), cut_middle(item["name"], cells), (item["op"], "op"), detail]
 
 
-def _errors(item: Document, narrow: bool = False) -> Row:
-    if "other_spec" in item:
-        return [(f"{spec_text(item)} → {spec_text(item['other_spec'])}", "type")]
-    if "count" not in item:
-        return [spec_span(item)]
-    if item["index"] is None:
-        return [spec_span(item), ("identical", "good")]
-    share = ("within tolerance", "good") if item["same"] else f"{item['count']:,} of {item['size']:,} differ"
-    if item["dtype"] in ("string", "bool"):
-        return [spec_span(item), share]
-    figures: list[Line] = [[(f"max {kind} ", "quiet"), f"{float(item[f'max_{kind}']):.3g}"] for kind in ("abs", "rel")]
-    return ["" if narrow else spec_span(item), share, *figures]
-
-
 def _rounded_up(tolerance: float) -> str:
     """To two digits, and still enough."""
     unit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
@@ -83,20 +70,33 @@ def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Lin
     renamed = f"{counted(found['renamed'], 'node')} renamed" if found["renamed"] else ""
     yield from verdict("structure", bool(found["signatures"] or found["nodes"]), renamed)
     yield from section(
-        "weights", ([_mark(each), cut_middle(each["name"], cells), *_errors(each, narrow)] for each in found["weights"])
+        "weights", ([_mark(each), cut_middle(each["name"], cells), *error_cells(each, narrow)] for each in found["weights"])
     )
-    total = f"{counted(found['variables'], 'variable')} compared" if found["variables"] else ""
-    yield from verdict("weights", bool(found["weights"]), total)
+    counts = [counted(found[key], key[:-1]) for key in ("variables", "tables") if found[key]]
+    yield from verdict("weights", bool(found["weights"]), f"{' and '.join(counts)} compared" if counts else "")
     yield from section("assets", ([_mark(item), item["name"]] for item in found["assets"]))
-    yield from section(
-        "outputs",
-        ([(cut_middle(name, cells), "name"), *_errors(each, narrow)] for name, each in found["outputs"].items()),
-    )
+    yield from _runs(found, everything or not screen.terminal, cells, narrow, screen)
+
+
+def _runs(found: Document, everything: bool, cells: int, narrow: bool, screen: Screen) -> Iterator[Line]:
+    if "rows" in found:
+        yield from block("rows", [f"{found['rows']:,}"], screen)
+    outputs = dict(found["outputs"])
+    if not everything and len(outputs) > _MOST:  # what fails must not be what is left out
+        outputs = dict(sorted(outputs.items(), key=lambda each: each[1]["same"])[: _MOST - 1])
+    lines = [line for group in output_lines(outputs, cells, narrow) for line in group]
+    if len(outputs) < len(found["outputs"]):
+        lines.append([(f"and {len(found['outputs']) - len(outputs):,} more; add --all", "quiet")])
+    yield from block("outputs", lines, screen)
     if isinstance(needed := found["tolerance"], float) and needed:
         text = _rounded_up(needed)
         yield from block("tolerance", [[("outputs agree with ", "quiet"), f"--rtol {text} --atol {text}"]], screen)
     elif needed:
         yield from block("tolerance", [[("none would make the outputs agree", "quiet")]], screen)
     if first := found["first_divergence"]:
-        lines: list[Line] = [[(first["name"], "name"), "  ", (first["op"], "op")], *table([_errors(first)])]
-        yield from block("diverges at", lines, screen)
+        place = [f"  iteration {','.join(map(str, first['iteration']))}"] if "iteration" in first else []
+        place += [f"  in row {first['row']}"] if "row" in first else []
+        head: Line = [(first["name"], "name"), "  ", (first["op"], "op"), *place]
+        yield from block("diverges at", [head, *table([error_cells(first)])], screen)
+    if "layers" in found:
+        yield from block("layers", layer_lines(found["layers"], cells, None if everything else _MOST_LAYERS), screen)

@@ -1,0 +1,136 @@
+"""Run both models, on one set of feeds or on every row of a data set, and judge how far they are apart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfsh._analysis.diff.documents import Errors, TensorErrors
+from tfsh._analysis.diff.errors import Tally, Tolerance, has_class_axis
+from tfsh._errors import InputError
+from tfsh._graph.graph import Ref
+from tfsh._model.composites import composite_outputs
+from tfsh._tasks.diff.divergence import Inside
+from tfsh._tasks.diff.pair import Pair, Run
+from tfsh._values.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfsh._tasks.score.rows import Batch, Rows
+
+
+class Judging(NamedTuple):
+    tolerance: Tolerance
+    min_agreement: float | None
+    layers: bool
+    differs: bool  # whether the models are known to differ, so that where their runs part is of interest anyway
+
+
+class Outcome(NamedTuple):
+    outputs: dict[str, Errors]
+    first_divergence: TensorErrors | None
+    layers: list[TensorErrors] | None
+    rows: int | None = None
+
+
+def on_feeds(pair: Pair, feeds: Mapping[str, Tensor], judging: Judging) -> Outcome:
+    layers = _Layers(pair, judging.tolerance) if judging.layers else None
+    with pair.runs(feeds) as (a, b):
+        outputs = {}
+        for name, (ours, theirs) in pair.results(a, b).items():
+            outputs[name] = judging.tolerance.between(ours, theirs)
+            if judging.min_agreement is not None and has_class_axis(ours):
+                tally = Tally(judging.tolerance)
+                tally.add(ours, theirs, range(ours.shape[0]))
+                outputs[name] = tally.document(judging.min_agreement)
+        if layers is not None:
+            layers.add(a, b)
+        divergence = _divergence(pair, a, b, outputs, judging) if _calls_for_search(outputs, judging) else None
+    return Outcome({**outputs, **pair.vanished}, divergence, layers and layers.documents())
+
+
+def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
+    """Where the runs part is looked for in one row only: the worst of the first output that fails."""
+    layers = _Layers(pair, judging.tolerance) if judging.layers else None
+    parts = {part for whole in composite_outputs(rows.names).values() for part in whole.parts}
+    tallies: dict[str, Tally] = {}
+    worst: dict[str, Batch] = {}
+    done = 0
+    with pair.client.progress("comparing", rows.total, "rows") as advance:
+        for batch in rows:
+            for name, (ours, theirs) in batch.attempt(partial(_results, pair)).items():
+                by_row = None if name in parts else _by_row(batch, name, ours, theirs)
+                tally = tallies.setdefault(name, Tally(judging.tolerance))
+                if by_row is None:
+                    at = tally.add(ours, theirs, None)
+                else:
+                    at = tally.add(*by_row, batch.numbers, batch.place)
+                if at is not None:
+                    worst[name] = batch if by_row is None else batch.slice(at, at + 1)
+            if layers is not None:
+                with pair.runs(batch.feeds) as (a, b):
+                    layers.add(a, b, batch)
+            done += len(batch)
+            advance(len(batch), rows.total)
+    if not done:
+        raise InputError("the data has no rows, so nothing was compared")
+    outputs = {name: tally.document(judging.min_agreement) for name, tally in tallies.items()}
+    divergence = None
+    if worst and _calls_for_search(outputs, judging):
+        batch = worst[min(worst, key=lambda name: outputs[name]["same"])]
+        with pair.runs(batch.feeds) as (a, b):
+            alone = {name: judging.tolerance.between(*both) for name, both in pair.results(a, b).items()}
+            divergence = _divergence(pair, a, b, alone, judging)
+        if divergence is not None and len(batch) == 1:
+            divergence["row"] = int(batch.numbers[0])
+    return Outcome({**outputs, **pair.vanished}, divergence, layers and layers.documents(), done)
+
+
+def _results(pair: Pair, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
+    with pair.runs(batch.feeds) as (a, b):
+        return pair.results(a, b)
+
+
+def _by_row(batch: Batch, name: str, ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Both without the rows that pad the batch. None if they have no axis of rows."""
+    with suppress(InputError):
+        return batch.per_row(name, ours), batch.per_row(name, theirs)
+    return None
+
+
+def _calls_for_search(outputs: Mapping[str, Errors], judging: Judging) -> bool:
+    return judging.differs or not all(errors["same"] for errors in outputs.values())
+
+
+def _divergence(pair: Pair, a: Run, b: Run, outputs: Mapping[str, Errors], judging: Judging) -> TensorErrors | None:
+    inside = Inside(pair, a, b)
+    found = inside.first_divergence(a, b, judging.tolerance)
+    apart = next((name for name, errors in outputs.items() if not errors["same"]), None)
+    return inside.output(apart, outputs[apart]) if found is None and apart is not None else found
+
+
+class _Layers:
+    """The errors of every inner tensor, over the runs that are added."""
+
+    def __init__(self, pair: Pair, tolerance: Tolerance) -> None:
+        self._pair, self._tolerance = pair, tolerance
+        self._inside: Inside | None = None
+        self._tallies: dict[Ref, Tally] = {}
+
+    def add(self, a: Run, b: Run, batch: Batch | None = None) -> None:
+        self._inside = self._inside or Inside(self._pair, a, b)
+        for ref, _, ours, theirs in self._inside.twins(a, b):
+            tally = self._tallies.setdefault(ref, Tally(self._tolerance, percentile=False))
+            by_row = batch and _by_row(batch, ref.node, ours, theirs)
+            if batch and by_row:
+                tally.add(*by_row, batch.numbers)
+            else:
+                tally.add(ours, theirs, None)
+
+    def documents(self) -> list[TensorErrors]:
+        inside = self._inside
+        if inside is None:
+            return []
+        seen = {ref: other for ref, other in inside.pairs.items() if ref in self._tallies}
+        return [inside.named(ref, other, self._tallies[ref].document()) for ref, other in seen.items()]

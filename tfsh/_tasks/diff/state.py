@@ -1,0 +1,49 @@
+"""What two models hold besides their graphs: variables, constants, tables and assets."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from tfsh._analysis.diff.structure import Structure
+from tfsh._analysis.diff.weights import compare_assets, compare_weights, table_changes
+from tfsh._model.state import mutable_tables
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.variables import session_variables
+from tfsh._runtime.weights import read_weights
+
+
+class State(NamedTuple):
+    weights: list[dict[str, Any]]  # the changes, those to tables too
+    variables: int
+    tables: int
+    assets: list[dict[str, Any]]
+
+
+def compare_state(client: Client, other: Client, structure: Structure) -> State:
+    a, b = client.model, other.model
+    changes, variables = compare_weights(a, b, structure, partial(read_weights, client), partial(read_weights, other))
+    tables = _mutable_pairs(client, other, structure)
+    if tables:
+        from tfsh._runtime.tables import read_table
+
+        for name, counterpart in tables.items():
+            changes += table_changes(name, counterpart, read_table(client, name), read_table(other, counterpart))
+    return State(changes, variables, len(tables), compare_assets(a, b))
+
+
+def _mutable_pairs(client: Client, other: Client, structure: Structure) -> dict[str, str]:
+    """Any other table is filled from constants or assets, which are compared as such."""
+    ours, theirs = mutable_tables(client.model), mutable_tables(other.model)
+    pairs = {name: each for name, each in structure.tables.items() if name in ours and each in theirs}
+    taken = set(pairs.values())
+    pairs.update((name, name) for name in ours if name in theirs and name not in pairs and name not in taken)
+    return pairs
+
+
+def share_variables(client: Client, other: Client) -> None:
+    """For one model on two builds: what --init drew, or a command has assigned, must be the same in both."""
+    session = client.workspace.live_session
+    if client.options.init or client.options.connect or (session is not None and session.used):
+        variables = session_variables(client.session())
+        session_variables(other.session()).write(variables.read(variables.initialised()))
