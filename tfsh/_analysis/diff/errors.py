@@ -72,8 +72,10 @@ class Tally:
         self._products = np.zeros(3)  # a·b, a·a and b·b
         self._worst: list[tuple[float, WorstRow]] = []
 
-    def add(self, a: Tensor, b: Tensor, rows: Sequence[int] | Array | None, place: Callable[[int], str] = lambda at: "") -> int | None:
-        """`rows` number the first axis, if that is one of rows. Returns where the most telling row so far is, if here."""
+    def add(
+        self, a: Tensor, b: Tensor, rows: Sequence[int] | Array | None, place: Callable[[int], str] = lambda at: ""
+    ) -> int | None:
+        """`rows` number the first axis, if it is one of rows. Returns where the worst row so far is, if it is here."""
         self._add_shape(a, rows is not None)
         if a.spec != b.spec:
             first = self._misfit is None

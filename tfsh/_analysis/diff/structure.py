@@ -254,9 +254,7 @@ def _as_graph(function: protos.NameAttrList, functions: fn.Functions) -> tuple[G
     """A graph that calls `function`, with its arguments and its results."""
     builder = Builder(catalog=Catalog(lambda op: None, functions))
     call = protos.NodeDef(op=function.name, attr=function.attr)
-    arguments = [
-        builder.node("Placeholder", name=f"argument{at}") for at in range(len(builder.catalog.inputs(call)))
-    ]
+    arguments = [builder.node("Placeholder", name=f"argument{at}") for at in range(len(builder.catalog.inputs(call)))]
     builder.node(function.name, *arguments, name="body", attrs=builder.catalog.attrs(call))
     results = [Ref("body", at) for at in range(len(builder.catalog.outputs(call)))]
     return Graph(builder.nodes, functions), arguments, results

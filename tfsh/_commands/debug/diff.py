@@ -60,8 +60,8 @@ COMMAND = Command(
         ALL,
     ],
     ["diff cnn-v2", "diff cnn-v2 image=@circle.png --scale 0,1", "diff cnn-v2 --only outputs --atol 0.1"],
-    """It compares signatures, ops, attributes, weights, tables and assets, and exits 1 if anything differs. If something does,
-    or with feeds or --other-lib, it also runs both, generating the feeds that are missing, and reports each output's
-    error and the first tensor that diverges. The runs leave variables as they were. The other model gets the same load
-    options, apart from --checkpoint and --connect.""",
+    """It compares signatures, ops, attributes, weights, tables and assets, and exits 1 if anything differs. If
+    something does, or with feeds, --data or --other-lib, it also runs both, generating the feeds that are missing, and
+    reports each output's error and the first tensor that diverges. The runs leave variables as they were. The other
+    model gets the same load options, apart from --checkpoint and --connect.""",
 )

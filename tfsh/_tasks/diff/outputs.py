@@ -47,7 +47,7 @@ def on_feeds(pair: Pair, feeds: Mapping[str, Tensor], judging: Judging) -> Outco
         if layers is not None:
             layers.add(a, b)
         divergence = _divergence(pair, a, b, outputs, judging) if _calls_for_search(outputs, judging) else None
-    return Outcome({**outputs, **pair.vanished}, divergence, layers and layers.documents())
+    return Outcome({**outputs, **pair.vanished}, divergence, layers.documents() if layers else None)
 
 
 def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
@@ -62,10 +62,7 @@ def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
             for name, (ours, theirs) in batch.attempt(partial(_results, pair)).items():
                 by_row = None if name in parts else _by_row(batch, name, ours, theirs)
                 tally = tallies.setdefault(name, Tally(judging.tolerance))
-                if by_row is None:
-                    at = tally.add(ours, theirs, None)
-                else:
-                    at = tally.add(*by_row, batch.numbers, batch.place)
+                at = tally.add(*by_row, batch.numbers, batch.place) if by_row else tally.add(ours, theirs, None)
                 if at is not None:
                     worst[name] = batch if by_row is None else batch.slice(at, at + 1)
             if layers is not None:
@@ -84,7 +81,7 @@ def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
             divergence = _divergence(pair, a, b, alone, judging)
         if divergence is not None and len(batch) == 1:
             divergence["row"] = int(batch.numbers[0])
-    return Outcome({**outputs, **pair.vanished}, divergence, layers and layers.documents(), done)
+    return Outcome({**outputs, **pair.vanished}, divergence, layers.documents() if layers else None, done)
 
 
 def _results(pair: Pair, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:

@@ -70,7 +70,8 @@ def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Lin
     renamed = f"{counted(found['renamed'], 'node')} renamed" if found["renamed"] else ""
     yield from verdict("structure", bool(found["signatures"] or found["nodes"]), renamed)
     yield from section(
-        "weights", ([_mark(each), cut_middle(each["name"], cells), *error_cells(each, narrow)] for each in found["weights"])
+        "weights",
+        ([_mark(each), cut_middle(each["name"], cells), *error_cells(each, narrow)] for each in found["weights"]),
     )
     counts = [counted(found[key], key[:-1]) for key in ("variables", "tables") if found[key]]
     yield from verdict("weights", bool(found["weights"]), f"{' and '.join(counts)} compared" if counts else "")
