@@ -17,17 +17,28 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from tfsh._native.worker impor
 
 
 def find_library(wanted: str | None) -> str | None:
-    """The file that `wanted` or $TFSH_LIB names, or holds if it is a folder; by default the tensorflow wheel's."""
+    """The library that `wanted` or $TFSH_LIB names: a file, a folder or an installed version. Else the wheel's."""
     wanted = wanted or os.environ.get("TFSH_LIB")
-    if wanted and not os.path.isdir(wanted):
-        return os.path.abspath(wanted) if os.path.isfile(wanted) else None
-    if wanted:
-        folders = [wanted, os.path.join(wanted, "lib"), os.path.join(wanted, "tensorflow")]
-    else:
-        from importlib.machinery import PathFinder
+    if not wanted:
+        return wheel_library()
+    if os.path.isfile(wanted):
+        return os.path.abspath(wanted)
+    if not os.path.isdir(wanted):
+        from tfsh._library.builds import build_folder
 
-        spec = PathFinder.find_spec("tensorflow")
-        folders = list(spec.submodule_search_locations or ()) if spec else []
+        wanted = build_folder(wanted)
+    return _first([wanted, os.path.join(wanted, "lib"), os.path.join(wanted, "tensorflow")]) if wanted else None
+
+
+def wheel_library() -> str | None:
+    """The library in the tensorflow package that is installed beside tfsh."""
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec("tensorflow")
+    return _first(list(spec.submodule_search_locations or ())) if spec else None
+
+
+def _first(folders: list[str]) -> str | None:
     files = (os.path.join(folder, name) for folder in folders for name in _FILE_NAMES)
     return next((os.path.abspath(file) for file in files if os.path.isfile(file)), None)
 

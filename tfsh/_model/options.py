@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,28 @@ class LoadOptions(NamedTuple):
     plugins: Sequence[str] = ()
     connect: str | None = None
 
+    def under(self, given: LoadOptions) -> LoadOptions:
+        """These options, with those that are set in `given` laid over them. Functions and plugins add up."""
+        changes = {name: value for name, value in given._asdict().items() if value is not None and value is not False}
+        changes["functions"] = tuple(dict.fromkeys([*self.functions, *given.functions]))
+        changes["plugins"] = tuple(dict.fromkeys([*self.plugins, *given.plugins]))
+        return self._replace(**changes)
+
     def config_proto(self) -> protos.ConfigProto:
+        """What tfsh runs with. Unless the user has said how, a GPU's memory is taken only as it is needed.
+
+        TensorFlow would take nearly all of it at once, and leave none for the second worker of `diff` or `bench`.
+        """
+        config = self.given_config()
+        gpu = config.gpu_options
+        is_shared_out = gpu.per_process_gpu_memory_fraction or gpu.experimental.virtual_devices
+        # Once parsed, `allow_growth: false` cannot be told from nothing.
+        if not is_shared_out and "allow_growth" not in re.sub("#.*", "", self.config or ""):
+            gpu.allow_growth = True
+        return config
+
+    def given_config(self) -> protos.ConfigProto:
+        """Just what the user has asked for."""
         config = protos.ConfigProto()
         if self.config:
             from tfsh._model.read.parse import parse_text

@@ -11,6 +11,7 @@ from tfsh._native import sessions
 from tfsh._native.api import PATH, c_text, checked, lib
 
 _DEVICE_ENTRIES = ("SE_InitPlugin", "TFNPD_InitPlugin", "TF_InitKernel", "TF_InitGraph", "TF_InitProfiler")
+_GROWING = b"\x32\x02\x20\x01"  # the ConfigProto gpu_options { allow_growth: true }
 
 
 class _Table(ctypes.Structure):
@@ -65,6 +66,6 @@ def _schemes(library: ctypes.CDLL) -> list[str]:
 
 def _devices() -> list[Any]:
     """Those that a new session gets. It sizes the thread pools, so this is for a worker that is thrown away."""
-    session = sessions.Session(b"", "")
+    session = sessions.Session(_GROWING, "")
     session.start()
     return sessions.device_list(checked(lib.TF_SessionListDevices, session.handle))

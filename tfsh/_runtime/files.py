@@ -18,6 +18,7 @@ from tfsh._library.worker import Request, Worker
 from tfsh._model.read.disk import split
 from tfsh._runtime.part import Part
 from tfsh._scratch import scratch_folder
+from tfsh._text import quoted
 from tfsh._urls import COPIES, copy_path, naming_urls, with_urls
 
 if TYPE_CHECKING:
@@ -116,10 +117,11 @@ class Files:
                 builder = Builder()
                 builder.node("ReadFile", builder.placeholder(dtypes.STRING, name="url"), name="content")
                 graph = protos.GraphDef(node=builder.new).SerializeToString()
-                wanted = self.workspace.options.config_proto()
+                wanted = self.workspace.loaded.options.config_proto()
                 config = protos.ConfigProto(
                     intra_op_parallelism_threads=wanted.intra_op_parallelism_threads,
                     inter_op_parallelism_threads=wanted.inter_op_parallelism_threads,
+                    gpu_options=wanted.gpu_options,  # the first session of a process settles these too
                 )
                 self.workspace.pools_sized(config)
                 number = worker.call(native.sessions.open_graph, graph, config.SerializeToString(), "")
@@ -130,7 +132,7 @@ class Files:
     def fetched(self, url: str) -> Iterator[str]:
         """A local copy of a file, for the length of the block."""
         if self.stat(url).folder:
-            raise InputError(f"{url} is a folder", f"fs ls {url}")
+            raise InputError(f"{url} is a folder", f"fs ls {quoted(url)}")
         folder = self.copies.new_folder()
         try:
             self.download(url, path := os.path.join(folder, "content"))

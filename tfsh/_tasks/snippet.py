@@ -107,7 +107,7 @@ def _program(client: Client, names: Names, request: RunRequest) -> Program:
         client.note(f"nothing gives {listed(sorted(unset), 3)} a value: {state.restoring_advice(model)}")
     feeds = [_feed(names, name, given) for name in [*given, *wiring.missing]]
     targets = [ref.node for ref in wiring.targets]
-    config = options.config_proto()
+    config = options.given_config()
     return Program(load, config, options.connect or "", _plugins(client), feeds, wiring.fetches, targets)
 
 

@@ -1,15 +1,28 @@
-"""Plugins with what each added, and files."""
+"""Devices, plugins with what each added, and files."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from tfsh._errors import counted
+from tfsh._text import quoted
 from tfsh._views.terminal.layout import Document, block, flowed, labelled
 from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
 
 _COLUMN = 11
 _MOST_LINES = 6
+
+
+def devices_view(document: Document) -> Iterator[Line]:
+    rows: list[list[Span]] = [
+        [each["name"], (each["type"], "type"), size_text(each["memory"]) if each["memory"] else ""]
+        for each in document["devices"]
+    ]
+    yield from table(rows)
+    yield [(f"TensorFlow {document['library']['version']}  {document['library']['path']}", "quiet")]
+    if unloaded := document["unloaded_plugins"]:
+        yield [(f"Python would also load {counted(len(unloaded), 'plugin')}", "warning"), "; to do the same, add:"]
+        yield from (f"  --plugin {quoted(path)}" for path in unloaded)
 
 
 def plugins_view(plugins: Sequence[Document], screen: Screen, everything: bool, device: bool = False) -> Iterator[Line]:

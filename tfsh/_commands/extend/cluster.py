@@ -9,144 +9,93 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply, said
 from tfsh._commands.kit.network import ALLOW_NETWORK, CLUSTER, TASK
 from tfsh._commands.kit.options import TENSORS, TIMEOUT, VALUES
-from tfsh._errors import InputError, listed
 from tfsh._library.remote import reach, topology
-from tfsh._library.remote.topology import Task, Tasks
-from tfsh._notes import collecting
-from tfsh._urls import with_urls
 from tfsh._views.cluster import cluster_view
 
 if TYPE_CHECKING:
-    from tfsh._runtime.cluster.membership import Joined, Membership
+    from tfsh._tasks.extend.cluster import ClusterDocument
 
 _JOIN_TIMEOUT = TIMEOUT._replace(help="give up after this long (exit 124); default: 60", default=60.0)
 _KEY = Argument("KEY", "text", "slashes make folders")
 
 
-def _membership(context: Context) -> Membership:
-    from tfsh._runtime.cluster.membership import Membership
-
-    return context.workspace.part(Membership)
-
-
-def _shown(tasks: Tasks, troubles: dict[Task, str], joined: Joined | None) -> Reply:
-    data = {
-        "task": joined and str(joined.own),
-        "role": joined and ("peer" if joined.peer else "client"),
-        "aborted": joined and joined.aborted,
-        "tasks": [
-            {"task": str(task), "address": str(address), "alive": task not in troubles, "problem": troubles.get(task)}
-            for task, address in tasks.items()
-        ],
-    }
-    return Reply(data, lambda screen: cluster_view(data, screen))
+def _shown(document: ClusterDocument, status: int = 0) -> Reply:
+    return Reply(document, lambda screen: cluster_view(document, screen), status)
 
 
 def _join(context: Context, args: Args) -> Reply:
+    from tfsh._tasks.extend.cluster import join
+
     reach.require_consent(args.allow_network, "cluster join")
     tasks, own = topology.described(args.cluster, args.task, context.console.environment)
-    if args.collective and own is None:
-        raise InputError("a peer needs --task, to know which task it is", f"one of: {listed(tasks)}")
-    with context.progress("joining"):
-        joined = _membership(context).join(tasks, own, args.collective, context.start_clock(args.timeout))
-    return _shown(joined.tasks, {}, joined)
+    return _shown(join(context, tasks, own, collective=args.collective, timeout=args.timeout))
 
 
 def _update(context: Context, args: Args) -> Reply:
-    tasks = None if args.cluster is None else topology.parse_cluster(args.cluster)
-    joined = _membership(context).update(tasks, context.start_clock(args.timeout))
-    return _shown(joined.tasks, {}, joined)
+    from tfsh._tasks.extend.cluster import update
+
+    return _shown(update(context, args.cluster, timeout=args.timeout))
 
 
 def _status(context: Context, args: Args) -> Reply:
-    seconds, environment = min(args.timeout, 3600), context.console.environment
-    joined = None if args.cluster is not None or context.runner.one_shot else _membership(context).current
-    if joined is not None:
-        tasks, troubles = joined.tasks, joined.troubles(seconds)
-    elif args.cluster is not None or environment.get("TF_CONFIG") or context.runner.one_shot:
-        tasks = topology.described(args.cluster, None, environment)[0]
-        troubles = reach.troubles(tasks, seconds)
-    else:
-        tasks, troubles = {}, {}
-    return _shown(tasks, troubles, joined)._replace(status=int(args.check and bool(troubles)))
+    from tfsh._tasks.extend.cluster import status
+
+    document = status(context, args.cluster, context.console.environment, timeout=args.timeout)
+    all_alive = all(task["alive"] for task in document["tasks"])
+    return _shown(document, 1 if args.check and not all_alive else 0)
 
 
 def _leave(context: Context, args: Args) -> Reply:
-    return Reply({"left": str(_membership(context).leave().own)})
+    from tfsh._tasks.extend.cluster import leave
+
+    return Reply(leave(context))
+
+
+def _restore(context: Context, args: Args) -> Reply:
+    from tfsh._tasks.extend.cluster import restore
+
+    document = restore(context)
+    return said(document, [(f"restored {document['restored']} on {document['target']}", "quiet")])
 
 
 def _allreduce(context: Context, args: Args) -> Reply:
     from tfsh._commands.kit.results import Results
     from tfsh._commands.kit.words import Values
-    from tfsh._runtime.cluster.collectives import all_reduce
-    from tfsh._runtime.eager.context import Eager
+    from tfsh._tasks.extend.peers import all_reduce
 
-    joined, value = _membership(context).require("cluster allreduce"), Values(context, args).parse(args.value)
-    results = Results(context, args, ["result"])
-    reduced = all_reduce(context.workspace.part(Eager), joined, value, args.reduce, context.start_clock(args.timeout))
-    return results.reply({"result": reduced})
+    value, results = Values(context, args).parse(args.value), Results(context, args, ["result"])
+    return results.reply({"result": all_reduce(context, value, reduce=args.reduce, timeout=args.timeout)})
 
 
 def _abort(context: Context, args: Args) -> Reply:
-    joined = _membership(context).require("cluster abort")
-    joined.abort(args.reason or f"{joined.own} ran `cluster abort`")
-    return Reply({"aborted": joined.aborted})
+    from tfsh._tasks.extend.peers import abort
 
-
-def _peer(context: Context, command: str, word: str, *more: str) -> Joined:
-    if not word.strip("/") or "\0" in "".join([word, *more]):
-        raise InputError(f"{command} takes text with no NUL, and a name or key cannot be empty")
-    return _membership(context).require(command)
+    return Reply(abort(context, args.reason))
 
 
 def _put(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.cluster import collectives
+    from tfsh._tasks.extend.peers import put
 
-    joined = _peer(context, "cluster kv", args.key, args.value)
-    collectives.put(joined, args.key, args.value, context.start_clock(args.timeout))
-    return Reply({"put": args.key})
+    return Reply(put(context, args.key, args.value, timeout=args.timeout))
 
 
 def _get(context: Context, args: Args) -> Reply:
-    import base64
+    from tfsh._tasks.extend.peers import get
 
-    from tfsh._runtime.cluster import collectives
-
-    value = collectives.get(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args.timeout))
-    text = value.decode(errors="replace")
-    shown = text if text.encode() == value else {"b64": base64.b64encode(value).decode()}
-    return Reply({"key": args.key, "value": shown}, raw=lambda: [value])
+    got = get(context, args.key, timeout=args.timeout)
+    return Reply(got.document, raw=lambda: [got.content])
 
 
 def _delete(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.cluster import collectives
+    from tfsh._tasks.extend.peers import delete
 
-    collectives.delete(_peer(context, "cluster kv", args.key), args.key, context.start_clock(args.timeout))
-    return Reply({"deleted": args.key})
+    return Reply(delete(context, args.key, timeout=args.timeout))
 
 
 def _barrier(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.cluster import collectives
+    from tfsh._tasks.extend.peers import barrier
 
-    collectives.barrier(_peer(context, "cluster barrier", args.name), args.name, context.start_clock(args.timeout))
-    return Reply({"passed": args.name})
-
-
-def _restore(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.session.start import restore
-
-    checkpoint = context.model.checkpoint
-    if not context.options.connect:
-        raise InputError("cluster restore needs --connect", "without a server, `reset` brings the saved values back")
-    if checkpoint is None:
-        raise InputError("the model has no saved values", "add --checkpoint PATH", code="NOT_FOUND")
-    notes: list[str] = []
-    with collecting(notes):
-        session = context.session()
-    notes += restore(session, context.cancel)
-    context.workspace.note(*(note for note in dict.fromkeys(notes) if "cluster restore" not in note))
-    data = {"restored": with_urls(checkpoint.prefix), "target": session.target}
-    return said(data, [(f"restored {data['restored']} on {session.target}", "quiet")])
+    return Reply(barrier(context, args.name, timeout=args.timeout))
 
 
 def _subcommand(

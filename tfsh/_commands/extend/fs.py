@@ -2,59 +2,33 @@
 
 from __future__ import annotations
 
-import os
-import time
-from typing import TYPE_CHECKING, Any
-
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import TIMEOUT
 from tfsh._files import decode_text
-from tfsh._library import native
-from tfsh._urls import is_url
+from tfsh._text import quoted
 from tfsh._views.plugins import files_view
-
-if TYPE_CHECKING:
-    from tfsh._runtime.files import Files, Stat
-
-
-def _open(context: Context, args: Args) -> tuple[Files, str]:
-    context.workspace.worker().call(native.registry.version, cancel=context.cancel)
-    url = args.url if is_url(args.url) else os.path.abspath(args.url)
-    return context.workspace.files(context.start_clock(args.timeout)), url
-
-
-def _document(url: str, found: Stat | None) -> dict[str, Any]:
-    """Without `found`, it is a broken link, or has gone since it was listed."""
-    when = time.gmtime(found.modified // 10**9) if found and found.modified > 0 else None
-    return {
-        "name": url.rstrip("/").rpartition("/")[2],
-        "path": url,
-        "folder": bool(found and found.folder),
-        "size": found.size if found and not found.folder else None,
-        "modified": when and time.strftime("%Y-%m-%dT%H:%M:%SZ", when),
-    }
 
 
 def _ls(context: Context, args: Args) -> Reply:
-    from tfsh._runtime.files import join
+    from tfsh._tasks.extend.fs import list_files
 
-    files, url = _open(context, args)
-    urls = [join(url, name) for name in files.names(url)] if files.stat(url).folder else [url]
-    entries = [_document(each, files.find(each)) for each in urls]
-    return Reply({"files": entries}, lambda screen: files_view(entries, "name"))
+    document = list_files(context, args.url, timeout=args.timeout)
+    return Reply(document, lambda screen: files_view(document["files"], "name"))
 
 
 def _stat(context: Context, args: Args) -> Reply:
-    files, url = _open(context, args)
-    document = _document(url, files.stat(url))
+    from tfsh._tasks.extend.fs import stat_file
+
+    document = stat_file(context, args.url, timeout=args.timeout)
     return Reply(document, lambda screen: files_view([document], "path"))
 
 
 def _cat(context: Context, args: Args) -> Reply | None:
-    files, url = _open(context, args)
-    console = context.console
-    with files.fetched(url) as path, open(path, "rb") as file:
+    from tfsh._tasks.extend.fs import absolute, open_file
+
+    console, url = context.console, absolute(args.url)
+    with open_file(context, url, timeout=args.timeout) as file:
         if not (context.json or context.kept or console.screen().terminal):
             while piece := file.read(1 << 20):
                 console.write(piece)
@@ -67,7 +41,7 @@ def _cat(context: Context, args: Args) -> Reply | None:
 
         content = {"b64": base64.b64encode(data).decode()}
     if b"\0" in data:
-        lines = [f"{len(data):,} bytes that are not text; copy them with: fs cat {url} > FILE"]
+        lines = [f"{len(data):,} bytes that are not text; copy them with: fs cat {quoted(url)} > FILE"]
     else:
         lines = decode_text(data, url).expandtabs().removesuffix("\n").split("\n") if data else []
     return Reply({"path": url, "content": content}, lambda screen: lines)

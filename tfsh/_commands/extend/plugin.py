@@ -3,66 +3,54 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import ALL, TIMEOUT
 from tfsh._errors import InputError
+from tfsh._text import quoted
 from tfsh._views.plugins import plugins_view
 
 if TYPE_CHECKING:
-    from tfsh._library.plugins.load import Plugin
+    from tfsh._tasks.extend.plugins import PluginsDocument
 
 
-def _document(plugin: Plugin) -> dict[str, Any]:
-    return {
-        "name": plugin.found.name,
-        "kind": plugin.kind,
-        "path": plugin.found.path,
-        "libraries": list(plugin.found.libraries),
-        "ops": plugin.ops,
-        "kernels": [{"op": kernel.op, "device": kernel.device} for kernel in plugin.kernels],
-        "schemes": plugin.schemes,
-        "devices": [{"name": name, "type": kind, "memory": memory or None} for name, kind, memory in plugin.devices],
-    }
-
-
-def _reply(plugins: Sequence[Plugin], args: Args, kind: str | None = None) -> Reply:
-    documents = [_document(plugin) for plugin in plugins]
-    return Reply({"plugins": documents}, lambda screen: plugins_view(documents, screen, args.all, kind == "device"))
-
-
-def _add(context: Context, args: Args, words: Sequence[str], kind: str | None = None) -> Reply:
-    from tfsh._library.plugins.load import add_plugins
-
-    with context.progress("loading"):
-        return _reply(add_plugins(context.workspace, words, context.start_clock(args.timeout), kind), args, kind)
+def _reply(document: PluginsDocument, everything: bool, device: bool = False) -> Reply:
+    return Reply(document, lambda screen: plugins_view(document["plugins"], screen, everything, device))
 
 
 def _load(context: Context, args: Args) -> Reply:
+    from tfsh._tasks.extend.plugins import load_plugins
+
     if args.filesystem and args.device:
         raise InputError(
             "--filesystem and --device cannot be combined", "with neither, a library is loaded as what it is"
         )
     if scripts := [word for word in args.lib_ if word.endswith(".py")]:
-        raise InputError(f"{scripts[0]} is Python, not a library", f"to run it: plugin python {scripts[0]}")
+        raise InputError(f"{scripts[0]} is Python, not a library", f"to run it: plugin python {quoted(scripts[0])}")
     words = [
         context.path(word) if "/" in word or "." in word or os.path.isfile(context.path(word)) else word
         for word in args.lib_
     ]
-    return _add(context, args, words, "filesystem" if args.filesystem else "device" if args.device else None)
+    kind: Literal["filesystem", "device"] | None = (
+        "filesystem" if args.filesystem else "device" if args.device else None
+    )
+    return _reply(load_plugins(context, words, kind=kind, timeout=args.timeout), args.all, args.device)
 
 
 def _python(context: Context, args: Args) -> Reply:
+    from tfsh._tasks.extend.plugins import load_plugins
+
     if not args.script.endswith(".py"):
         raise InputError(f"{args.script} is not a .py file", "for a library or a package, use `plugin load`")
-    return _add(context, args, [args.script])
+    return _reply(load_plugins(context, [args.script], timeout=args.timeout), args.all)
 
 
 def _list(context: Context, args: Args) -> Reply:
-    return _reply(context.workspace.plugins, args)
+    from tfsh._tasks.extend.plugins import list_plugins
+
+    return _reply(list_plugins(context), args.all)
 
 
 COMMAND = Command(

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tfsh._commands.kit.context import Context, Failed
 from tfsh._commands.kit.declare import Args, Command, said
 from tfsh._commands.kit.network import ALLOW_NETWORK, CLUSTER, TASK
-from tfsh._errors import InputError, Interrupted, LibraryError, listed
-from tfsh._library import native
+from tfsh._errors import Interrupted
 from tfsh._library.remote import reach, topology
-from tfsh._library.worker import Worker
+from tfsh._views.terminal.screen import Line
 
 
 @contextmanager
@@ -32,43 +29,22 @@ def _terminations(context: Context) -> Iterator[list[int]]:
         signal.signal(signal.SIGTERM, before)
 
 
-@contextmanager
-def _own_library(context: Context) -> Iterator[Worker]:
-    """A server ends only with its process, so beside other commands it gets one to itself."""
-    shared = context.workspace
-    if context.runner.one_shot:
-        yield shared.worker()
-        return
-    with context.apart() as own:
-        yield own.workspace.worker(context.cancel)
-
-
 def _serve(context: Context, args: Args) -> None:
+    from tfsh._tasks.extend.serve import serving
+
     reach.require_consent(args.allow_network, "serve")
     tasks, own = topology.described(args.cluster, args.task, context.console.environment)
-    if own is None and len(tasks) > 1:
-        raise InputError("serve needs --task, to know which task it is", f"one of: {listed(tasks)}")
-    own = own or next(iter(tasks))
-    definition = topology.server_def(tasks, own, context.options.config_proto())
-    reach.refuse_taken_port(own, tasks[own])
-    with _terminations(context) as terminated, _own_library(context) as worker, context.cancel:
-        worker.call(native.cluster.serve, definition.SerializeToString(), cancel=context.cancel)
-        target = f"grpc://{tasks[own]}"
-        data = {
-            "task": str(own),
-            "target": target,
-            "cluster": {str(task): str(address) for task, address in tasks.items()},
-            "pid": os.getpid(),
-        }
-        exposure = f"  (port {tasks[own].port} is open on every interface)"
-        context.emit(said(data, ["serving ", (str(own), "name"), " at ", (target, "type"), (exposure, "quiet")]))
-        while not terminated:
-            if context.cancel.interrupts:
-                raise Interrupted(f"{own} stopped") if context.job else Failed(Interrupted.exit_status)
-            if not worker.alive:
-                words = worker.log.last_words()
-                raise LibraryError(f"the server {worker.cause_of_death()}", words and f"its last words: {words}")
-            time.sleep(0.05)
+    with _terminations(context) as terminated, serving(context, tasks, own) as server:
+        document = server.document
+        exposure = f"  (port {server.port} is open on every interface)"
+        line: Line = ["serving ", (document["task"], "name"), " at ", (document["target"], "type"), (exposure, "quiet")]
+        context.emit(said(document, line))
+        try:
+            server.wait(lambda: bool(terminated))
+        except Interrupted:
+            if context.job:
+                raise
+            raise Failed(Interrupted.exit_status) from None  # Ctrl-C is how a server is meant to end, so no error shows
 
 
 COMMAND = Command(

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from tfsh._errors import InputError, file_error, listed, nearest
 from tfsh._files import read_bytes, stamp_of
+from tfsh._model.read.disk import LOCAL
+from tfsh._text import quoted
 from tfsh._urls import is_url
 
 _MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # and Mach-O, thin and universal
@@ -52,8 +54,22 @@ def find_plugin(word: str, library: str) -> Found:
     if not _is_library(path):
         raise InputError(f"{word} is not a shared library", "a plugin is a .so or .dylib, a package or a .py file")
     if os.path.basename(path).startswith(_OWN):
-        raise InputError(f"{word} is TensorFlow itself, not a plugin", f"to use that build: --lib {word}")
+        raise InputError(f"{word} is TensorFlow itself, not a plugin", f"to use that build: --lib {quoted(word)}")
     return Found(name, path, (path,), stamps=(stamp_of(path),))
+
+
+def installed_plugins(library: str) -> list[str]:
+    """The libraries that `import tensorflow` would load unasked. tfsh does not, since a C program would not."""
+    import site
+
+    packages = [os.path.dirname(os.path.dirname(library)), *(path for path in sys.path if "-packages" in path)]
+    packages += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    places = [os.path.join(folder, "tensorflow-plugins") for folder in packages]
+    files = []
+    for place in [*places, os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", "")]:
+        files += [os.path.join(place, name) for name in LOCAL.names_if_any(place)] if os.path.isdir(place) else [place]
+    libraries = (file for file in files if re.search(r"\.(so(\.\d+)*|dylib)$", file) and os.path.isfile(file))
+    return list(dict.fromkeys(map(os.path.realpath, libraries)))
 
 
 def _package(name: str, library: str) -> str:

@@ -11,16 +11,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, listed
 from tfsh._graph import dtypes
 from tfsh._library import native
-from tfsh._library.host import Host
 from tfsh._library.plugins.find import Found, find_plugin
 from tfsh._library.registry import Registry
 from tfsh._library.worker import Worker, require_library
+
+if TYPE_CHECKING:
+    from tfsh._library.host import Host
 
 _T = TypeVar("_T")
 _REBUILD = "use a build of it that was made for this TensorFlow; `devices` shows the version"

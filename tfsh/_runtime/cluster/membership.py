@@ -23,7 +23,8 @@ from tfsh._library.remote.topology import Task, Tasks
 from tfsh._library.worker import Request
 from tfsh._runtime.eager.context import Eager
 from tfsh._runtime.eager.handles import Home
-from tfsh._runtime.workspace import Part, Workspace
+from tfsh._runtime.part import Part
+from tfsh._runtime.workspace import Workspace
 
 REJOIN = "to start afresh: cluster leave, then cluster join"
 _DAY = 86_400_000  # in milliseconds: longer than tfsh waits by itself
@@ -192,7 +193,7 @@ class Membership(Part):
             return joined
 
     def _config(self, tasks: Tasks, peer: bool) -> protos.ConfigProto:
-        config = self.workspace.options.config_proto()
+        config = self.workspace.loaded.options.config_proto()
         experimental = config.experimental
         if peer:
             experimental.collective_group_leader = experimental.collective_group_leader or topology.leader(tasks).path

@@ -11,6 +11,7 @@ from tfsh._library import native
 from tfsh._model.loading import Recipe
 from tfsh._model.model import Model, clear_devices
 from tfsh._model.options import LoadOptions
+from tfsh._text import quoted
 
 
 class Opened(NamedTuple):
@@ -25,7 +26,7 @@ def open_session(
     """`call` makes a request of the worker."""
     source, recipe = model.source, Recipe(model, options)
     if model.changed_on_disk:
-        raise InputError(f"{source.path} changed on disk since it was loaded", f"load {source.path}")
+        raise InputError(f"{source.path} changed on disk since it was loaded", f"load {quoted(source.path)}")
     settings = (config.SerializeToString(), target)
     functions = {function.signature.name for function in model.graph_def.library.function}
     if recipe.by_loader:

@@ -16,6 +16,8 @@ from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.variables import session_variables
 
+SENDS_SAVED = "`cluster restore` sends the saved ones"
+
 
 def start(session: Session, cancel: Cancel, *, restored: bool) -> list[str]:
     """Returns notes for the user. `restored` says that TensorFlow's SavedModel loader has done its part.
@@ -34,7 +36,7 @@ def start(session: Session, cancel: Cancel, *, restored: bool) -> list[str]:
         _run(session, recipe, chore, held, cancel)
     notes = list(recipe.notes(held))
     if held and recipe.checkpoint is not None:
-        notes.append(f"using the server's values of {listed(sorted(held), 2)}; `cluster restore` sends the saved ones")
+        notes.append(f"using the server's values of {listed(sorted(held), 2)}; {SENDS_SAVED}")
     return notes
 
 

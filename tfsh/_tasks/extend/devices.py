@@ -1,0 +1,41 @@
+"""devices: where ops can run, and which library runs them."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from tfsh._library import native
+from tfsh._library.plugins.find import installed_plugins
+from tfsh._runtime.client import Client
+
+
+class Device(TypedDict):
+    name: str
+    type: str
+    memory: int | None
+
+
+class Library(TypedDict):
+    path: str
+    version: str
+
+
+class DevicesDocument(TypedDict):
+    devices: list[Device]
+    library: Library
+    unloaded_plugins: list[str]  # that Python would load by itself
+
+
+def devices(client: Client) -> DevicesDocument:
+    session = client.session()
+    found = session.call(native.sessions.devices, session.number, cancel=client.cancel)
+    library = session.worker.library
+    loaded = {path for plugin in client.workspace.plugins for path in plugin.found.libraries}
+    return {
+        # The library reports 256 MiB for every CPU, whatever the machine has.
+        "devices": [
+            {"name": name, "type": kind, "memory": None if kind == "CPU" else size} for name, kind, size in found
+        ],
+        "library": {"path": library, "version": session.call(native.registry.version)},
+        "unloaded_plugins": [path for path in installed_plugins(library) if path not in loaded],
+    }

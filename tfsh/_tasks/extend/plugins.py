@@ -1,0 +1,60 @@
+"""plugin: add ops, kernels, filesystems and devices to the library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from tfsh._library.plugins.load import Plugin, add_plugins
+from tfsh._runtime.client import Client
+from tfsh._tasks.extend.devices import Device
+
+
+class Kernel(TypedDict):
+    op: str
+    device: str
+
+
+class PluginDocument(TypedDict):
+    name: str
+    kind: str
+    path: str
+    libraries: list[str]
+    ops: list[str]
+    kernels: list[Kernel]
+    schemes: list[str]
+    devices: list[Device]
+
+
+class PluginsDocument(TypedDict):
+    plugins: list[PluginDocument]
+
+
+def load_plugins(
+    client: Client,
+    words: Sequence[str],
+    *,
+    kind: Literal["filesystem", "device"] | None = None,
+    timeout: float | None = None,
+) -> PluginsDocument:
+    """Each word is a library, a folder of them, an installed package or a Python file."""
+    with client.progress("loading"):
+        added = add_plugins(client.workspace, words, client.start_clock(timeout), kind)
+    return {"plugins": [_document(plugin) for plugin in added]}
+
+
+def list_plugins(client: Client) -> PluginsDocument:
+    return {"plugins": [_document(plugin) for plugin in client.workspace.plugins]}
+
+
+def _document(plugin: Plugin) -> PluginDocument:
+    return {
+        "name": plugin.found.name,
+        "kind": plugin.kind,
+        "path": plugin.found.path,
+        "libraries": list(plugin.found.libraries),
+        "ops": plugin.ops,
+        "kernels": [{"op": kernel.op, "device": kernel.device} for kernel in plugin.kernels],
+        "schemes": plugin.schemes,
+        "devices": [{"name": name, "type": kind, "memory": memory or None} for name, kind, memory in plugin.devices],
+    }

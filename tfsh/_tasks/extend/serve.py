@@ -1,0 +1,57 @@
+"""serve: be one task of a cluster."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypedDict
+
+from tfsh._errors import InputError, Interrupted, LibraryError, listed
+from tfsh._library import native
+from tfsh._library.remote import reach, topology
+from tfsh._library.remote.topology import Task, Tasks
+from tfsh._library.worker import Worker
+from tfsh._runtime.client import Client
+
+
+class ServerDocument(TypedDict):
+    task: str
+    target: str
+    cluster: dict[str, str]
+    pid: int
+
+
+class Server(NamedTuple):
+    document: ServerDocument
+    port: int
+    client: Client
+    worker: Worker
+
+    def wait(self, should_end: Callable[[], bool]) -> None:
+        """Serve until `should_end`. An interruption, or the death of the server, is an error."""
+        while not should_end():
+            if self.client.cancel.interrupts:
+                raise Interrupted(f"{self.document['task']} stopped")
+            if not self.worker.alive:
+                words = self.worker.log.last_words()
+                raise LibraryError(f"the server {self.worker.cause_of_death()}", words and f"its last words: {words}")
+            time.sleep(0.05)
+
+
+@contextmanager
+def serving(client: Client, tasks: Tasks, task: Task | None) -> Iterator[Server]:
+    """A server that lasts as long as the block. It opens a port to everyone, so ask the user first."""
+    if task is None and len(tasks) > 1:
+        raise InputError("serve needs --task, to know which task it is", f"one of: {listed(tasks)}")
+    task = task or next(iter(tasks))
+    definition = topology.server_def(tasks, task, client.options.config_proto())
+    reach.refuse_taken_port(task, tasks[task])
+    # A server ends only with its process, so it gets one to itself.
+    with client.apart() as own, client.cancel:
+        worker = own.workspace.worker(client.cancel)
+        worker.call(native.cluster.serve, definition.SerializeToString(), cancel=client.cancel)
+        cluster = {str(each): str(address) for each, address in tasks.items()}
+        document = ServerDocument(task=str(task), target=f"grpc://{tasks[task]}", cluster=cluster, pid=os.getpid())
+        yield Server(document, tasks[task].port, client, worker)
