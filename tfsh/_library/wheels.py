@@ -20,7 +20,7 @@ from tfsh._errors import InputError, LibraryError
 Report = Callable[[int, int | None], None]  # is given the bytes done, and the total if that is known
 
 _PACKAGES = ("tensorflow-cpu", "tensorflow")  # the first is smaller, but is not built for every platform
-# The library does not depend on Python, but pip must be told which wheel to pick. Between them these cover every release.
+# The library does not depend on Python, but pip must be told which wheel to pick. These cover every release.
 _PYTHONS = ("3.11", "3.13", f"{sys.version_info[0]}.{sys.version_info[1]}")
 _NO_MATCH = "No matching distribution"
 _NAME = r"[\w+-][\w.+-]*"

@@ -24,16 +24,6 @@ class Mirror(Disk):
         self.copied: dict[str, tuple[Stat, str]] = {}
         self._found: dict[str, Stat | None] = {}
 
-    def __call__(self, path: str) -> str:
-        from tfsh._errors import InputError
-        from tfsh._model.reader import load_model
-
-        with suppress(InputError):
-            load_model(path, disk=self)
-        if is_url(path) and not self.exists(path) and not self.copied:
-            raise self.missing(path)
-        return self.local(path)
-
     def _find(self, url: str) -> Stat | None:
         if url not in self._found:
             self._found[url] = self.files.find(url)

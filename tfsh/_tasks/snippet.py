@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -15,11 +15,12 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Spec
 from tfsh._library.process import find_library
 from tfsh._model import state
+from tfsh._model.composites import composite_inputs
 from tfsh._model.names import Names
 from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._runtime.client import Client
 from tfsh._runtime.store import write_file
-from tfsh._tasks.request import RunRequest
+from tfsh._tasks.request import RunRequest, made_up
 from tfsh._text import quoted
 from tfsh._urls import is_url
 
@@ -89,8 +90,8 @@ def _program(client: Client, names: Names, request: RunRequest) -> Program:
     if remote := next(filter(is_url, (model.source.path, options.checkpoint or "")), None):
         hint = "copy it to a local folder, and make the snippet of that"
         raise InputError(f"a program is made only for local files, and so not for {remote}", hint, code="UNIMPLEMENTED")
-    given = _given(client, names, request)
-    wiring = Wiring(names, request.fetches, list(given), request.targets)
+    ready, fed = _feed_names(client, names, request)
+    wiring = Wiring(names, request.fetches, fed, request.targets)
     if wiring.flattened:
         ends = wiring.ends
         inner = [name for name, ref in {**ends.fetches, **ends.feeds, **ends.targets}.items() if names.is_inner(ref)]
@@ -105,7 +106,10 @@ def _program(client: Client, names: Names, request: RunRequest) -> Program:
     unset = set(state.variables(model)).intersection(wiring.needed)
     if unset and model.checkpoint is None and not (options.init or options.connect or request.targets):
         client.note(f"nothing gives {listed(sorted(unset), 3)} a value: {state.restoring_advice(model)}")
-    feeds = [_feed(names, name, given) for name in [*given, *wiring.missing]]
+    # Zeros make no valid sparse or ragged tensor.
+    parts = {part for whole in composite_inputs(names).values() for part in whole.parts}
+    values = _values(client, names, request, ready, [name for name in wiring.missing if name in parts])
+    feeds = [_feed(names, name, values) for name in [*fed, *wiring.missing]]
     targets = [ref.node for ref in wiring.targets]
     config = options.given_config()
     return Program(load, config, options.connect or "", _plugins(client), feeds, wiring.fetches, targets)
@@ -124,15 +128,19 @@ def _request(client: Client, names: Names, request: RunRequest, url: str | None)
     if composite := [key for key, info in [*definition.inputs.items(), *definition.outputs.items()] if not info.name]:
         message = f"TensorFlow Serving's REST API cannot carry sparse or ragged tensors: {listed(sorted(composite))}"
         raise InputError(message, "export a signature that has their parts as plain tensors", code="UNIMPLEMENTED")
-    given = _given(client, names, request)
-    keys = {port.ref: key for key, port in signature.inputs.items()}
-    outside = [name for name in given if names.tensor(name, "feed") not in keys]
+    ready, fed = _feed_names(client, names, request)
+    inputs = {port.ref for port in signature.inputs.values()}
+    outside = [name for name in fed if names.tensor(name, "feed") not in inputs]
     outside += [*(name for name in request.fetches if name not in signature.outputs), *request.targets]
     if outside:
         hint = f"its inputs are {listed(signature.inputs) or 'none'}, and it returns {listed(signature.outputs)}"
         raise InputError(f"a server reaches only what is in the signature, and so not {listed(outside)}", hint)
-    by_ref = {names.tensor(name, "feed"): tensor for name, tensor in given.items()}
-    values = {key: by_ref.get(port.ref) or _stand_in(client, names, key) for key, port in signature.inputs.items()}
+    labels = {names.tensor(name, "feed"): name for name in fed}
+    missing = [key for key, port in signature.inputs.items() if port.ref not in labels]
+    given = _values(client, names, request, ready, missing)
+    values = {key: given[labels.get(port.ref, key)] for key, port in signature.inputs.items()}
+    if missing:
+        client.note(f"the request has made-up values for {listed(missing)}")
     feeds = [_feed(names, key, values) for key in values]
     call = curl.rest_request(url or curl.default_url(model.name), signature.key, definition.method_name, values)
     return {
@@ -147,23 +155,23 @@ def _request(client: Client, names: Names, request: RunRequest, url: str | None)
     }
 
 
-def _stand_in(client: Client, names: Names, key: str) -> Tensor:
-    """Zeros, or for strings something that the graph can parse, as an empty Example or picture would be refused."""
-    import numpy as np
-
-    from tfsh._values.plausible import plausible
-    from tfsh._values.tensor import Tensor
-
-    made = plausible(names, key, _spec(client, names, key), None)
-    return made if made.dtype.kind == "string" else Tensor(made.dtype, np.zeros_like(made.array))
+def _feed_names(client: Client, names: Names, request: RunRequest) -> tuple[dict[str, Tensor], list[str]]:
+    """What the request's files feed, and the names of all that it feeds."""
+    ready = request.read_files(list(names.inputs), partial(_spec, client, names))
+    return ready, [*ready, *request.feeds]
 
 
-def _given(client: Client, names: Names, request: RunRequest) -> dict[str, Tensor]:
-    spec_of = partial(_spec, client, names)
-    given = request.read_files(list(names.inputs), spec_of)
-    for name, read in request.feeds.items():
-        given[name] = read(spec_of(name), name)
-    return given
+def _values(
+    client: Client, names: Names, request: RunRequest, ready: Mapping[str, Tensor], invented: Sequence[str]
+) -> dict[str, Tensor]:
+    """The request's feeds, and for the inputs `invented`, values that suit those and the graph."""
+    if not (request.feeds or invented):
+        return dict(ready)
+    from tfsh._values.feeds.together import read_together
+
+    readers = {**request.feeds, **made_up(names, invented, request.seed)}
+    specs = {name: _spec(client, names, name) for name in [*ready, *readers]}
+    return read_together(names, readers, specs, ready, client.note)
 
 
 def _spec(client: Client, names: Names, name: str) -> Spec:

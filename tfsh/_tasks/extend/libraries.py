@@ -40,7 +40,7 @@ class RemovedDocument(TypedDict):
 def install_library(
     client: Client, version: str, environment: Mapping[str, str], *, timeout: float | None = None
 ) -> InstalledDocument:
-    """Fetch a release's library with pip, which is run in `environment`. It appears whole and working, or not at all."""
+    """Fetch a release's library with pip, run in `environment`. It appears whole and working, or not at all."""
     _require_version(version)
     if reason := builds.too_old(version):
         raise InputError(f"TensorFlow {version} cannot be installed", reason, code="UNIMPLEMENTED")
