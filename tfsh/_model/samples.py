@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tfsh._graph import protos
 from tfsh._graph.attrs import attr, declared_spec
-from tfsh._graph.dtypes import INT32, MAX_RANK, STRING, Spec
-from tfsh._graph.graph import Graph
+from tfsh._graph.dtypes import INT32, MAX_RANK, STRING, Shape, Spec
+from tfsh._graph.graph import CONTROL, Graph
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import Parser, nodes_below, parser_among
 from tfsh._model.names import Names
@@ -23,6 +25,10 @@ _FILE_KINDS = {
     "DecodeGif": "gif",
     "DecodeBmp": "bmp",
 }
+_KEEPS_SHAPE = frozenset({"Identity", "Cast", "StopGradient"})
+_SPELLABLE = re.compile(r"""[^\s=@$"'(\[{^-][^\s=@$"'(\[{]*""")  # as the NAME of NAME=VALUE
+_SIDE = 224
+_MOST_CARRIERS = 16
 _MOST_FEATURES = 6
 _MOST_ITEMS = 16  # of one feature
 _MOST_FEEDS = 12
@@ -55,26 +61,47 @@ def sample_of(names: Names, name: str, spec: Spec) -> Sample:
     return Sample(spec, parser, file, "DecodeBase64" in ops, text)
 
 
-def _implied_shape(graph: Graph, name: str) -> tuple[int | None, ...] | None:
+def _implied_shape(graph: Graph, name: str) -> Shape | None:
     """For an input with no declared shape, one that suits the weights or the Reshape that it meets first."""
-    for user in graph.consumers.get(name, ()):
-        inputs = graph.inputs(user)
-        if len(inputs) < 2 or inputs[0].node != name:
-            continue
-        other = graph.nodes.get(graph.origin(inputs[1]).node)
-        if other is None:
-            continue
-        shape = declared_spec(other).shape or ()
-        if "MatMul" in graph.ops[user] and len(shape) == 2:
-            transposed = any(attr(graph.nodes[user], key).b for key in ("transpose_b", "adj_y"))
-            return None, shape[transposed] or 1
-        if graph.ops[user] == "Conv2D" and len(shape) == 4:
-            return None, 224, 224, shape[2] or 3
-        tensor = attr(other, "value").tensor
-        if graph.ops[user] == "Reshape" and tensor.dtype == INT32.enum and len(tensor.tensor_content) % 4 == 0:
-            sizes = memoryview(tensor.tensor_content).cast("i")[:MAX_RANK]
-            return tuple(size if size > 0 else None for size in sizes) or None
-    return None
+    carriers, fallback = [name], None
+    for carrier in carriers:
+        for user in graph.consumers.get(carrier, ()):
+            node, inputs = graph.nodes[user], [ref.node for ref in graph.inputs(user) if ref.output != CONTROL]
+            if node.op in _KEEPS_SHAPE and user not in carriers and len(carriers) < _MOST_CARRIERS:
+                carriers.append(user)
+            elif len(inputs) > 1 and carrier in inputs:
+                other = graph.nodes.get(graph.origin(graph.inputs(user)[1]).node)
+                if inputs[0] == carrier and other is not None and (shape := _shape_against(graph, node, other)):
+                    return shape
+                if "MatMul" in node.op and "Sparse" not in node.op:  # nothing says how large: one by one, and a bias
+                    fallback = fallback or ((None, 1), (1, 1), (1,))[min(inputs.index(carrier), 2)]
+    return fallback
+
+
+def _shape_against(graph: Graph, node: protos.NodeDef, other: protos.NodeDef) -> Shape | None:
+    """What the first input of `node` must be, when `other` is its second."""
+    shape = declared_spec(other).shape or ()
+    if "MatMul" in node.op and len(shape) == 2:
+        transposed = any(attr(node, key).b for key in ("transpose_b", "adj_y"))
+        return None, shape[transposed] or 1
+    if node.op in ("Conv2D", "DepthwiseConv2dNative", "_FusedConv2D") and len(shape) == 4:
+        first = attr(node, "data_format").s == b"NCHW"
+        return (None, shape[2] or 3, _SIDE, _SIDE) if first else (None, _SIDE, _SIDE, shape[2] or 3)
+    if node.op != "Reshape":
+        return None
+    if other.op == "Pack":  # as in [tf.shape(x)[0], 28, 28]
+        items = [graph.nodes.get(ref.node) for ref in graph.inputs(other.name) if ref.output != CONTROL]
+        sizes = [next(iter(_integers(item)), -1) if item else -1 for item in items]
+    else:
+        sizes = _integers(other)
+    return tuple(size if size > 0 else None for size in sizes[:MAX_RANK])
+
+
+def _integers(constant: protos.NodeDef) -> list[int]:
+    tensor = attr(constant, "value").tensor
+    if tensor.dtype != INT32.enum or len(tensor.tensor_content) % 4:
+        return []
+    return list(memoryview(tensor.tensor_content).cast("i")[:MAX_RANK]) or list(tensor.int_val)
 
 
 def sample_record(parser: Parser, text: object = "a") -> dict[str, object]:
@@ -113,24 +140,24 @@ def _written(names: Names, specs: Mapping[str, Spec]) -> dict[str, tuple[str, bo
     """Each input's text, and whether that works as it stands. A ragged or sparse input is one value."""
     wholes = {}
     for name, whole in composite_inputs(names).items():
-        if whole.parts[0] in specs and whole.parts[1] in specs:
+        if whole.parts[0] in specs and whole.parts[1] in specs and _SPELLABLE.fullmatch(name):
             wholes.update(dict.fromkeys(whole.parts, (name, whole)))
     found = {}
     for name, spec in specs.items():
         if name in wholes:
             name, whole = wholes[name]
             found[name] = "rand" if whole.spec.dtype and whole.spec.dtype.kind == "float" else "zeros", True
-        elif spec.dtype == STRING:
-            found[name] = _string_text(sample_of(names, name, spec), spec)
-        else:
-            found[name] = _number_text(sample_of(names, name, spec), spec), True
+            continue
+        sample = sample_of(names, name, spec)
+        word = name if _SPELLABLE.fullmatch(name) else str(names.tensor(name, "feed"))
+        found[word] = _string_text(sample, spec) if spec.dtype == STRING else (_number_text(sample, spec), True)
     return found
 
 
 def _number_text(sample: Sample, declared: Spec) -> str:
     kind = declared.dtype.kind if declared.dtype else "float"
     generator = "rand" if kind == "float" else "zeros"
-    if sample.spec.shape != declared.shape:
+    if sample.spec.shape and declared.shape is None:
         return f"{generator}({','.join(str(size or 1) for size in sample.spec.shape or ())})"
     return generator if declared.shape else "false" if kind == "bool" else "1"
 

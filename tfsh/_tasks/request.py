@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfsh._errors import listed
 from tfsh._graph.dtypes import Spec
 from tfsh._model.names import Names
+from tfsh._model.samples import sample_of
 from tfsh._model.wiring import Wiring
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import Plan, feed_spec, plan
@@ -77,5 +78,9 @@ def made_up(names: Names, inputs: Sequence[str], seed: int | None) -> dict[str, 
     from tfsh._values.feeds.given import Open
     from tfsh._values.feeds.plausible import plausible
 
-    feed = Open(lambda spec, name: plausible(names, name, spec, seed), written=False)
+    feed = Open(
+        lambda spec, name: plausible(names, name, spec, seed),
+        written=False,
+        implied=lambda spec, name: sample_of(names, name, spec).spec,
+    )
     return dict.fromkeys(inputs, feed)

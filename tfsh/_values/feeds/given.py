@@ -24,8 +24,9 @@ Feed = Callable[[Spec, str], Tensor]  # is given the input's spec and name
 class Open:
     """A feed with no shape of its own, such as `zeros`. In a run it takes the one that suits the other feeds."""
 
-    def __init__(self, read: Feed, written: bool = True) -> None:
+    def __init__(self, read: Feed, written: bool = True, implied: Callable[[Spec, str], Spec] | None = None) -> None:
         self.read = read
+        self.implied = implied  # gives a shape that suits the graph, to an input that declares none
         self.written = written  # whether the user wrote it for this very tensor
 
     def __call__(self, spec: Spec, name: str) -> Tensor:

@@ -46,7 +46,10 @@ def read_together(
             message = f"{listed(whole.parts)} make no {whole.kind} tensor: {reason}"
             raise InputError(message, f"feed it as one value, in the form {name}={written}")
     for name, follower in waiting.items():
-        tensors[name] = follower(batch.fit(specs[name]), name)
+        spec = specs[name]
+        if spec.shape is None and follower.implied:
+            spec = follower.implied(spec, name)
+        tensors[name] = follower(batch.fit(spec), name)
     return {name: tensors[name] for name in [*ready, *feeds]}
 
 
