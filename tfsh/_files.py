@@ -7,7 +7,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedIOBase
+from typing import IO, BinaryIO
 
 from tfsh._errors import InputError, file_error
 
@@ -16,7 +17,8 @@ _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 def text_encoding(data: bytes, whole: bool = False) -> str:
     """The codec of a text: UTF-8, UTF-16, UTF-32 or Windows-1252. Unless it is `whole`, `data` is only its start."""
-    wide = b"\0" in data  # as every digit and line end has in UTF-16
+    # Nearly any bytes are valid UTF-16, so it is a candidate only with its mark, or the NULs of digits and letters.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data.count(0) > len(data) / 4
     with suppress(UnicodeDecodeError):
         # What is valid UTF-8 needs no guess, and `info` no slow import.
         if not wide:
@@ -25,7 +27,7 @@ def text_encoding(data: bytes, whole: bool = False) -> str:
     from charset_normalizer import from_bytes
 
     sample = data if whole or not wide else data[: len(data) // 4 * 4]
-    candidates = ["utf_8", *_WIDE] if wide else ["utf_16", "cp1252"]
+    candidates = ["utf_8", *_WIDE] if wide else ["cp1252"]
     match = from_bytes(sample, cp_isolation=candidates, threshold=100.0, preemptive_behaviour=False).best()
     return codecs.lookup(match.encoding).name if match else "utf-8"
 
@@ -48,7 +50,7 @@ def read_bytes(path: str, limit: int) -> bytes:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_size <= limit:
-                data = file.read() if stat.S_ISREG(status.st_mode) else _read_up_to(file, limit + 1)
+                data = file.read() if stat.S_ISREG(status.st_mode) else read_up_to(file, limit + 1)
                 if len(data) <= limit:
                     return data
     except OSError as error:
@@ -58,9 +60,10 @@ def read_bytes(path: str, limit: int) -> bytes:
     raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MiB", code="RESOURCE_EXHAUSTED")
 
 
-def _read_up_to(file: BinaryIO, size: int) -> bytes:
+def read_up_to(file: BufferedIOBase | IO[bytes], size: int) -> bytes:
+    """A stream to its end, or to `size` bytes."""
     data = bytearray()
-    while len(data) < size and (chunk := file.read(1 << 20)):
+    while len(data) < size and (chunk := file.read(min(size - len(data), 1 << 20))):
         data += chunk
     return bytes(data)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import warnings
+from collections.abc import Callable
 from typing import IO
 
 import numpy as np
@@ -22,6 +23,10 @@ from tfsh._values.tensor import Array, Tensor
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_ORIENTATION, _BITS, _SAMPLE_FORMAT = 0x0112, 258, 339  # tags of EXIF and TIFF
+
+# Pictures are decoded in several threads, where warnings cannot be caught for a while only.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def read_image(source: Source, spec: Spec, scope: Scope, name: str, batch: bool = True) -> Tensor:
@@ -38,7 +43,7 @@ def read_image(source: Source, spec: Spec, scope: Scope, name: str, batch: bool 
     sizes = dict(zip(layout, spec.shape or (), strict=False))
     channels = sizes.get("C") if "C" in layout else 1
     size = _size(scope.resize, sizes.get("H"), sizes.get("W"), name)
-    pixels = _decode(source, channels, size, deep=spec.dtype is None or spec.dtype.size > 1)
+    pixels = _decode(source, channels, size, spec.dtype is None or spec.dtype.size > 1, scope.note)
     height, width, _ = pixels.shape
     array = _values(pixels, spec, scope.scale)
     if "C" not in layout:
@@ -56,6 +61,16 @@ def read_image(source: Source, spec: Spec, scope: Scope, name: str, batch: bool 
         )
     tensor = from_array(np.ascontiguousarray(array), name)
     return convert(tensor, spec.dtype or (FLOAT32 if tensor.dtype.kind == "float" else tensor.dtype), name)
+
+
+def read_picture_row(source: Source, spec: Spec, scope: Scope, name: str) -> Tensor:
+    """A picture as one row of the input `spec`, or as all of it if the input has no batch."""
+    layout = _layout(spec.shape, batch=False)
+    flattened = spec.shape is not None and layout == "HW" and spec.shape[0] in (None, 1)
+    if spec.shape and layout and (layout[0] == "N" or flattened):
+        tensor = read_image(source, Spec(spec.dtype, (None, *spec.shape[1:])), scope, name)
+        return Tensor(tensor.dtype, tensor.array[0]) if len(tensor.array) == 1 else tensor
+    return read_image(source, spec, scope, name, batch=False)
 
 
 def _layout(shape: Shape | None, batch: bool) -> str | None:
@@ -94,20 +109,31 @@ def _check_pixels(width: int, height: int, what: str) -> None:
         raise too_large(f"{what}: {height}x{width} is more than the limit of {MAX_PIXELS:,} pixels")
 
 
-def _decode(source: Source, channels: int | None, size: tuple[int, int] | None, deep: bool) -> Array:
-    """[height, width, channels], as uint8, as uint16 for a 16-bit picture if `deep`, or as a TIFF's own floats."""
+def _decode(
+    source: Source, channels: int | None, size: tuple[int, int] | None, deep: bool, note: Callable[[str], None]
+) -> Array:
+    """[height, width, channels], as uint8, as uint16 for a 16-bit picture if `deep`, or as a TIFF's own numbers."""
     try:
-        with warnings.catch_warnings(), source.stream() as stream:
-            warnings.simplefilter("ignore")
-            opened = Image.open(stream, formats=_FORMATS)
-            _check_pixels(*opened.size, source.label)
-            image = ImageOps.exif_transpose(opened) or opened
+        with source.stream() as stream:
+            image: Image.Image = Image.open(stream, formats=_FORMATS)
+            _check_pixels(*image.size, source.label)
+            tags = getattr(image, "tag_v2", None)
+            # The other pictures in a camera's JPEG are previews.
+            if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
+                note(f"{source.label}: took the first of its {frames:,} frames")
+            if image.getexif().get(_ORIENTATION, 1) in range(2, 9):
+                note(f"{source.label}: turned it as its EXIF tag says, which tf.io.decode_image does not do")
+                image = ImageOps.exif_transpose(image) or image
+            if image.mode == "I" and tags is not None:
+                unsigned = tags.get(_BITS) == (32,) and tags.get(_SAMPLE_FORMAT, (1,)) == (1,)
+                return _planes(_integers(image, size, unsigned), channels or 1)
             if image.mode[0] in "IF":
-                return _deep_grey(image, channels or 1, size, deep)
+                return _planes(_deep_grey(image, size, deep), channels or 1)
             own = (1 if image.mode in ("1", "L", "LA") else 3) + image.has_transparency_data
             if image.mode == "P":
                 image = image.convert("RGBA")
-            image = image.convert(_MODES[channels or own])
+            if image.mode != _MODES[channels or own]:
+                image = image.convert(_MODES[channels or own])
             if size and size != image.size:
                 image = image.resize(size, Image.Resampling.BILINEAR)
             return np.atleast_3d(np.asarray(image))
@@ -120,7 +146,16 @@ def _decode(source: Source, channels: int | None, size: tuple[int, int] | None, 
         raise InputError(f"{source.label} is a damaged picture: {reason}", "save or download it again") from None
 
 
-def _deep_grey(image: Image.Image, channels: int, size: tuple[int, int] | None, deep: bool) -> Array:
+def _integers(image: Image.Image, size: tuple[int, int] | None, unsigned: bool) -> Array:
+    """A TIFF's own integers. Pillow holds them all as int32, so unsigned ones are moved into its range meanwhile."""
+    flip = np.int32(-(2**31) if unsigned else 0)
+    grey: Array = np.asarray(image)
+    if size and size != image.size:
+        grey = np.asarray(Image.fromarray(grey ^ flip).resize(size, Image.Resampling.BILINEAR)) ^ flip
+    return grey.view(np.uint32) if unsigned else grey
+
+
+def _deep_grey(image: Image.Image, size: tuple[int, int] | None, deep: bool) -> Array:
     """Pillow's own conversion would clip everything above 255 to white."""
     grey: Array = np.asarray(image).astype(np.float32)
     if size and size != image.size:
@@ -128,6 +163,10 @@ def _deep_grey(image: Image.Image, channels: int, size: tuple[int, int] | None, 
     if image.mode != "F" and grey.min() >= 0 and grey.max() <= 65535:
         grey = np.rint(grey).astype(np.uint16)
         grey = grey if deep else (grey >> 8).astype(np.uint8)
+    return grey
+
+
+def _planes(grey: Array, channels: int) -> Array:
     planes = [grey] * (3 if channels > 2 else 1)
     if channels in (2, 4):
         planes.append(np.full_like(grey, 65535 if grey.dtype == np.uint16 else 255))
@@ -146,7 +185,9 @@ def _values(pixels: Array, spec: Spec, scale: str | None) -> Array:
         low = high = math.nan
     if not math.isfinite(high - low) or low == high:
         raise InputError(f"--scale cannot take {scale!r}", "write the values for black and white: 0,1 or -1,1")
-    scaled: Array = values * (high - low) / 255 + low
+    if pixels.dtype == np.uint8 and spec.dtype in (None, FLOAT32) and max(abs(low), abs(high)) < 1e38:
+        return (np.arange(256) * (high - low) / 255 + low).astype(np.float32).take(pixels)  # the same, and quicker
+    scaled: Array = values.astype(np.result_type(values, 1.0)) * (high - low) / 255 + low
     return scaled
 
 

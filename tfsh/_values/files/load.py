@@ -22,6 +22,7 @@ from tfsh._values.scope import Scope
 from tfsh._values.shapes import fill
 from tfsh._values.tensor import Tensor, numpy_dtype
 
+_ROWS = ("table", "parquet", "records")
 Member = Callable[[Spec, str], Tensor]
 _LAST_SELECTOR = re.compile(r"""\[("[^"]*"|'[^']*'|[^\[\]]*)\]$""")
 
@@ -33,35 +34,43 @@ def open_file(file: File, scope: Scope) -> tuple[Source, list[str]]:
         if "\0" in path or os.path.lexists(local_path(path, scope) or ""):
             break
         path, selectors = path[: match.start()], [match[1], *selectors]
-    return Source(path, scope), selectors
+    source = Source(path, scope)
+    source.unpack()
+    return source, selectors
 
 
 def load(file: File, spec: Spec, scope: Scope, name: str, batch: bool = True) -> Tensor:
     """The result may still need a cast, and its shape a check."""
-    source, selectors = open_file(file, scope)
-    kind = source.format()
+    return load_from(*open_file(file, scope), spec, scope, name, batch)
+
+
+def load_from(source: Source, selectors: list[str], spec: Spec, scope: Scope, name: str, batch: bool = True) -> Tensor:
+    """Like `load`, for a file that is open."""
+    kind, selectors = source.format(), list(selectors)
     lines = source.extension in (".jsonl", ".ndjson")
     if kind == "json" and spec.dtype == STRING and source.extension == ".txt":
         kind = "table"
     document: Any = _json(source) if kind == "json" else None
-    members = _npz_members(source) if kind == "npz" else _json_members(document) if kind == "json" else None
-    if members is not None:
-        key = unquote(selectors.pop(0).strip()) if selectors else _only_key(members, name, source)
-        if key not in members:
-            raise unknown(f"entry of {source.label}", key, members)
-    elif kind == "table" and selectors and not re.fullmatch(r"(?:[-+\d\s:,.]|None)*", selectors[0]):
+    named = _npz_members(source) if kind == "npz" else _json_members(document) if kind == "json" else None
+    if named is not None:
+        key = unquote(selectors.pop(0).strip()) if selectors else _only_key(named, name, source)
+        if key not in named:
+            raise unknown(f"entry of {source.label}", key, named)
+    elif kind in _ROWS and selectors and not re.fullmatch(r"(?:[-+\d\s:,.]|None)*", selectors[0]):
         key = selectors.pop(0)
     else:
         key = ""
     # What is sliced afterwards cannot be fitted to the declared shape before.
     whole = Spec(spec.dtype) if selectors else spec
-    if members is not None:
-        tensor = members[key](whole, name)
+    if named is not None:
+        tensor = named[key](whole, name)
     elif kind == "json":
         single = lines and len(document) == 1 and whole.shape == ()
         tensor = from_nested(document[0] if single else document, whole, name, json=True)
-    elif kind == "table":
-        tensor = _table(source, key, whole, scope, name)
+    elif kind in _ROWS:
+        from tfsh._values.files.rows import read_columns
+
+        tensor = read_columns(source, key, whole, scope, name)
     elif kind == "image":
         from tfsh._values.files.image import read_image
 
@@ -76,17 +85,21 @@ def load(file: File, spec: Spec, scope: Scope, name: str, batch: bool = True) ->
 
 
 def load_named(
-    file: File, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
+    file: File,
+    specs: Mapping[str, Spec],
+    scope: Scope,
+    spec_of: Callable[[str], Spec],
+    opened: tuple[Source, list[str]] | None = None,
 ) -> dict[str, tuple[Tensor, Spec]]:
-    source, selectors = open_file(file, scope)
-    kind = source.format()
-    if kind == "table" and not selectors:
+    """The feeds in a file that names them, each with the spec that it was read for. A pipe may be `opened` already."""
+    source, selectors = opened or open_file(file, scope)
+    if source.format() in _ROWS and not selectors:
         return _columns(source, specs, scope)
-    members = _members(source, kind)
-    if not members or selectors:
+    named = _members(source)
+    if not named or selectors:
         raise _unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
     found = {}
-    for key, member in members.items():
+    for key, member in named.items():
         try:
             spec = spec_of(key)
         except InputError as error:
@@ -101,10 +114,11 @@ def load_named(
 def members(file: File, scope: Scope) -> dict[str, Member] | None:
     """The values that an .npz or a JSON file holds by name. None for any other file."""
     source, selectors = open_file(file, scope)
-    return None if selectors else _members(source, source.format())
+    return None if selectors else _members(source)
 
 
-def _members(source: Source, kind: str) -> dict[str, Member] | None:
+def _members(source: Source) -> dict[str, Member] | None:
+    kind = source.format()
     return _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
 
 
@@ -152,40 +166,13 @@ def _json_members(document: Any) -> dict[str, Member] | None:
     return {key: member(value) for key, value in entries.items()}
 
 
-def _table(source: Source, key: str, spec: Spec, scope: Scope, name: str) -> Tensor:
-    from tfsh._values.tables.rows import parse_options
-    from tfsh._values.tables.table import Table
-
-    options, words = parse_options(scope.csv), spec.dtype == STRING and not key
-    delimited = source.extension in (".csv", ".tsv") or len(spec.shape or ()) > 1
-    if words and not delimited and options.sep is None:
-        options = options._replace(sep="", header=options.header or False)
-    wanted = [unquote(key.strip())] if key else [name]
-    if key and unquote(key.strip()) == key.strip():
-        wanted = [part.strip() for part in key.split(",")]
-    table = Table(source.text(), source.label, options, wanted, words)
-    found = [table.find(title) for title in wanted]
-    if not key:
-        return table.tensor(found[0] or table.columns, spec, name)
-    for title, columns in zip(wanted, found, strict=True):
-        if not columns:
-            raise unknown(f"column of {source.label}", title, table.header, table.describe())
-    return table.tensor([column for columns in found for column in columns], spec, name)
-
-
 def _columns(source: Source, specs: Mapping[str, Spec], scope: Scope) -> dict[str, tuple[Tensor, Spec]]:
-    from tfsh._values.tables.rows import parse_options
-    from tfsh._values.tables.table import Table
+    from tfsh._values.files.rows import read_named
 
-    table = Table(source.text(), source.label, parse_options(scope.csv), specs)
-    found = {name: columns for name in specs if (columns := table.find(name))}
+    found, described = read_named(source, specs, scope)
     if not found:
-        raise _unnamed(f"no column of {source.label} is an input: {table.describe()}", source.reference[1:], specs)
-    numeric = [at for name, columns in found.items() for at in columns if specs[name].dtype != STRING]
-    return {
-        name: (table.tensor(columns, specs[name], name, [at for at in numeric if at not in columns]), specs[name])
-        for name, columns in found.items()
-    }
+        raise _unnamed(f"no column of {source.label} is an input: {described}", source.reference[1:], specs)
+    return {name: (tensor, specs[name]) for name, tensor in found.items()}
 
 
 def _raw(source: Source, spec: Spec, name: str) -> Tensor:

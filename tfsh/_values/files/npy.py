@@ -8,27 +8,31 @@ from contextlib import contextmanager
 from functools import partial
 from math import prod
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from tfsh._errors import InputError
+from tfsh._errors import Error, InputError
 from tfsh._graph.dtypes import BY_NAME, DType
 from tfsh._values.convert import from_array, refuse_opaque
 from tfsh._values.files.source import Source
 from tfsh._values.limits import MAX_TENSOR_BYTES, check_size
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
+
+# Such a file is read all the same. A filter for a while only would not be safe beside other threads.
+warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additional header parsing")
+
 
 @contextmanager
 def reading(label: str, kind: str) -> Iterator[None]:
     """Inside the block, a failure means that the file is damaged."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    except InputError:
+        yield
+    except Error:
         raise
     except Exception as error:  # numpy, zipfile and their decompressors raise a dozen types for a damaged file
         reason = str(error).partition("\n")[0][:100] or type(error).__name__
@@ -50,18 +54,22 @@ def read_npz(source: Source) -> dict[str, Callable[[DType | None], Tensor]]:
             return _read(file, member.file_size, label, wanted, None)
 
     with reading(source.label, ".npz"), source.stream() as stream:
-        members = [
-            member for member in zipfile.ZipFile(stream).infolist() if not member.filename.startswith("__MACOSX/")
-        ]
-    arrays = {member.filename[:-4]: partial(read, member) for member in members if member.filename.endswith(".npy")}
+        members = array_members(zipfile.ZipFile(stream), source.label)
+    return {key: partial(read, member) for key, member in members.items()}
+
+
+def array_members(archive: ZipFile, label: str) -> dict[str, ZipInfo]:
+    """The arrays of an archive by name. It is an error if there are none."""
+    members = [member for member in archive.infolist() if not member.filename.startswith("__MACOSX/")]
+    arrays = {member.filename[:-4]: member for member in members if member.filename.endswith(".npy")}
     if arrays:
-        return dict(arrays)
+        return arrays
     names = " ".join(member.filename for member in members)
     if "xl/" in names or "content.xml" in names:
-        raise InputError(f"{source.label} is a spreadsheet", "save it as CSV")
+        raise InputError(f"{label} is a spreadsheet", "save it as CSV")
     if ".pkl" in names:
-        raise InputError(f"{source.label} holds a pickle, which tfsh never loads", "save the array with numpy.save")
-    raise InputError(f"{source.label} is an archive with no .npy arrays in it", "unpack it first")
+        raise InputError(f"{label} holds a pickle, which tfsh never loads", "save the array with numpy.save")
+    raise InputError(f"{label} is an archive with no .npy arrays in it", "unpack it first")
 
 
 def read_header(stream: IO[bytes], label: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

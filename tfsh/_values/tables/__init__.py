@@ -1,1 +1,1 @@
-"""Delimited text, as spreadsheets save it."""
+"""Tables: delimited text as spreadsheets save it, and Parquet."""

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from tfsh._errors import InputError
-from tfsh._files import decode_text
 from tfsh._graph.dtypes import shape_text
 from tfsh._values.blocks import BLOCK
 from tfsh._values.convert import refuse_opaque
 from tfsh._values.document import literals
 from tfsh._values.tables.cells import guard
-from tfsh._values.tables.rows import Options
-from tfsh._values.tables.table import Table
+from tfsh._values.tables.layout import Wanted
+from tfsh._values.tables.options import Options
 from tfsh._values.tensor import Array, Tensor
 
 
@@ -67,15 +67,21 @@ def _pieces(tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
 
 def _reads_back(data: bytes, tensors: Mapping[str, Tensor]) -> bool:
     """Bytes that are not text, a blank row and a first row that looks like a header do not."""
+    from tfsh._values.tables.table import fitted, read_table  # Arrow, which a table of bare numbers is written without
+
     if re.search(b"[\0-\x08]", data):
         return False
+    texts = [name for name, tensor in tensors.items() if tensor.dtype.kind == "string"]
     with suppress(InputError):
-        table = Table(decode_text(data, ""), "", Options(), tensors, words=len(tensors) == 1)
+        table = read_table(io.BytesIO(data).read, "", Options(), Wanted(tensors, texts, words=len(tensors) == 1))
         for name, tensor in tensors.items():
-            columns = table.find(name) if len(tensors) > 1 else table.columns
-            if len(columns) * len(table.rows) != tensor.array.size:
+            columns = table.titles.find(name) if len(tensors) > 1 else table.filled()
+            if len(columns) * table.size != tensor.array.size:
                 return False
-            if tensor.dtype.kind == "string" and (table.tensor(columns, tensor.spec, name).array != tensor.array).any():
+            if (
+                tensor.dtype.kind == "string"
+                and (fitted(table, columns, tensor.spec, name).array != tensor.array).any()
+            ):
                 return False
         return True
     return False

@@ -1,0 +1,1 @@
+"""A model over a data set: its rows in batches, and `score`."""

@@ -1,0 +1,116 @@
+"""JSON Lines: an object for each row. Arrow reads what is regular, and Python's parser the rest."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from tfsh._errors import InputError
+from tfsh._values.files.json_text import read_json
+from tfsh._values.limits import MAX_TEXT_BYTES, too_large
+from tfsh._values.nested import is_base64
+from tfsh._values.tables import arrow
+from tfsh._values.tables.block import Places
+from tfsh._values.tables.columns import Columns
+from tfsh._values.tables.lines import Read, text_pieces
+from tfsh._values.tables.objects import column_of, is_exact
+from tfsh._values.tables.titles import Titles
+
+_DEEP = re.compile(rb"\[[\s\[]{64}")
+
+
+class Fields(Columns):
+    noun = "field"
+
+
+def json_blocks(read: Read, label: str, extension: str) -> Iterator[Fields]:
+    """A file that is one JSON list, and not named as JSON Lines, is read whole."""
+    pieces = text_pieces(read, label)
+    first, line = next(pieces, b""), 1
+    if extension not in (".jsonl", ".ndjson") and not _is_lines(first):
+        yield from _document(chain([first], pieces), label)
+        return
+    for piece in chain([first], pieces):
+        if piece.strip():
+            yield split_regular(piece, line, label) or split_any(piece, line, label)
+        line += piece.count(b"\n")
+
+
+def _is_lines(text: bytes) -> bool:
+    first, _, rest = text.strip().partition(b"\n")
+    return (first[:1] + first.strip()[-1:]) == b"{}" or (first.strip().endswith(b"]") and bool(rest))
+
+
+def _document(pieces: Iterator[bytes], label: str) -> Iterator[Fields]:
+    text = bytearray()
+    for piece in pieces:
+        text += piece
+        if len(text) > MAX_TEXT_BYTES:
+            raise too_large(f"{label} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB", "save it as JSON Lines")
+    rows = read_json(text.decode(), label)
+    rows = rows if isinstance(rows, list) else [rows]
+    if rows:
+        yield _fields(rows, Places.within(label, "item", np.arange(len(rows))), label)
+
+
+def split_regular(text: bytes, line: int, label: str) -> Fields | None:
+    """None unless each line is one object, and each field has one type that Arrow holds exactly."""
+    count = text.count(b"\n")
+    # Arrow's parser recurses, and goes on from one line to the next.
+    if text.count(b"{") > 32 * count or _DEEP.search(text) or text.count(b"\n{") + text.startswith(b"{") != count:
+        return None
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(text), options)
+        if times := [(field.name, pa.string()) for field in table.schema if pa.types.is_temporal(field.type)]:
+            as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
+            table = pyarrow.json.read_json(pa.BufferReader(text), options, as_text).select(table.column_names)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    columns = [arrow.whole(column) for column in table.columns]
+    if len(table) != count or not all(map(is_exact, columns)):
+        return None
+    return Fields(Titles(table.column_names, label), columns, Places.within(label, "line", line + np.arange(count)))
+
+
+def split_any(text: bytes, line: int, label: str) -> Fields:
+    rows: list[Any] = []
+    lines, broken = [], {}
+    for number, written in enumerate(text.split(b"\n"), line):
+        if written.strip():
+            try:
+                rows.append(json.loads(written.decode(), object_pairs_hook=_unique))
+            except (ValueError, RecursionError) as error:
+                broken[len(rows)] = f"{error.msg} at character {error.colno}" if hasattr(error, "colno") else error
+                rows.append({})
+            lines.append(number)
+    block = _fields(rows, Places.within(label, "line", np.array(lines, np.int64)), label)
+    for at, reason in broken.items():
+        block.faults[at] = InputError(f"{block.places.text(at)} is not JSON: {reason}", "write one object on each line")
+    return block
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the field {next(key for key in keys if keys.count(key) > 1)!r} is given twice")
+    return found
+
+
+def _fields(rows: list[Any], places: Places, label: str) -> Fields:
+    """A row that is no object is a value with no name, for a model with one input."""
+    objects = [row if isinstance(row, dict) and not is_base64(row) else {"": row} for row in rows]
+    names = list(dict.fromkeys(chain.from_iterable(objects)))
+    read = [column_of([row.get(name) for row in objects]) for name in names]
+    block = Fields(Titles(names, label), [column for column, _ in read], places)
+    block.damage = {at: damage for at, (_, damage) in enumerate(read)}
+    return block

@@ -1,0 +1,87 @@
+"""Which format a file is in, from its first bytes."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Literal
+
+from tfsh._errors import InputError
+from tfsh._files import text_encoding
+from tfsh._records import is_records
+
+Format = Literal["npy", "npz", "image", "json", "table", "parquet", "records", "proto", "raw", "unknown"]
+GZIP = b"\x1f\x8b\x08"
+HEAD_BYTES = 4096
+RECORD_EXTENSIONS = (".tfrecord", ".tfrecords", ".tfrec")
+
+_IMAGE = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|P[1-6]\s+(?:#|\d+\s+\d)", re.DOTALL
+)
+_JSON = re.compile(
+    r"""(?:\s|//[^\n]*\n|/\*[^*]*\*/)*(?:\{|\[\s*(?:[-\d.\[\]{"'/]|b["']|(?i:true|false|nan|inf|null)|$))"""
+)
+_OTHERS = {
+    rb"\x80[\x02-\x05]": ("a Python pickle, which tfsh never loads because it can run code", "save it with numpy.save"),
+    rb"version https://git-lfs": ("a Git LFS pointer, not the data", "fetch the data with: git lfs pull"),
+    rb"(?i)\s*<(?:!doctype html|html)": ("a web page, not the data", "download the raw file"),
+    rb"\x1f\x8b": ("compressed with gzip more than once", "unpack it with gunzip"),
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": ("compressed, and not with gzip", "unpack it first"),
+    rb"\x89HDF": ("an HDF5 file", "save the array with numpy.save"),
+    rb"\xd0\xcf\x11\xe0": ("a spreadsheet or another Office file", "save it as CSV"),
+}
+
+
+def unfenced(text: str) -> str:
+    """Without the ``` lines that come along when data is copied from Markdown. Line numbers stay."""
+    text = text.lstrip("\ufeff")
+    fence = re.match(r"```\w*(?=\r?\n)", text)
+    return text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
+def extension_of(path: str) -> str:
+    """'.csv' for rows.CSV, rows.csv.gz and rows.csv-00000-of-00004."""
+    extension = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    return re.sub(r"-\d+-of-\d+$", "", extension)
+
+
+def is_gzip(head: bytes) -> bool:
+    """The length of a first record can look like gzip's mark."""
+    return head.startswith(GZIP) and not is_records(head)
+
+
+def format_of(head: bytes, extension: str, label: str) -> Format:
+    """By content. Only raw bytes, which can look like anything, go by their extension."""
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if extension in (".raw", ".bin"):
+        return "raw"
+    if not head:
+        raise InputError(f"{label} is empty")
+    if is_records(head):
+        return "records"
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "npz"
+    if head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and extension == ".parquet"):
+        return "parquet"
+    if _IMAGE.match(head):
+        return "image"
+    for mark, (what, hint) in _OTHERS.items():
+        if re.match(mark, head):
+            raise InputError(f"{label} is {what}", hint)
+    if extension in RECORD_EXTENSIONS:
+        return "records"  # whose reader says what is wrong with it
+    if head[0] == 8:  # field 1, the dtype
+        return "proto"
+    text = unfenced(head.decode(text_encoding(head), "replace"))
+    if re.match(r"\s*(?:#.*\n\s*)*dtype\s*:\s*DT_", text):
+        return "proto"
+    if extension in (".npy", ".npz", ".png", ".jpg", ".jpeg", ".pb", ".parquet"):
+        return "unknown"
+    if control := re.search("[\0-\x08]", text):
+        if extension in (".csv", ".tsv", ".txt", ".json"):
+            line = text.count("\n", 0, control.start()) + 1
+            raise InputError(f"{label} is not text: line {line} holds {control[0]!r}", "save it as UTF-8")
+        return "unknown"
+    json = extension in (".json", ".jsonl", ".ndjson")
+    return "json" if json or (extension not in (".csv", ".tsv") and _JSON.match(text)) else "table"
