@@ -159,8 +159,8 @@ def test_case_agrees_with_the_model(inside, index):
     }.get(index, [])
 
 
-def test_what_cannot_be_reached_says_why(inside):
-    assert "inside the loop while" in inside("looping", "again x=[1,1]", 2).err
+def test_what_cannot_be_reached_says_why(inside, shell):
+    assert "inside the loop while" in shell("prun setup --sig looping --fetches again", status=2).err
     assert "add --sig several" in inside("nested", "halves x=[1,1]", 2).err
     assert inside("looping", "after x=[1,1]").outputs == {"after": [64, 729]}
 
@@ -284,8 +284,10 @@ def test_calls_in_a_tf1_loop(shell, old_flow):
     assert shell("run counted --json").outputs == {"counted": 3}
     assert shell("run looped negated=10 x=1 --json").outputs == {"looped": 16}
     name = shell("ls 'loop/*twice' --json").json["nodes"][0]["name"]
-    for words in (name, f"looped {name}=1", "loop/Identity"):
-        assert "inside the loop loop" in shell(f"run {words} x=1", status=2).err
+    assert shell(f"run {name} looped {name}@1=10 x=1 --json").outputs == {name: [2, 10, 2], "looped": 13}
+    assert shell("run counted --json").outputs == {"counted": 9}
+    shell(f"run ^{name} x=1")
+    assert shell("run counted --json").outputs == {"counted": 12}
     assert not any("twice" in name for name in shell("run 'loop*' x=1 --json").outputs)
 
 

@@ -72,6 +72,20 @@ def nesting(nodes: Mapping[str, protos.NodeDef]) -> dict[str, Nesting]:
     return found
 
 
+def in_bodies(nodes: Mapping[str, protos.NodeDef], nested: Mapping[str, Nesting]) -> dict[str, frozenset[str]]:
+    """For each node in a loop, the frames in whose body it lies. In its other frames it is part of the condition."""
+    of_node: dict[str, frozenset[str]] = {}
+    for name in in_order(nodes):
+        if loops := nested.get(name, Nesting()).loops:
+            node, frames = nodes[name], frozenset[str]()
+            for text in node.input[:]:
+                frames |= of_node.get(source(text), frames)
+            if node.op in SWITCHES and nodes[source(node.input[1])].op == "LoopCond":
+                frames |= {loops[-1]}
+            of_node[name] = frames
+    return of_node
+
+
 def frame_name(loop: str) -> str:
     """The frame of a While that has been lowered. `loop_name` leads back."""
     return f"{loop}/while_context"

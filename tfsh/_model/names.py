@@ -221,7 +221,7 @@ class Names:
         if self.loops_around(ref.node):
             return ref
         paths = [path for path in self.flat.ending_with(ref.node, anywhere=True) if self.loops_around(path)]
-        if paths:
+        if len(paths) == 1 or (paths and not self.keyed(name)):
             return self._only(paths, name, role)
         self.tensor(name, role)
         raise InputError(f"{name} is not inside a loop, so it has no iterations", "leave out the @ and what follows it")

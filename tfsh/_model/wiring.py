@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph import flow
-from tfsh._graph.dtypes import DType, Spec
+from tfsh._graph.dtypes import FLOAT32, DType, Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
-from tfsh._model.names import Names
+from tfsh._graph.iterations import Selector, at_iteration, widened
+from tfsh._model.names import Names, inside_loop
 from tfsh._model.samples import sample_feeds
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._graph.rewrite.flat import Flat
@@ -44,22 +46,50 @@ class Ends(NamedTuple):
 
         Each feed that `dtypes` names is a placeholder there, so that no optimiser can pass it by.
         """
+        from tfsh._graph.rewrite.feeding import Feed, with_feeds
+
         names = self.names.opening(self.roots, loops=loops)
         ends = self._replace(names=names).within(names.flat)
-        flat = names.flat.cut({ends.feeds[name]: dtype for name, dtype in dtypes.items()})
-        return flat, ends.within(flat)
+        feeds = {name: Feed(ends.feeds[name], dtype or FLOAT32, self.selector(name)) for name, dtype in dtypes.items()}
+        fed = with_feeds(names.flat, feeds)
+        return fed.flat, ends.within(fed.flat)._replace(feeds={**ends.feeds, **fed.placeholders})
+
+    def selector(self, name: str) -> Selector | None:
+        """The iterations that the name of a feed asks for, with a part for each loop around it."""
+        typed = self.names.split(name)[1]
+        return typed and widened(typed, len(self.names.loops_around(self.feeds[name].node)))
 
 
-def resolve(names: Names, fetches: Sequence[str] = (), feeds: Sequence[str] = (), targets: Sequence[str] = ()) -> Ends:
-    """What the names mean, with globs expanded. Each node is a top-level name or a call path."""
-    names = names.reaching([*fetches, *feeds, *targets])
+def resolve(
+    names: Names,
+    fetches: Sequence[str] = (),
+    feeds: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    *,
+    loops: bool = False,
+) -> Ends:
+    """What the names mean, with globs expanded. Each node is a top-level name or a call path.
+
+    Only with `loops` may a name lead into a While, or have iterations after an @.
+    """
+    words = [*fetches, *feeds, *targets]
+    for word in () if loops else words:
+        if names.split(word)[1] is not None:
+            hint = "`run` fetches and feeds them"
+            raise InputError(
+                f"this command cannot take the iterations of a loop, as in {word}", hint, code="UNIMPLEMENTED"
+            )
+    names = names.reaching(words, loops=loops)
+    for name in targets:
+        if names.split(name)[1] is not None:
+            raise InputError(f"a target runs in every iteration, so it cannot be written as {name}", "leave out the @")
     fetched = {name: names.tensor(name) for word in fetches for name in names.expand(word)}
     fed = {name: names.tensor(name, "feed") for name in feeds}
     aims = {name: Ref(names.tensor(name.removeprefix("^")).node, CONTROL) for name in targets}
-    first: dict[Ref, str] = {}
+    first: dict[tuple[Ref, Selector | None], str] = {}
     for name, ref in fed.items():
-        if first.setdefault(ref, name) != name:
-            raise InputError(f"{first[ref]} and {name} are the same tensor, and both are fed")
+        if (other := first.setdefault((ref, names.split(name)[1]), name)) != name:
+            raise InputError(f"{other} and {name} are the same tensor, and both are fed")
     return Ends(names, fetched, fed, aims)
 
 
@@ -81,7 +111,7 @@ def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
     if names.signature is not None:
         return list(names.outputs)
     graph = model.graph
-    fed = {names.tensor(name, "feed") for name in feeds}
+    fed = {names.tensor(name, "feed") for name in feeds if names.split(name)[1] is None}
     # Feeding a tensor cuts the graph there, so what waits for an unfed placeholder is found by walking in order.
     blocked: set[str] = set()
     if len(names.outputs) > 1:
@@ -96,32 +126,44 @@ def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
 class Wiring:
     """A run, checked as far as that is possible without the library. With no fetch or target it gives the outputs.
 
-    `ends` are in the model's terms. `fetches`, `feeds` and `targets` are the same tensors in `graph`.
+    `ends` are in the model's terms. `fetches`, `feeds` and `targets` are the same tensors in `graph`. With
+    `loops`, fetches and feeds may lie in loops, and `selectors` has the iterations of those that do.
     """
 
-    def __init__(self, names: Names, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        names: Names,
+        fetches: Sequence[str],
+        feeds: Sequence[str],
+        targets: Sequence[str] = (),
+        *,
+        loops: bool = False,
+    ) -> None:
         if names.model.source.format == "checkpoint":
             raise InputError(
                 "a checkpoint holds values but no graph", f"run GRAPH --checkpoint {names.model.source.path}"
             )
-        words = fetches if fetches or targets else default_fetches(names.reaching(feeds), feeds)
-        ends = resolve(names, words, feeds, targets)
+        words = fetches if fetches or targets else default_fetches(names.reaching(feeds, loops=loops), feeds)
+        ends = resolve(names, words, feeds, targets, loops=loops)
         self.names = names = ends.names
         self.flattened = any(map(names.is_inner, ends.refs))
         self.graph: Graph = names.graph_for(ends.refs)
-        self.globbed = set(ends.fetches).difference(words)
-        self.nesting = self._nesting(ends.refs)
-        named = {**ends.feeds, **ends.fetches, **ends.targets}
-        looped = {name: each.loops[0] for name, ref in named.items() if (each := self._nested(ref)).loops}
-        # A tensor in a TF1 loop has no one value. A glob passes over it; naming it is a mistake.
-        fetched = {name: ref for name, ref in ends.fetches.items() if name not in looped or name not in self.globbed}
-        for name, frame in looped.items():
-            if name not in self.globbed or not fetched:
-                raise self._in_loop(name, named[name], frame)
-        self.ends = ends = ends._replace(fetches=fetched)
+        self.ends = ends
+        self.matches = set(ends.fetches).difference(words)  # the fetches that come from globs
         # What a call does besides returning values happens whichever of its tensors is wanted.
         calls = [names.outermost(ref) for ref in ends.roots if names.is_inner(ref)]
+        self.nesting = self._nesting([*ends.refs, *calls])
+        self.selectors: dict[str, Selector] = {}
+        for name, ref in {**ends.feeds, **ends.fetches, **ends.targets}.items():
+            if self._nested(ref).loops:
+                if not loops:
+                    raise self._in_loop(name, ref)
+                if name in ends.feeds or name in ends.fetches:
+                    self.selectors[name] = self._selector(name, ref)
+        several = [name for name in ends.fetches if None in (names.split(name)[1] or ())]
+        self.globbed = self.matches.union(several)  # the fetches that stand beside, or for, an unknown number of others
         self.targets = list(dict.fromkeys([*ends.targets.values(), *calls]))
+        self.looped_targets = [ref for ref in self.targets if self._nested(ref).loops]
         located = ends.within(names.flat) if self.flattened else ends
         self.fetches, self.feeds = located.fetches, located.feeds
 
@@ -135,19 +177,47 @@ class Wiring:
     def _nested(self, ref: Ref) -> flow.Nesting:
         return self.nesting.get(ref.node, flow.Nesting())
 
-    def _in_loop(self, name: str, ref: Ref, frame: str) -> InputError:
+    def _in_loop(self, name: str, ref: Ref) -> InputError:
         below = self.graph.downstream([ref.node])
-        exits = [self.names.short(each) for each in self.graph.named(flow.EXITS) if each in below]
-        return InputError(
-            f"{name} is inside the loop {flow.loop_name(frame)}, where it has a value in each iteration",
-            f"use what leaves the loop: {listed(exits, 4)}" if exits else None,
-            code="UNIMPLEMENTED",
-        )
+        exits = [each for each in self.graph.named(flow.EXITS) if each in below and not self.names.flat.is_helper(each)]
+        advice = f"use what leaves the loop: {listed(map(self.names.short, exits), 4)}" if exits else None
+        return inside_loop(name, self.names.short(flow.loop_name(self._nested(ref).loops[0])), advice)
+
+    def _selector(self, name: str, ref: Ref) -> Selector:
+        (stem, typed), loops = self.names.split(name), self._nested(ref).loops
+        node = self.graph.nodes[ref.node]
+        if node.op in flow.CROSSINGS:
+            given = self.names.label(self.graph.inputs(ref.node)[0])
+            raise InputError(f"{stem} is a {node.op} node, which only hands a value on", f"use its input, {given}")
+        if typed and len(typed) > len(loops):
+            raise InputError(
+                f"{name} names {len(typed)} iterations, but {stem} is inside {counted(len(loops), 'loop')}"
+            )
+        if name in self.ends.feeds and not typed:
+            loop, first = self.names.short(flow.loop_name(loops[-1])), at_iteration(name, [0] * len(loops))
+            raise InputError(
+                f"{name} is inside the loop {loop}, so its feed needs an iteration",
+                f"write {quoted(f'{first}=VALUE')} for one, or {quoted(f'{name}@*=VALUE')} for all",
+            )
+        if name in self.ends.feeds and any(part is not None and part < 0 for part in typed or ()):
+            message = f"{name} cannot be fed: which iteration that is, is known only when the loop has ended"
+            raise InputError(message, "count from 0 instead")
+        return widened(typed, len(loops))
+
+    @cached_property
+    def cut(self) -> set[Ref]:
+        """The fed tensors that need not be computed. One in a loop is overwritten only after it has been."""
+        return {ref for name, ref in self.feeds.items() if name not in self.selectors}
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """How the run departs from the model's own."""
+        return self.names.flat.notes(self.needed) if self.flattened else []
 
     @cached_property
     def needed(self) -> list[str]:
         """The nodes that will run, in dependency order."""
-        return self.graph.needed([*self.fetches.values(), *self.targets], set(self.feeds.values()))
+        return self.graph.needed([*self.fetches.values(), *self.targets], self.cut)
 
     @property
     def missing(self) -> list[str]:
@@ -168,7 +238,7 @@ class Wiring:
 
 
 def declared_feed(names: Names, name: str) -> Spec:
-    names = names.reaching([name])
+    names = names.reaching([name], loops=True)
     port = names.keyed(name, "feed")
     return merge_specs(names.declared(names.tensor(name, "feed")), port.spec if port else Spec())
 

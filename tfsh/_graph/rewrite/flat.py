@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from tfsh._errors import listed
-from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.builder import Builder
+from tfsh._graph import protos
 from tfsh._graph.graph import Graph, Ref, source
 
 HELPER = "/."  # no name that TensorFlow makes has a scope that starts with a dot
@@ -22,6 +21,7 @@ class Place(NamedTuple):
 
     call: str  # the top-level call
     function: str
+    parent: str = ""  # the path of the call, If or While directly around it
     loop: str = ""  # the path of the innermost While around it
 
 
@@ -68,26 +68,12 @@ class Flat(Graph):
         """Whether this inner node only hands values on. The Merge that ends an If stands for the If, and is not."""
         return name in self.inner and (self.nodes[name].op == "Identity" or (HELPER in name and ".merge" not in name))
 
-    def cut(self, fed: Mapping[Ref, dtypes.DType | None]) -> Flat:
-        """A copy with a placeholder for each of `fed`, which `ref` leads to.
-
-        Feeding any other node is unsafe: TensorFlow's optimiser rewrites a + (-b) as a - b, even if -b is fed.
-        """
-        if not fed:
-            return self
-        cut = Flat(self)
-        cut.nodes, cut.inner, cut.outputs = dict(self.nodes), dict(self.inner), dict(self.outputs)
-        cut.calls, cut.compiled = self.calls, self.compiled
-        replaced = {}
-        for ref, dtype in fed.items():
-            b = Builder(f"{ref.node}{HELPER}fed{ref.output}")
-            cut.outputs[ref] = b.node("Placeholder", name="", dtype=dtype)
-            replaced[ref] = b.identity(cut.outputs[ref], dtype, name="_in", after=self.gates(ref.node))
-            for node in b.new:
-                cut.nodes[node.name], cut.inner[node.name] = node, self.inner.get(ref.node, Place(ref.node, ""))
-        for user in {user for ref in fed for user in self.consumers.get(ref.node, ())}:
-            cut.nodes[user] = rewired(self.nodes[user], (replaced.get(ref, ref) for ref in self.inputs(user)))
-        return cut
+    def copy(self) -> Flat:
+        """One that can be given more nodes."""
+        copy = Flat(self)
+        copy.nodes, copy.inner, copy.outputs = dict(self.nodes), dict(self.inner), dict(self.outputs)
+        copy.calls, copy.compiled = self.calls, self.compiled
+        return copy
 
     def gates(self, path: str) -> list[str]:
         """The nodes that run only if the branches around `path` are taken. A value fed there has to wait for them."""

@@ -159,7 +159,7 @@ class _Inliner:
         flat, path = self.flat, call.name
         function = flat.functions[fn.called(call, flat.functions) or ""]
         signature = function.signature
-        place = Place(site.top, signature.name, site.loop)
+        place = Place(site.top, signature.name, path, site.loop)
         attrs = fn.with_defaults(signature, dict((attr(call, "f").func if call.op in CALLS else call).attr))
         data, after = _split_inputs(call)
         types = {arg.name: fn.arg_dtypes(arg, attrs) for arg in signature.input_arg}
@@ -238,13 +238,16 @@ class _Inliner:
 
     def _lower(self, node: protos.NodeDef, site: _Site) -> None:
         path, is_loop = node.name, node.op in flow.WHILES
-        place = Place(site.top, self.flat.inner[path].function if path in self.flat.inner else "", site.loop)
+        place = Place(site.top, self.flat.inner[path].function if path in self.flat.inner else "", path, site.loop)
         data, after = _split_inputs(node)
         after = self._gate(node, lowering.input_types(node), place) if site.gated else after
         work = lowering.Lowering(node, data, after, {part: self._free(path, part, ()) for part in lowering.parts(node)})
         lowered = work.loop(self.flat.functions) if is_loop else work.branches()
         inside = _Site(site.top, path if is_loop else site.loop, gated=False)  # a pivot ties each part to its place
         self._add(lowered.nodes, place._replace(loop=inside.loop))
+        if is_loop:
+            body = lowered.calls[-1].name
+            self._add(lowered.variables, Place(site.top, lowering.parts(node)["body"].name, body, path))
         self._close(node, [lowered.end], lowered.results, place)
         for call in lowered.calls:
             self._inline(call, inside)

@@ -18,6 +18,7 @@ from tfsh._graph.rewrite.flat import HELPER
 class Lowered(NamedTuple):
     nodes: list[protos.NodeDef]
     calls: list[protos.NodeDef]  # those of the nodes that call the branches, or the condition and the body
+    variables: list[protos.NodeDef]  # a loop's variables, under their names in its body
     results: list[tuple[Input, DType]]
     end: Ref  # it comes after all the side effects
 
@@ -52,22 +53,21 @@ class Lowering:
         if len(data) != len(self._types):
             raise InputError(f"{node.name} has {len(data)} inputs, but its attributes describe {len(self._types)}")
         self._helpers = Builder(node.name + HELPER)
-        self._named = Builder()  # for what users can name
-        self._calls: list[protos.NodeDef] = []
+        self._calls = Builder()
+        self._variables = Builder()
 
     def _call(self, label: str, inputs: Sequence[Input], pivot: Ref, types: tuple[list[DType], list[DType]]) -> str:
         node, function, path = self._node, parts(self._node)[label], self._paths[label]
         if node.op in flow.WHILES and not attr(node, "_lower_using_switch_merge").b:
             # The While kernel calls its functions directly, which runs the stateful ops that they do not list.
-            self._named.node(function.name, *inputs, name=path, after=[pivot], attrs=function.attr)
+            self._calls.node(function.name, *inputs, name=path, after=[pivot], attrs=function.attr)
         else:
             attrs = {"f": function, "Tin": types[0], "Tout": types[1]}
-            self._named.node("StatefulPartitionedCall", *inputs, name=path, after=[pivot], attrs=attrs)
-        self._calls.append(self._named.nodes[path])
+            self._calls.node("StatefulPartitionedCall", *inputs, name=path, after=[pivot], attrs=attrs)
         return path
 
     def _finish(self, results: list[tuple[Input, DType]], end: Ref) -> Lowered:
-        return Lowered([*self._helpers.new, *self._named.new], self._calls, results, end)
+        return Lowered([*self._helpers.new, *self._calls.new], self._calls.new, self._variables.new, results, end)
 
     def branches(self) -> Lowered:
         b, labels = self._helpers, parts(self._node)
@@ -128,7 +128,9 @@ class Lowering:
                 values[at], last = self._switch(str(at), values[at], goes_on, dtype)
                 results[at] = last, dtype
                 if len(arguments) == len(types):  # so that a loop variable can be fetched by its name in the body
-                    values[at] = self._named.identity(values[at], dtype, name=f"{self._paths['body']}/{arguments[at]}")
+                    values[at] = self._variables.identity(
+                        values[at], dtype, name=f"{self._paths['body']}/{arguments[at]}"
+                    )
         path = self._call("body", values, pivot, (types, types))
 
         for at, dtype in enumerate(types):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,70 +10,116 @@ from tfsh._cancel import Cancel
 from tfsh._errors import StatusError, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
-from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import Ref
+from tfsh._graph.dtypes import FLOAT32, Spec
+from tfsh._graph.graph import PLACEHOLDERS, Graph, Ref
 from tfsh._model.names import Names
 from tfsh._model.wiring import Wiring, declared_feed, default_fetches, merge_specs
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
-from tfsh._runtime.session.traffic import queue_uses, traffic
+from tfsh._runtime.session.traffic import queue_uses
 
 if TYPE_CHECKING:
+    from tfsh._runtime.session.graft import Locate
+    from tfsh._runtime.session.looped import Looped
     from tfsh._values.tensor import Tensor
 
 __all__ = ["Plan", "Wiring", "declared_feed", "default_fetches", "feed_spec", "locator", "plan"]
 
+_MADE_TO_BE_FED = PLACEHOLDERS | {"PlaceholderWithDefault"}
 
-def locator(session: Session, names: Names, flattened: bool) -> Callable[[Ref], Ref]:
+
+def locator(session: Session, names: Names, flattened: bool) -> Locate:
     """What the tensors of the model, or of its flattened form, are called in the session."""
     return session.expose(names.flat) if flattened else lambda ref: ref
 
 
 def feed_spec(session: Session, names: Names, name: str) -> Spec:
     """What a value for `name` must be."""
-    names = names.reaching([name])
+    names = names.reaching([name], loops=True)
     ref, port = names.tensor(name, "feed"), names.keyed(name, "feed")
     (known,) = session.specs([locator(session, names, names.is_inner(ref))(ref)])
     return merge_specs(known, port.spec if port else Spec())
 
 
 class Plan:
-    """A wiring bound to a session: `feeds`, `fetches` and `targets` name its nodes."""
+    """A wiring bound to a session: `feeds`, `fetches` and `targets` name its nodes.
+
+    A fetch in a loop may give several results, whose keys are not among those of `fetches`.
+    """
 
     def __init__(self, session: Session, wiring: Wiring) -> None:
         wiring.refuse_missing()
         self.session, self.wiring = session, wiring
         self.feed_specs = {name: feed_spec(session, wiring.names, name) for name in wiring.feeds}
-        self.locate = locate = self._locator()
-        self.feeds = {name: locate(ref) for name, ref in wiring.feeds.items()}
-        self.fetches = {name: locate(ref) for name, ref in wiring.fetches.items()}
-        self.targets = [locate(ref).node for ref in wiring.targets]
-        if wiring.globbed:  # a glob also matches nodes that give nothing, or only a handle
-            outputs = dict(zip(self.fetches, session.outputs([ref.node for ref in self.fetches.values()]), strict=True))
-            useful = {
-                name: ref
-                for name, ref in self.fetches.items()
-                if name not in wiring.globbed
-                or any(spec.dtype and spec.dtype.kind != "opaque" for spec in outputs[name][ref.output :][:1])
-            }
-            self.fetches = useful or self.fetches
-        session.specs([*self.feeds.values(), *self.fetches.values()])
+        locate = locator(session, wiring.names, wiring.flattened)
+        fetches = self._useful(locate)
+        specs = dict(zip(fetches, session.specs([locate(ref) for ref in fetches.values()]), strict=True))
+        feeds = dict(wiring.feeds)
+        self._looped: Looped | None = None
+        self._taps: list[Ref] = []
+        if wiring.selectors or wiring.looped_targets or self._unsafe_feeds:
+            locate = self._edit(fetches, feeds, specs, locate)
+        self.locate = locate
+        self.feeds = {name: locate(ref) for name, ref in feeds.items()}
+        self.fetches = {name: locate(ref) for name, ref in fetches.items()}
+        self.targets = [locate(ref).node for ref in wiring.targets if ref not in wiring.looped_targets]
         self.queue_uses = queue_uses(wiring.graph, wiring.needed)
         # TensorFlow refuses to fetch what is fed, and a tensor need only be fetched once.
         fed = list(self.feeds.values())
-        self._wanted = [ref for ref in dict.fromkeys(self.fetches.values()) if ref not in fed]
+        plain = {name: ref for name, ref in self.fetches.items() if name not in wiring.selectors}
+        self._wanted = [ref for ref in dict.fromkeys(plain.values()) if ref not in fed]
         position = {ref: at for at, ref in enumerate([*fed, *self._wanted])}
-        self._sources = [(name, position[ref]) for name, ref in self.fetches.items()]
-        self._in_branches = {self.fetches[name] for name in self.fetches if wiring.fetches[name].node in wiring.nesting}
+        self._sources = [(name, position[ref]) for name, ref in plain.items()]
+        self._in_branches = {ref for name, ref in plain.items() if wiring.fetches[name].node in wiring.nesting}
 
-    def _locator(self) -> Callable[[Ref], Ref]:
-        session, wiring = self.session, self.wiring
-        copied = wiring.names.flat.changed if wiring.flattened else ()
-        fed = {ref: self.feed_specs[name].dtype for name, ref in wiring.feeds.items() if ref.node in copied}
-        if not fed:
-            return locator(session, wiring.names, wiring.flattened)
-        flat = wiring.names.flat
-        return session.expose(session.once((flat, frozenset(fed)), lambda: flat.cut(fed)))
+    def _useful(self, locate: Locate) -> dict[str, Ref]:
+        """The fetches, without the matches of a glob that give nothing, or only a handle."""
+        fetches, useful = self.wiring.fetches, {}
+        if not self.wiring.matches:
+            return dict(fetches)
+        described = self.session.outputs([locate(ref).node for ref in fetches.values()])
+        for (name, ref), outputs in zip(fetches.items(), described, strict=True):
+            dtype = outputs[ref.output].dtype if ref.output < len(outputs) else None
+            if name not in self.wiring.matches or (dtype and dtype.kind != "opaque"):
+                useful[name] = ref
+        return useful or dict(fetches)
+
+    @property
+    def _unsafe_feeds(self) -> list[str]:
+        """Those that TensorFlow would refuse, or that its optimiser might pass by."""
+        wiring = self.wiring
+        return [
+            name
+            for name, ref in wiring.feeds.items()
+            if name in wiring.selectors or wiring.graph.nodes[ref.node].op not in _MADE_TO_BE_FED
+        ]
+
+    def _edit(
+        self, fetches: dict[str, Ref], feeds: dict[str, Ref], specs: Mapping[str, Spec], locate: Locate
+    ) -> Locate:
+        """Add placeholders and taps to the session, and point `fetches` and `feeds` at the edited graph."""
+        from tfsh._graph.rewrite.feeding import Feed, with_feeds
+        from tfsh._graph.rewrite.flat import Flat
+        from tfsh._runtime.session.graft import graft
+        from tfsh._runtime.session.looped import Looped
+
+        wiring = self.wiring
+        unsafe = {}
+        for name in self._unsafe_feeds:
+            unsafe[name] = Feed(feeds[name], self.feed_specs[name].dtype or FLOAT32, wiring.selectors.get(name))
+        fed = with_feeds(wiring.names.flat if wiring.flattened else Flat(wiring.graph), unsafe)
+        feeds.update(fed.placeholders)
+        fetches.update({name: fed.flat.ref(ref) for name, ref in fetches.items()})
+        graph: Graph = fed.flat
+        edited, taps = fed.edited, []
+        if wiring.selectors or wiring.looped_targets:
+            self._looped = Looped(wiring, fed, {name: specs[name] for name in fetches if name in wiring.selectors})
+            watcher = self._looped.watcher
+            graph, edited, taps = watcher.graph, edited + watcher.edited, watcher.fetches
+        roots = [*fetches.values(), *fed.placeholders.values(), *wiring.targets, *taps]
+        locate = graft(self.session, graph, edited, roots, locate)
+        self._taps = [locate(ref) for ref in taps]
+        return locate
 
     @cached_property
     def ops(self) -> set[str]:
@@ -83,7 +129,7 @@ class Plan:
 
     @cached_property
     def step(self) -> Step:
-        """It fetches what is wanted, then a flag for each of those that is in a branch."""
+        """It fetches what is wanted, then a flag for each of those that is in a branch, then the taps in loops."""
         wanted = {ref: ref for ref in self._wanted}
         doubtful = [ref for ref in wanted if ref in self._in_branches]
         if doubtful:
@@ -94,7 +140,7 @@ class Plan:
             self.session.extend(nodes)
         flags = [Ref(wanted[ref].node, 1) for ref in doubtful]
         feeds = list(self.feeds.values())
-        return Step(self.session, feeds, [*wanted.values(), *flags], self.targets, may_block(self.ops))
+        return Step(self.session, feeds, [*wanted.values(), *flags, *self._taps], self.targets, may_block(self.ops))
 
     def run(self, values: Mapping[str, Tensor], cancel: Cancel) -> dict[str, Tensor]:
         return self.run_with(None, values, cancel)[1]
@@ -107,15 +153,21 @@ class Plan:
         metadata = b""
         self.session.used = True
         if self.queue_uses:
-            with traffic(self.session).using(self.queue_uses):
+            with self.session.traffic.using(self.queue_uses):
                 metadata, results = self.step.run_with(options, tensors, cancel)
             tensors += results
-        elif self._wanted or self.targets:
+        elif self._wanted or self.targets or self._taps:
             metadata, results = self.step.run_with(options, tensors, cancel)
             tensors += results
         outputs = {name: tensors[at] for name, at in self._sources}
         if self._in_branches:
-            outputs = self._taken(outputs, tensors[len(self.feeds) + len(self._wanted) :])
+            outputs = self._taken(
+                outputs, tensors[len(self.feeds) + len(self._wanted) : len(tensors) - len(self._taps)]
+            )
+        if self._looped:
+            found = self._looped.results(tensors[-len(self._taps) :], alone=not outputs)
+            found.update((name, {name: tensor}) for name, tensor in outputs.items())
+            outputs = {key: tensor for name in self.fetches for key, tensor in found.get(name, {}).items()}
         return metadata, outputs
 
     def _taken(self, outputs: dict[str, Tensor], flags: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -123,7 +175,9 @@ class Plan:
         doubtful = (ref for ref in self._wanted if ref in self._in_branches)
         absent = {ref for ref, flag in zip(doubtful, flags, strict=True) if flag.array}
         lost = [name for name in outputs if self.fetches[name] in absent]
-        if named := (lost if len(lost) == len(outputs) else [name for name in lost if name not in self.wiring.globbed]):
+        if named := (
+            lost if len(lost) == len(self.fetches) else [name for name in lost if name not in self.wiring.matches]
+        ):
             raise StatusError(
                 f"this run did not take the branch that holds {listed(named)}",
                 "change the feeds that decide it, or fetch with a glob, which leaves such tensors out",
@@ -136,4 +190,4 @@ def plan(
     session: Session, names: Names, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str] = ()
 ) -> Plan:
     key = (names, tuple(fetches), tuple(feeds), tuple(targets))
-    return session.once(key, lambda: Plan(session, Wiring(names, fetches, feeds, targets)))
+    return session.once(key, lambda: Plan(session, Wiring(names, fetches, feeds, targets, loops=True)))

@@ -1,0 +1,77 @@
+"""The part of a plan that lies in loops: from fetches such as `h`, `h@2` and `h@*` to their results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tfsh._errors import InputError, StatusError
+from tfsh._graph import dtypes, flow
+from tfsh._graph.dtypes import Spec
+from tfsh._graph.iterations import at_iteration
+from tfsh._graph.rewrite.feeding import Fed
+from tfsh._model.wiring import Wiring
+from tfsh._runtime.session.watch import History, Readings, Watch, Watcher
+from tfsh._values.tensor import Tensor
+
+
+class Looped:
+    """`specs` are those of the fetches in loops. `watcher` has the nodes to add, and the tensors to fetch."""
+
+    def __init__(self, wiring: Wiring, fed: Fed, specs: Mapping[str, Spec]) -> None:
+        self._wiring, self._specs = wiring, specs
+        self._fetches: dict[str, Watch] = {}
+        for name, spec in specs.items():
+            if spec.dtype is None or spec.dtype.kind == "opaque":
+                raise InputError(
+                    f"{name} is a {spec.dtype} in a loop, which has no values to show", code="UNIMPLEMENTED"
+                )
+            self._fetches[name] = Watch(fed.flat.ref(wiring.fetches[name]), spec.dtype, wiring.selectors[name])
+        # A feed at an iteration that never comes would otherwise pass without a word.
+        needed = set(wiring.needed)
+        self._feeds = {
+            name: Watch(taken, dtypes.BOOL, wiring.selectors[name])
+            for name, taken in fed.overwritten.items()
+            if wiring.feeds[name].node in needed and None not in wiring.selectors[name]
+        }
+        self.watcher = Watcher(fed.flat, [*self._fetches.values(), *self._feeds.values()], wiring.looped_targets)
+
+    def results(self, fetched: Sequence[Tensor], *, alone: bool) -> dict[str, dict[str, Tensor]]:
+        """The results of each fetch by their keys. `alone` says that the run has no others."""
+        readings = self.watcher.read(fetched)
+        for name, watch in self._feeds.items():
+            if not readings.history(watch).iterations:
+                error, _ = self._why_none(readings, name, watch)
+                message = error.message.replace("has no value", "was not overwritten", 1)
+                raise StatusError(message, error.hint, code=error.code)
+        found = {name: self._result(readings, name, watch) for name, watch in self._fetches.items()}
+        if alone and found and not any(found.values()):
+            raise self._why_none(readings, *next(iter(self._fetches.items())))[0]
+        return found
+
+    def _result(self, readings: Readings, name: str, watch: Watch) -> dict[str, Tensor]:
+        history, wiring = readings.history(watch), self._wiring
+        stem, typed = wiring.names.split(name)
+        is_match = name in wiring.matches
+        if not history.iterations:
+            error, is_missing = self._why_none(readings, name, watch)
+            if is_match:
+                return {}
+            if is_missing:
+                raise error
+        if None in (typed or ()):
+            return _each(stem, history)
+        if None not in watch.selector:
+            return {name: history.tensor(0)}
+        if stack := history.stacked(self._specs[name]):
+            return {name: stack}
+        if is_match:
+            return _each(stem, history)
+        raise history.why_no_stack(name)
+
+    def _why_none(self, readings: Readings, name: str, watch: Watch) -> tuple[StatusError, bool]:
+        labels = [self._wiring.names.short(flow.loop_name(frame)) for frame in self.watcher.loops(watch)]
+        return readings.why_none(watch, name, labels)
+
+
+def _each(stem: str, history: History) -> dict[str, Tensor]:
+    return {at_iteration(stem, iteration): history.tensor(at) for at, iteration in enumerate(history.iterations)}
