@@ -68,10 +68,10 @@ def split_regular(text: bytes, line: int, label: str) -> Fields | None:
         return None
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(text), options)
+        table = pyarrow.json.read_json(arrow.reader(text), options)
         if times := [(field.name, pa.string()) for field in table.schema if pa.types.is_temporal(field.type)]:
             as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
-            table = pyarrow.json.read_json(pa.BufferReader(text), options, as_text).select(table.column_names)
+            table = pyarrow.json.read_json(arrow.reader(text), options, as_text).select(table.column_names)
         table.validate(full=True)
     except (pa.ArrowException, UnicodeError):
         return None
@@ -89,7 +89,8 @@ def split_any(text: bytes, line: int, label: str) -> Fields:
             try:
                 rows.append(json.loads(written.decode(), object_pairs_hook=_unique))
             except (ValueError, RecursionError) as error:
-                broken[len(rows)] = f"{error.msg} at character {error.colno}" if hasattr(error, "colno") else error
+                placed = isinstance(error, json.JSONDecodeError) and f"{error.msg} at character {error.colno}"
+                broken[len(rows)] = placed or str(error)
                 rows.append({})
             lines.append(number)
     block = _fields(rows, Places.within(label, "line", np.array(lines, np.int64)), label)

@@ -150,7 +150,7 @@ def _json_strings(column: Column) -> Column:
     texts = _joined('"', plain, '"')
     special = arrow.matches(plain, r'["\\\x00-\x1f\x7f-\x9f\x{2028}\x{2029}]')
     if special.any():
-        texts = arrow.replaced(texts, special, pa.array(map(json.dumps, plain.filter(special).to_pylist())))
+        texts = arrow.replaced(texts, special, pa.array([*map(json.dumps, plain.filter(special).to_pylist())]))
     return texts
 
 

@@ -23,6 +23,11 @@ def whole(column: Column) -> Column:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def reader(data: bytes) -> Any:
+    """A file that Arrow's parsers read without a copy."""
+    return pa.BufferReader(data)
+
+
 def to_numpy(column: Column) -> Array:
     array: Array = column.to_numpy(zero_copy_only=False)
     return array
@@ -58,7 +63,7 @@ def lists(values: Column, splits: Array) -> Column:
 
 def spans(data: Array, splits: Array) -> Column:
     """The bytes between each of `splits` and the next, without a copy."""
-    buffers: Any = [None, pa.py_buffer(np.ascontiguousarray(splits, np.int64)), pa.py_buffer(data)]
+    buffers: Any = [None, pa.py_buffer(np.ascontiguousarray(splits, np.int64).data), pa.py_buffer(data.data)]
     return pa.Array.from_buffers(pa.large_binary(), len(splits) - 1, buffers)
 
 

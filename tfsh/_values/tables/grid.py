@@ -65,7 +65,7 @@ def split_regular(text: bytes, line: int, layout: Layout) -> Grid | None:
     names = [str(at) for at in range(layout.cells)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
+            arrow.reader(text),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),

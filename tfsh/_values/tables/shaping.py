@@ -31,7 +31,7 @@ def row_shapes(values: Values) -> tuple[list[Sizes | None], Array]:
         return [values.shape[1:]], np.zeros(len(values.array), np.int64)
     if isinstance(values, Loose):
         known: dict[Sizes | None, int] = {}
-        which = [known.setdefault(item and item.shape, len(known)) for item in values.items]
+        which = [known.setdefault(None if item is None else item.shape, len(known)) for item in values.items]
         return list(known), np.array(which, np.int64)
     rows = len(values.splits[0]) - 1
     sizes, owners = np.zeros((rows, len(values.splits)), np.int64), np.arange(rows)
