@@ -11,7 +11,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from tfsh._native import tensors
+from tfsh._native import sessions, tensors
 from tfsh._native.api import CODES, Failure, Reply, checked, ffi, keep, kept, lib, release
 
 # What a gate is for. The same numbers are in _graph/rewrite/gating.py.
@@ -67,7 +67,7 @@ class Run:
         self.held[number], self.latest = (iteration, values), number
         if (self.watches or number in self.traps) and (hit := self._breakpoint(number, iteration, values)):
             self._pause((number, iteration, *hit))
-        elif self.interrupted and (self.gates[number][0] == _OP or iteration):  # a loop may have only quiet gates
+        elif self.interrupted and self.gates[number][0] == _OP:
             self._pause((number, iteration, "interrupt", 0))
         elif self.steps and counts:
             self.steps -= 1
@@ -87,6 +87,12 @@ class Run:
                 if lib.TF_TensorType(value) in _INEXACT and _numbers().is_unsound(value, nan_only):
                     return "nan", breakpoint_number
         return None
+
+    def end(self) -> None:
+        """From now on its gates fail. What they hold can still be read."""
+        with self.changed:
+            self.ended = True
+            self.changed.notify_all()
 
     def _pause(self, event: Event) -> None:
         with self.changed:
@@ -149,6 +155,15 @@ def expect(gates: list[Gate]) -> int:
     return keep(_starting[0])
 
 
+def launch(number: int, session: int, step: int, options: bytes, feeds: list[Any]) -> Reply:
+    """The run itself, which answers when it is over."""
+    run: Run = kept(number)
+    try:
+        return sessions.run(session, step, options, feeds)
+    finally:
+        run.end()
+
+
 def set_breakpoints(
     number: int, traps: dict[int, list[Trap]], watches: list[tuple[int, bool]], storage: dict[int, str]
 ) -> None:
@@ -197,17 +212,10 @@ def overwrite(number: int, gate: int, output: int, given: list[Any]) -> None:
     kept(number).held[gate][1][output] = given[0]
 
 
-def end(number: int) -> None:
-    """From now on its gates fail. What they hold can still be read."""
-    run: Run = kept(number)
-    with run.changed:
-        run.ended = True
-        run.changed.notify_all()
-
-
 def forget(number: int) -> None:
+    """End the run at its next gate, and free what it holds."""
     run: Run = kept(number)
-    end(number)
+    run.end()
     release(number)
     for step, each in list(_runs.items()):
         if each is run:

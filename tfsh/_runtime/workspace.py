@@ -43,6 +43,7 @@ class Workspace(Host):
         self.stored: dict[str, Tensor] = {}
         self.recent = Recent()  # that of the clients in the foreground
         self.partial_runs: dict[str, PartialRun] = {}
+        self.paused_at: str | None = None  # where the debugger's run is, in a few words
         self.jobs = Jobs()
         self._session: Session | None = None
         self._parts: dict[type[Part], Any] = {}

@@ -39,7 +39,9 @@ def may_block(ops: Iterable[str]) -> bool:
     return any(_MAY_BLOCK.match(op) for op in set(ops))
 
 
-class _Guard(NamedTuple):
+class Guard(NamedTuple):
+    """The numbers of a step that can be stopped, and of the step that stops it."""
+
     step: int
     abort: int
 
@@ -61,12 +63,20 @@ class Step:
         self._brief = False
         self._pool = spare_pool_options(session.config) if blocks else None
         self.number = session.prepare(feeds, fetches, targets)
-        self._guards: list[_Guard] = []  # one for each concurrent run
+        self._guards: list[Guard] = []  # one for each concurrent run
 
     def __del__(self) -> None:
         self.session.unused_steps.append(self.number)
 
-    def _guard(self) -> _Guard:
+    def return_guard(self, guard: Guard) -> None:
+        """Only after a run that succeeded. After a failure it may hold a stale token."""
+        self._guards.append(guard)
+
+    def _guard(self) -> Guard:
+        return self.take_guard()
+
+    def take_guard(self) -> Guard:
+        """One that no run is using."""
         with suppress(IndexError):
             return self._guards.pop()
         session, types = self.session, [dtypes.STRING]
@@ -80,7 +90,7 @@ class Step:
         abort = build.node("QueueCloseV2", queue, cancel_pending_enqueues=True)
         session.extend(build.new, rehearse=False)
         step = session.prepare(self.feeds, self.fetches, [*self.targets, release.node, wait.node])
-        return _Guard(step, session.prepare([], [], [abort.node]))
+        return Guard(step, session.prepare([], [], [abort.node]))
 
     def run(self, tensors: Sequence[Tensor] = (), cancel: Cancel | None = None) -> list[Tensor]:
         return self.run_with(None, tensors, cancel)[1]
@@ -90,7 +100,7 @@ class Step:
     ) -> tuple[bytes, list[Tensor]]:
         """With RunOptions, the first result is the RunMetadata. Without `cancel` the step must not block."""
         session = self.session
-        guard = self._guard() if self.blocks else None
+        guard = self.take_guard() if self.blocks else None
         if self._pool:
             options = self._pool + (options or b"")  # joining two messages merges them
         elif self._brief and options is None:
@@ -114,11 +124,11 @@ class Step:
         except TensorFlowError as error:
             raise session.explain(error) from None
         self._brief = time.perf_counter() - started < _BRIEF and not (guard or session.target)
-        if guard:  # after a failure it may hold a stale token, and is not used again
-            self._guards.append(guard)
+        if guard:
+            self.return_guard(guard)
         return result
 
-    def _stop(self, call: Call, guard: _Guard | None, cancel: Cancel, reason: Error) -> tuple[bytes, list[Tensor]]:
+    def _stop(self, call: Call, guard: Guard | None, cancel: Cancel, reason: Error) -> tuple[bytes, list[Tensor]]:
         if guard is None:
             outwait(self.session.worker, call, cancel, reason, _GRACE if cancel.interrupts else 0)
             raise reason

@@ -1,0 +1,111 @@
+"""A paused run, and its breakpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tfsh._errors import counted
+from tfsh._graph.functions import short_name
+from tfsh._graph.iterations import at_iteration
+from tfsh._views.tensor.summary import Display, tensors_view
+from tfsh._views.terminal.layout import block
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table, wrap
+
+if TYPE_CHECKING:
+    from tfsh._runtime.stepping.values import Operand
+    from tfsh._tasks.debug import BreakpointDocument, LevelDocument, PauseDocument, State
+
+_LABEL = 10
+_MOST_OPERANDS = 6
+_FIGURES = 48  # cells for a shape and a range
+
+
+def _headline(paused: PauseDocument) -> Line:
+    if paused["name"] is None:
+        return [("paused", "title"), " before the first op"]
+    leads: dict[str, list[Span]] = {
+        "breakpoint": [(f"breakpoint {paused['breakpoint']}", "title"), " after "],
+        "nan": [("NaN or Inf", "bad"), " from "],
+        "interrupt": [("interrupted", "title"), " after "],
+        "failure": [("failed", "bad"), " in "],
+    }
+    lead = leads.get(paused["reason"], [("paused", "title"), " after "])
+    return [*lead, (at_iteration(paused["name"], paused["iteration"]), "name"), "  ", (paused["op"] or "", "op")]
+
+
+def _position(level: LevelDocument) -> str:
+    words = [] if level["iteration"] is None else [f"iteration {level['iteration']:,}"]
+    return ", ".join([*words, *([level["part"]] if level["part"] else [])])
+
+
+def _place(stack: Sequence[LevelDocument]) -> list[Line]:
+    """The loops and branches, and the innermost call if it has a name of its own. `where` has the rest."""
+    line: list[Span] = []
+    for level in stack:
+        position = _position(level)
+        if position or level is stack[-1]:
+            name = level["name"] if position else short_name(level["function"] or level["name"])
+            line += [(" › " if line else "", "quiet"), name, (f" ({position})" if position else "", "quiet")]
+    return [line] if line else []
+
+
+def _operands(operands: Sequence[Operand], screen: Screen) -> list[Line]:
+    screen = screen._replace(width=screen.width - _LABEL)
+    shown = operands[:_MOST_OPERANDS]
+    cells = max(screen.width - _FIGURES, 16)
+    names = [cut_middle(each.name, cells) if screen.terminal else each.name for each in shown]
+    widest = max(map(len, names), default=0)
+    lines: list[Line] = []
+    for name, each in zip(names, shown, strict=True):
+        if each.tensor is not None:
+            lines += tensors_view({name.ljust(widest): each.tensor}, screen, Display(brief=True))
+        else:
+            spec = str(each.spec) if each.is_variable else str(each.spec.dtype)
+            lines.append([(name.ljust(widest), "name"), "  ", (spec, "type"), ("  variable" * each.is_variable, "quiet")])
+    if len(operands) > len(shown):
+        lines.append([(f"and {len(operands) - len(shown):,} more", "quiet")])
+    return lines
+
+
+def pause_view(state: State, screen: Screen) -> Iterator[Line]:
+    paused = state.document["paused"]
+    assert paused is not None
+    yield screen.fit(_headline(paused))
+    if paused["error"] is not None:
+        message = paused["error"]["message"] or ""
+        lines = wrap(message, screen.width - _LABEL) if screen.terminal else [message]
+        yield from block("  error", lines, screen, _LABEL)
+    yield from block("  in", _place(paused["stack"]), screen, _LABEL)
+    yield from block("  inputs" if paused["name"] else "  feeds", _operands(state.inputs, screen), screen, _LABEL)
+    yield from block("  output", _operands(state.outputs, screen), screen, _LABEL)
+    if paused["closed"]:
+        yield from block("", [[("it ran as one op: the debugger cannot enter it", "quiet")]], screen, _LABEL)
+
+
+def where_view(paused: PauseDocument, screen: Screen) -> Iterator[Line]:
+    """The op, and then what is around it from the inside out."""
+    yield screen.fit(_headline(paused))
+    rows: list[list[Span]] = []
+    for level in reversed(paused["stack"]):
+        function = short_name(level["function"]) if level["function"] else ""
+        rows.append([("in", "quiet"), (level["name"], "name"), (level["op"], "op"), _position(level), (function, "quiet")])
+    yield from map(screen.fit, table(rows, indent=2))
+
+
+def breakpoints_view(breakpoints: Sequence[BreakpointDocument], screen: Screen) -> Iterator[Line]:
+    if not breakpoints:
+        yield [("no breakpoints", "quiet")]
+    rows: list[list[Span]] = []
+    for each in breakpoints:
+        anywhere = "any NaN" if each["nan_only"] else "any NaN or Inf"
+        ops = "" if each["ops"] in (None, 1) else f"on {counted(each['ops'] or 0, 'op')} of this run"
+        rows.append(
+            [
+                f"breakpoint {each['number']}",
+                (each["name"] or anywhere, "name"),
+                f"if {each['condition']}" if each["condition"] else "",
+                (ops, "quiet"),
+            ]
+        )
+    yield from map(screen.fit, table(rows))
