@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfsh import _channel
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, LibraryError, StatusError
+from tfsh._library.builds import GET_LIBRARY, missing_library
 from tfsh._library.log import Log
 from tfsh._library.process import Process, find_library
 
@@ -31,16 +32,13 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 Request = Callable[..., object]
 
-GET_LIBRARY = "pip install tensorflow, or point --lib or $TFSH_LIB at a libtensorflow"
 _transfer: Any = None  # the module of that name, which needs numpy; a request without tensors does without
 
 
 def require_library(wanted: str | None) -> str:
     library = find_library(wanted)
     if library is None:
-        wanted = wanted or os.environ.get("TFSH_LIB")
-        where = f"at {wanted}" if wanted else "here, and running a model needs it"
-        raise LibraryError(f"there is no libtensorflow {where}", GET_LIBRARY, code="NOT_FOUND")
+        raise missing_library(wanted)
     return library
 
 

@@ -98,3 +98,9 @@ def to_function(
     buffer = new_buffer()
     checked(lib.TF_FunctionToFunctionDef, ffi.gc(function, lib.TF_DeleteFunction), buffer)
     return buffer_bytes(buffer)
+
+
+def infer(graph_def: bytes, names: list[str]) -> list[list[tuple[int, list[int] | None]]]:
+    """What `describe` says of each node, in a graph of its own that no session ever runs."""
+    graph = _scratch(graph_def)
+    return [describe(graph, name) for name in names]
