@@ -15,7 +15,7 @@ from tfsh._native import sessions, tensors
 from tfsh._native.api import CODES, Failure, Reply, checked, ffi, keep, kept, lib, release
 
 # What a gate is for. The same numbers are in _graph/rewrite/gating.py.
-_START, _LOOP_BEGINS, _ITERATION_BEGINS, _QUIET, _OP = range(5)
+_START, _ITERATION, _QUIET, _OP = range(4)
 _INEXACT = {1, 2, 8, 14, 18, 19, 24, 25, 26, 27, 28}  # the DataTypes that have a NaN
 
 Gate = tuple[int, int, int]  # its kind, and how many calls or loops and how many loops are around it
@@ -48,33 +48,32 @@ class Run:
         kind, depth, loops = self.gates[number]
         if self.ended:
             raise Failure("CANCELLED", "the debugger stopped the run")
-        if kind == _LOOP_BEGINS:
-            self.iteration = (*self.iteration[:loops], -1)
-        elif kind == _ITERATION_BEGINS:
-            self.iteration = (*self.iteration[: loops - 1], self.iteration[loops - 1] + 1)
-        elif kind == _START:
-            self._pause((number, (), "start", 0))
-        else:
-            self._pass(number, context, kind == _OP and depth <= self.deepest, self.iteration[:loops])
-
-    def _pass(self, number: int, context: Any, counts: bool, iteration: tuple[int, ...]) -> None:
         slot, status, values = self._slot, self._status, []
         for at in range(lib.TF_NumInputs(context)):
             lib.TF_GetInput(context, at, slot, status)
             if lib.TF_GetCode(status):
                 raise Failure("INTERNAL", "a gate could not read its input")
             values.append(tensors.own(slot[0]))
+        if kind == _START:
+            self._pause((number, (), "start", 0))
+        elif kind == _ITERATION:
+            self.iteration = (*self.iteration[: loops - 1], ffi.cast("int64_t*", lib.TF_TensorData(values[0]))[0])
+        else:
+            self._consider(number, values, kind == _OP and depth <= self.deepest, self.iteration[:loops])
+        for at, value in enumerate(values):
+            lib.TF_SetOutput(context, at, value, status)
+
+    def _consider(self, number: int, values: list[Any], is_step: bool, iteration: tuple[int, ...]) -> None:
+        """Keep an op's outputs, and pause if there is a reason. `overwrite` may change `values` meanwhile."""
         self.held[number], self.latest = (iteration, values), number
         if (self.watches or number in self.traps) and (hit := self._breakpoint(number, iteration, values)):
             self._pause((number, iteration, *hit))
         elif self.interrupted and self.gates[number][0] == _OP:
             self._pause((number, iteration, "interrupt", 0))
-        elif self.steps and counts:
+        elif self.steps and is_step:
             self.steps -= 1
             if not self.steps:
                 self._pause((number, iteration, "step", 0))
-        for at, value in enumerate(values):
-            lib.TF_SetOutput(context, at, value, status)
 
     def _breakpoint(self, number: int, iteration: tuple[int, ...], values: list[Any]) -> tuple[str, int] | None:
         for breakpoint_number, output, wanted, condition in self.traps.get(number, ()):

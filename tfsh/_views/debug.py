@@ -54,15 +54,17 @@ def _operands(operands: Sequence[Operand], screen: Screen) -> list[Line]:
     screen = screen._replace(width=screen.width - _LABEL)
     shown = operands[:_MOST_OPERANDS]
     cells = max(screen.width - _FIGURES, 16)
-    names = [cut_middle(each.name, cells) if screen.terminal else each.name for each in shown]
-    widest = max(map(len, names), default=0)
+    by_name = {cut_middle(each.name, cells) if screen.terminal else each.name: each for each in shown}
+    widest = max(map(len, by_name), default=0)
+    tensors = {name.ljust(widest): each.tensor for name, each in by_name.items() if each.tensor is not None}
+    summaries = tensors_view(tensors, screen, Display(brief=True))
     lines: list[Line] = []
-    for name, each in zip(names, shown, strict=True):
+    for name, each in by_name.items():
         if each.tensor is not None:
-            lines += tensors_view({name.ljust(widest): each.tensor}, screen, Display(brief=True))
+            lines.append(next(summaries))
         else:
-            spec = str(each.spec) if each.is_variable else str(each.spec.dtype)
-            lines.append([(name.ljust(widest), "name"), "  ", (spec, "type"), ("  variable" * each.is_variable, "quiet")])
+            spec, kind = (each.spec, "  variable") if each.is_variable else (each.spec.dtype, "")
+            lines.append([(name.ljust(widest), "name"), "  ", (str(spec), "type"), (kind, "quiet")])
     if len(operands) > len(shown):
         lines.append([(f"and {len(operands) - len(shown):,} more", "quiet")])
     return lines

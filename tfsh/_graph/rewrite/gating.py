@@ -1,7 +1,7 @@
 """A copy of a run in which ops run one at a time, each followed by a gate that can pause it.
 
-A token passes from each gate to the next op along a control edge. It goes round each loop as one more variable. A
-ControlTrigger after each gate lets it pass the ops of a branch that is not taken.
+A token passes from each gate to the next op along a control edge. In a loop, the counter of iterations carries it
+round. A ControlTrigger after each gate lets it pass the ops of a branch that is not taken.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from tfsh._errors import InputError
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph.attrs import attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._graph.rewrite.flat import HELPER, Flat, rewired
+from tfsh._graph.rewrite.frames import Frames, Loops
 from tfsh._graph.rewrite.itinerary import WHOLE, Section, itinerary
 
 GATE = "TfshGate"  # the op, which _native/gates.py defines
@@ -29,10 +29,9 @@ class Kind(IntEnum):
     """What a gate is for. The same numbers are in _native/gates.py."""
 
     START = 0
-    LOOP_BEGINS = 1
-    ITERATION_BEGINS = 2
-    QUIET = 3  # after an op that computes nothing: it keeps values and heeds breakpoints, but is no step
-    OP = 4  # after any other op, and after a whole call or loop
+    ITERATION = 1  # before each iteration of a loop; it is given the iteration's number
+    QUIET = 2  # after an op that computes nothing: it keeps values and heeds breakpoints, but is no step
+    OP = 3  # after any other op, and after a whole call or loop
 
 
 class Level(NamedTuple):
@@ -72,14 +71,19 @@ class Gated:
         self.gates: list[Gate] = []  # by number, in the order of the run
         self.after: dict[str, int] = {}  # the gate after each op, call and loop
         self.holder: dict[Ref, tuple[int, int]] = {}  # the gate that each tensor passes, and its place there
-        self._build = Builder(f"{scope}.gate/")
+        nesting = flow.nesting(flat.nodes)
+        copies = {scope + name: nesting[name] for name in self.needed if name in nesting}
+        self._build = Builder(f"{scope}.gate/", {copy: flat.nodes[copy.removeprefix(scope)] for copy in copies})
+        self._frames = Frames(self._build, copies)
+        self._loops: Loops = ()  # those around the ops that are being copied
         self._passed: dict[Ref, Ref] = {}
         self._is_needed = set(self.needed)
         self._shared = set(filter(self._is_shared, self.needed))
         self._may_die = any(flat.nodes[name].op in flow.SWITCHES for name in self.needed)
-        self._sections = itinerary(flat, self.needed)
-        self.token = self._gate(Gate(Kind.START), after=())  # in the end, it comes after everything
+        self._sections = itinerary(flat, self.needed, nesting)
+        self.token = self._gate(Gate(Kind.START), [], [])  # in the end, it comes after everything
         self._visit(WHOLE, ())
+        self._frames.close()
 
     @property
     def nodes(self) -> list[protos.NodeDef]:
@@ -156,18 +160,18 @@ class Gated:
                 found[Ref(name, at)] = port.dtype
         return found
 
-    def _gate(self, gate: Gate, after: Iterable[Ref]) -> Ref:
+    def _gate(self, gate: Gate, given: Iterable[Ref], after: Iterable[Ref]) -> Ref:
         number = len(self.gates)
         self.gates.append(gate)
         types = protos.AttrValue()
         types.list.type.extend([dtype.enum for dtype in gate.types])  # type: ignore[misc]
-        given = map(self.locate, gate.outputs)
         return self._build.node(GATE, *given, name=str(number), after=after, attrs={"T": types}, number=number)
 
     def _stop(self, gate: Gate, outputs: dict[Ref, dtypes.DType], done: Ref) -> None:
         """Put a gate after the node `done`, send `outputs` through it, and hand the token on."""
         number = self.after[gate.node] = len(self.gates)
-        made = self._gate(gate._replace(outputs=tuple(outputs), types=tuple(outputs.values())), [done, self.token])
+        gate = gate._replace(outputs=tuple(outputs), types=tuple(outputs.values()))
+        made = self._gate(gate, map(self.locate, outputs), [done, self.token])
         for at, ref in enumerate(outputs):
             self._passed[ref], self.holder[ref] = Ref(made.node, at), (number, at)
         self._hand_on(made)
@@ -193,29 +197,21 @@ class Gated:
             self._stop(Gate(Kind.OP, around, path, call.op), outputs, self.locate(Ref(path)))
 
     def _loop(self, section: Section, around: tuple[Level, ...]) -> None:
-        flat, build, name = self.flat, self._build, flow.loop_name(section.name)
-        nodes = [flat.nodes[item] for item in self._sections[section] if isinstance(item, str)]
-        enter = next(node for node in nodes if node.op in flow.ENTERS)
-        condition = next((node for node in nodes if node.op == "LoopCond"), None)
-        if condition is None:
-            raise InputError(f"the loop {name} has no LoopCond, so it cannot be stepped", code="UNIMPLEMENTED")
+        flat, frames, name = self.flat, self._frames, flow.loop_name(section.name)
         is_lowered = name in flat.calls and flat.calls[name].op in flow.WHILES
         level = Level(name, flat.calls[name].op if is_lowered else "loop", is_loop=True)
-        frame = {key: enter.attr[key] for key in ("frame_name", "parallel_iterations") if key in enter.attr}
-
-        begun = self._gate(Gate(Kind.LOOP_BEGINS, around), [self.token])
-        entered = build.node("Enter", build.constant(True, dtypes.BOOL, after=[begun]), attrs=frame, T=dtypes.BOOL)
-        back = f"{entered.node}/next"
-        carried = build.node("Merge", entered, back, T=dtypes.BOOL, N=2)
-        self.token = self._gate(Gate(Kind.ITERATION_BEGINS, (*around, level)), [carried])
-        self._visit(section, (*around, level))
-        switch = build.node("Switch", carried, self.locate(Ref(condition.name)), after=[self.token], T=dtypes.BOOL)
-        build.node("NextIteration", Ref(switch.node, 1), name=back.removeprefix(build.scope), T=dtypes.BOOL)
-        left = build.node("Exit", switch, T=dtypes.BOOL)
+        outer, self._loops = self._loops, (*self._loops, section.name)
+        begun = self._build.constant(True, dtypes.BOOL, after=[self.token])
+        entered = frames.enter(begun, dtypes.BOOL, self._loops, len(outer))
+        counted = Gate(Kind.ITERATION, (*around, level), types=(dtypes.INT64,))
+        self.token = self._gate(counted, [frames.counter(self._loops)], [entered])
+        self._visit(section, counted.around)
+        frames.wait(self.token, self._loops)
+        left, self._loops = frames.count(self._loops), outer
         self._hand_on(left)
-
         if not is_lowered:
             outputs: dict[Ref, dtypes.DType] = {}
-            for node in nodes:
-                outputs.update(self._outputs(node.name) if node.op in flow.EXITS else {})
+            for item in self._sections[section]:
+                if isinstance(item, str) and flat.nodes[item].op in flow.EXITS:
+                    outputs.update(self._outputs(item))
             self._stop(Gate(Kind.OP, around, name, level.op), outputs, left)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfsh._errors import InputError
@@ -23,9 +23,9 @@ Item = str | Section  # a node, or all of a section
 WHOLE = Section("")
 
 
-def itinerary(flat: Flat, needed: Sequence[str]) -> dict[Section, list[Item]]:
+def itinerary(flat: Flat, needed: Sequence[str], nesting: Mapping[str, flow.Nesting]) -> dict[Section, list[Item]]:
     """The items of each section, from `WHOLE` down, in an order in which they can run."""
-    routes = _Routes(flat)
+    routes = _Routes(flat, nesting)
     routed = {name: (*routes.around(name), name) for name in needed}
     members: dict[Section, dict[Item, set[Item]]] = {WHOLE: {}}  # with the items that each waits for
     for name in flat.nodes:  # the order of the file, which is close to that of the author's code
@@ -73,9 +73,9 @@ def _sorted(section: Section, waits: dict[Item, set[Item]]) -> list[Item]:
 
 
 class _Routes:
-    def __init__(self, flat: Flat) -> None:
+    def __init__(self, flat: Flat, nesting: Mapping[str, flow.Nesting]) -> None:
         self._flat = flat
-        self._nesting = flow.nesting(flat.nodes)
+        self._nesting = nesting
         self._inside: dict[str, tuple[Section, ...]] = {"": ()}
 
     def around(self, name: str) -> tuple[Section, ...]:

@@ -36,7 +36,7 @@ class Program:
         ends = ends._replace(targets={**ends.targets, **{str(ref): ref for ref in calls}})
         self.flat, opened = ends.opened({name: spec.dtype for name, spec in plan.feed_specs.items()}, loops=True)
         self.names = opened.names
-        for name, ref in [*ends.fetches.items(), *ends.feeds.items()]:
+        for name, ref in [*ends.fetches.items(), *ends.feeds.items(), *ends.targets.items()]:
             if self.names.loops_around(ref.node):
                 raise not_in_loops(name)
         self._scope = session.scope()

@@ -10,6 +10,7 @@ from tfsh._graph.attrs import attr, declared_spec
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import VARIABLES, Ref
 from tfsh._graph.iterations import at_iteration
+from tfsh._graph.rewrite.flat import HELPER
 from tfsh._model.state import variables
 from tfsh._runtime.session.variables import session_variables
 from tfsh._runtime.stepping.run import Held, Run
@@ -68,6 +69,9 @@ def value(run: Run, word: str) -> Held:
         return _variable(run, variable)
     typed = program.names.tensor(word, "feed" if name in program.feeds.values() else "fetch")
     ref = program.origin(program.ref(typed))
+    if run.pause and any(level.name == typed.node for level in program.gates[run.pause.gate].around):
+        carried = Ref(f"{typed.node}{HELPER}carry{typed.output}")  # in a While, its output is the variable so far
+        ref = carried if carried in program.gated.holder else ref
     if ref.node in known:
         return _variable(run, ref.node)
     (held,) = _held(run, [ref])
