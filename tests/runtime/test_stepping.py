@@ -48,7 +48,9 @@ def folder(tf, tmp_path_factory):
         return {"y": tf.while_loop(lambda at, *_: at < 9, lower, (0, x, x))[2]}
 
     def pick(x, n):
-        return {"y": tf.while_loop(lambda at, _: at < n, lambda at, _: (at + 1, tf.gather(x, at, name="took")), (0, 0.0))[1]}
+        return {
+            "y": tf.while_loop(lambda at, _: at < n, lambda at, _: (at + 1, tf.gather(x, at, name="took")), (0, 0.0))[1]
+        }
 
     def compiled(x):
         return {"y": tf.function(lambda each: tf.exp(each, name="grown"), jit_compile=True)(x)}
@@ -138,11 +140,14 @@ def test_set_changes_the_rest_of_the_run(debug):
 def test_a_breakpoint_takes_iterations_and_conditions_and_changes_during_the_run(debug):
     debug(f"{START}; debug break 'less@*,1'")
     assert pause(debug("debug continue --json")) == ("less", [2, 1])
-    debug("debug delete; debug break 'dou*' --if 'max > 1000'; debug break less@3 --if 'min == 29'")
-    name, iteration, _ = next(each for each in walked(4)[1] if each[1][0] == 3 and min(each[2]) == 29)
-    assert pause(debug("debug continue --json")) == (name, iteration)
+    (lowest,) = (min(value) for _, iteration, value in walked(4)[1] if iteration == [3, 1])
+    debug(f"debug delete; debug break 'dou*' --if 'max > 1000'; debug break less@3 --if 'min == {lowest}'")
+    assert pause(debug("debug continue --json")) == ("less", [3, 1])
     listed = debug("debug break --json").json["breakpoints"]
-    assert [(each["name"], each["condition"]) for each in listed] == [("dou*", "max > 1000"), ("less@3", "min == 29")]
+    assert [(each["name"], each["condition"]) for each in listed] == [
+        ("dou*", "max > 1000"),
+        ("less@3", f"min == {lowest}"),
+    ]
 
 
 def test_step_goes_in_next_goes_over_and_finish_goes_out(debug):
@@ -221,7 +226,9 @@ def test_ctrl_c_pauses_an_endless_loop_and_others_work_beside_it_on_one_thread(o
         paused = going.result(timeout=60).json["paused"]
     assert paused["reason"] == "interrupt" and own_shell.workspace.paused_at.endswith(f"@{paused['iteration'][0]}")
     assert own_shell("run steps start=6 --json").outputs == {"steps": 8}
-    assert own_shell("debug continue --timeout 0.05 --json", status=124).json["paused"]["iteration"] > paused["iteration"]
+    assert (
+        own_shell("debug continue --timeout 0.05 --json", status=124).json["paused"]["iteration"] > paused["iteration"]
+    )
 
 
 @pytest.mark.parametrize("ending", ["debug stop", "reset", "load old.pb"])

@@ -14,7 +14,7 @@ from tfsh._runtime.stepping import values
 from tfsh._runtime.stepping.breakpoints import Breakpoint, check_name, parse_condition
 from tfsh._runtime.stepping.debugger import Debugger
 from tfsh._runtime.stepping.program import Program, not_in_loops, program
-from tfsh._runtime.stepping.run import ANY_DEPTH, Pause, Run
+from tfsh._runtime.stepping.run import ANY_DEPTH, Held, Pause, Run
 from tfsh._runtime.stepping.values import Operand
 from tfsh._tasks.request import Feed, RunRequest, prepare
 from tfsh._values.tensor import Tensor
@@ -178,7 +178,7 @@ def _state(client: Client, run: Run) -> State:
         "iteration": list(pause.iteration),
         "reason": pause.reason,
         "breakpoint": pause.breakpoint or None,
-        "error": error and {"code": error.code, "message": error.message},
+        "error": {"code": error.code, "message": error.message} if error else None,
         "closed": gated.is_closed(gate.node),
         "stack": _stack(gated, gate, pause.iteration),
         "inputs": [{"name": each.name, **each.spec.document()} for each in inputs],
@@ -202,7 +202,7 @@ def read(client: Client, words: Sequence[str]) -> dict[str, Tensor]:
     return tensors
 
 
-def _matching(run: Run, pattern: str) -> dict[str, values.Held]:
+def _matching(run: Run, pattern: str) -> dict[str, Held]:
     gated, holder = run.program, run.program.gated.holder
     refs = [ref for ref in holder if glob_matches(ref.node, pattern) and not gated.flat.is_helper(ref.node)]
     found = {gated.label(ref): held for ref, held in zip(refs, run.read([holder[ref] for ref in refs]), strict=True)}
@@ -218,7 +218,9 @@ def overwrite(client: Client, value: Feed, name: str | None = None) -> State:
         pause = _paused(run)
         gate = run.program.gates[pause.gate]
         if pause.error is not None:
-            raise InputError("the op failed, so the run is over and has no value to replace", code="FAILED_PRECONDITION")
+            raise InputError(
+                "the op failed, so the run is over and has no value to replace", code="FAILED_PRECONDITION"
+            )
         if not gate.outputs:
             what = f"{run.program.short(gate.node)} gave no value that can be replaced"
             raise InputError(what if gate.node else "nothing has been computed yet", code="FAILED_PRECONDITION")

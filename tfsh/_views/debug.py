@@ -91,7 +91,9 @@ def where_view(paused: PauseDocument, screen: Screen) -> Iterator[Line]:
     rows: list[list[Span]] = []
     for level in reversed(paused["stack"]):
         function = short_name(level["function"]) if level["function"] else ""
-        rows.append([("in", "quiet"), (level["name"], "name"), (level["op"], "op"), _position(level), (function, "quiet")])
+        rows.append(
+            [("in", "quiet"), (level["name"], "name"), (level["op"], "op"), _position(level), (function, "quiet")]
+        )
     yield from map(screen.fit, table(rows, indent=2))
 
 

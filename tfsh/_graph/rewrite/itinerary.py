@@ -26,7 +26,7 @@ WHOLE = Section("")
 def itinerary(flat: Flat, needed: Sequence[str], nesting: Mapping[str, flow.Nesting]) -> dict[Section, list[Item]]:
     """The items of each section, from `WHOLE` down, in an order in which they can run."""
     routes = _Routes(flat, nesting)
-    routed = {name: (*routes.around(name), name) for name in needed}
+    routed: dict[str, tuple[Item, ...]] = {name: (*routes.around(name), name) for name in needed}
     members: dict[Section, dict[Item, set[Item]]] = {WHOLE: {}}  # with the items that each waits for
     for name in flat.nodes:  # the order of the file, which is close to that of the author's code
         if name in routed:

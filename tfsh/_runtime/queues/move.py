@@ -1,8 +1,8 @@
 """An enqueue or dequeue that can be cancelled, and then knows whether it happened.
 
-A step that is cancelled as an element arrives loses its results. On a server, a step that spans tasks can also fail with
-an element in transit. So the step that may be cancelled has no feeds or fetches. It moves the element between the queue
-and private variables beside it, and writes a receipt. Other steps fill and read those.
+A step that is cancelled as an element arrives loses its results. On a server, a step that spans tasks can also fail
+with an element in transit. So the step that may be cancelled has no feeds or fetches. It moves the element between the
+queue and private variables beside it, and writes a receipt. Other steps fill and read those.
 """
 
 from __future__ import annotations

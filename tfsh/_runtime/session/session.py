@@ -73,6 +73,7 @@ class Session:
         self.pulse: Callable[[Cancel], bool] | None = None
         self.generation = 0  # how often the TF_Session has been replaced
         self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
+        self._companions: list[Session] = []
         self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
         self._outputs: dict[str, list[tuple[int, list[int] | None]]] = {}
         self._made: OrderedDict[object, Any] = OrderedDict()
@@ -105,7 +106,14 @@ class Session:
         except TensorFlowError as error:
             raise self.explain(error) from None
 
+    def companion(self, options: LoadOptions, cancel: Cancel) -> Session:
+        """An empty session with other options in the same worker, which lasts as long as this one."""
+        self._companions.append(other := Session(self.worker, Model(), options, self.registry, cancel))
+        return other
+
     def close(self) -> None:
+        while self._companions:
+            self._companions.pop().close()
         while self.before_closing:
             with suppress(Error):
                 self.before_closing.pop(0)()
@@ -163,11 +171,14 @@ class Session:
     @property
     def swollen(self) -> bool:
         """Whether it has gathered so many steps or nodes that it is worth replacing."""
-        return self._prepared > MOST_REQUESTS or self._added > max(MOST_ADDED_NODES, 10 * len(self.model.graph.nodes))
+        family = [self, *self._companions]
+        steps, nodes = sum(each._prepared for each in family), sum(each._added for each in family)
+        return steps > MOST_REQUESTS or nodes > max(MOST_ADDED_NODES, 10 * len(self.model.graph.nodes))
 
     def forgive(self) -> None:
         """Count towards `swollen` from here on."""
-        self._prepared = self._added = 0
+        for each in [self, *self._companions]:
+            each._prepared = each._added = 0
 
     def scope(self) -> str:
         """A prefix for new nodes that nothing else uses."""

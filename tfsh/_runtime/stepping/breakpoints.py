@@ -131,4 +131,6 @@ def _place(program: Program, word: str) -> tuple[int, int]:
         message = f"this run does not compute {name}, since none of its fetches needs it"
         raise InputError(message, code="FAILED_PRECONDITION")
     op = program.flat.nodes[ref.node].op
-    raise InputError(f"{name} is a {op}, which computes nothing, so the run never pauses there", "break at an op near it")
+    raise InputError(
+        f"{name} is a {op}, which computes nothing, so the run never pauses there", "break at an op near it"
+    )

@@ -91,7 +91,9 @@ def _variable(run: Run, name: str) -> Held:
 def _absent(run: Run, name: str, ref: Ref) -> InputError:
     program = run.program
     if ref in program.gated.holder:
-        return InputError(f"{name} has not been computed yet", "`debug break` it, and go on", code="FAILED_PRECONDITION")
+        return InputError(
+            f"{name} has not been computed yet", "`debug break` it, and go on", code="FAILED_PRECONDITION"
+        )
     if not program.computes(ref.node):
         message = f"this run does not compute {name}, since none of its fetches needs it"
         return InputError(message, code="FAILED_PRECONDITION")
