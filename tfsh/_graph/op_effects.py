@@ -9,6 +9,7 @@ from tfsh._graph import protos
 from tfsh._graph.attrs import attr
 
 READS, WRITES, NETWORK = "reads files", "writes files", "uses the network"
+RUNS_DATA = "runs a graph given as data"  # which may hold any op
 RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 SAVES = frozenset({"Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints"})
 
@@ -31,6 +32,11 @@ _EFFECTS = (
         "|Collective(Bcast.*|Reduce.*|Gather|AllToAll|InitializeCommunicator)|FileSystemSetConfiguration"
         "|IO>.*(Kafka|Kinesis|PubSub|Pulsar|BigQuery|Bigtable|Elasticsearch|Mongo|Prometheus|GRPC).*",
     ),
+    (
+        RUNS_DATA,
+        "DatasetFromGraph|DeserializeIterator|RemoteFusedGraphExecute|MlirPassthroughOp|_?TPUCompileMlir"
+        "|TfLiteSubgraphExecute|TRTEngineOp",
+    ),
 )
 # These ops only do so when an attribute names a place.
 _PLACES = {
@@ -43,12 +49,13 @@ _CACHES = ("CacheDataset", "CacheDatasetV2")
 
 
 @cache
-def _always(op: str) -> str | None:
+def always(op: str) -> str | None:
+    """The effect that the op has whatever its attributes are."""
     return next((effect for effect, names in _EFFECTS if re.fullmatch(rf"(Experimental)?({names})(V\d+)?", op)), None)
 
 
 def may_have_effect(op: str) -> bool:
-    return op in _PLACES or op in _CACHES or _always(op) is not None
+    return op in _PLACES or op in _CACHES or always(op) is not None
 
 
 def effect(node: protos.NodeDef, file: bytes | None = None) -> str | None:
@@ -56,7 +63,7 @@ def effect(node: protos.NodeDef, file: bytes | None = None) -> str | None:
     if node.op in _CACHES:
         return None if file == b"" else WRITES
     if node.op not in _PLACES:
-        return _always(node.op)
+        return always(node.op)
     value = attr(node, _PLACES[node.op])
     places = [value.s, *value.list.s]
     if any(place.startswith(b"grpc://") for place in places):

@@ -22,10 +22,45 @@ _SOURCES = (
     ("TRTEngineOp|(Create|Initialize)TRTResource", "a TensorFlow built with TensorRT"),
     ("TFLite_", "TFLite"),
 )
+# The ops of tf.contrib that published graphs hold, by module.
+_CONTRIB = {
+    "seq2seq": "GatherTree",
+    "image": "ImageProjectiveTransform|BipartiteMatch|ImageConnectedComponents|AdjustHsvInYiq"
+    "|SingleImageRandomDotStereograms",
+    "resampler": "Resampler(Grad)?",
+    "tensor_forest": "Tree(Predictions|Deserialize|Serialize|Size|IsInitializedOp)|DecisionTreeResourceHandleOp"
+    "|CreateTreeVariable|TraverseTree|UpdateModel|FertileStats.*|CreateFertileStatsVariable|ProcessInput|GrowTree"
+    "|FinalizeTree|FeatureUsageCounts|ReinterpretStringToFloat|ScatterAddNdim",
+    "boosted_trees": "GradientTrees.*|DecisionTreeEnsembleResourceHandleOp|CreateTreeEnsembleVariable|TreeEnsemble.*"
+    "|QuantileAccumulator.*|CreateQuantileAccumulator|QuantileStreamResourceHandleOp|StatsAccumulator.*|Quantiles",
+    "layers": "SparseFeatureCross",
+    "framework": "ZeroInitializer|ZeroVarInitializer",
+    "ffmpeg": "(De|En)codeAudio|DecodeVideo",
+    "fused_conv": "FusedConv2DBiasActivation",
+    "factorization": "WALSComputePartialLhsAndRhs|MaskedMatmul",
+    "memory_stats": "(Max)?BytesInUse|BytesLimit",
+    "periodic_resample": "PeriodicResample(OpGrad)?",
+    "reduce_slice_ops": "ReduceSlice(Sum|Prod|Max|Min)",
+    "text": "SkipGramGenerateCandidates",
+    "libsvm": "DecodeLibsvm",
+    "coder": "Range(En|De)code|PmfToQuantizedCdf",
+    "input_pipeline": "ObtainNext",
+    "nearest_neighbor": "HyperplaneLSHProbes",
+}
+
+
+def contrib_module(op: str) -> str | None:
+    """The module of TensorFlow 1's tf.contrib that had this op."""
+    for module, pattern in _CONTRIB.items():
+        if re.fullmatch(rf"({pattern})(V\d)?", op):
+            return f"tf.contrib.{module}"
+    return None
 
 
 def likely_source(op: str) -> str | None:
     """The name of a Python package, or a few words."""
+    if module := contrib_module(op):
+        return f"TensorFlow 1's {module}"
     return next((source for pattern, source in _SOURCES if re.match(pattern, op)), None)
 
 

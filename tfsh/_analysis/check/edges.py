@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from tfsh._analysis.check.nodes import REEXPORT, Fault, Verdict
+from tfsh._analysis.check.findings import REEXPORT, Fault
+from tfsh._analysis.check.nodes import Verdict
 from tfsh._errors import counted
+from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
-from tfsh._graph import protos
+from tfsh._graph.catalog import Port
 from tfsh._graph.graph import CONTROL, Graph, parse_ref, source
 from tfsh._model.model import Model
 
 Found = Iterator[tuple[str, Fault]]  # each with its node
-_BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 
 def _broken(kind: str, message: str) -> Fault:
@@ -23,6 +24,20 @@ def _broken(kind: str, message: str) -> Fault:
 def _dangling(text: str) -> Fault:
     fix = "the graph was cut or edited badly: export it again, or add a Placeholder of that name"
     return Fault("dangling-input", f"input {text!r} names no node", fix, "import")
+
+
+def _mismatch(graph: Graph, name: str, text: str, wanted: Port, given: Port) -> Fault | None:
+    """What is wrong with the edge `text` into the node `name`, if anything is."""
+    if (wanted.dtype == given.dtype and not wanted.arg.is_ref) or not (wanted.dtype and given.dtype):
+        return None
+    lacks_reference = wanted.arg.is_ref and not given.arg.is_ref
+    needs_variable = lacks_reference or wanted.dtype == dtypes.RESOURCE != given.dtype
+    if needs_variable and graph.ops.get(graph.origin(parse_ref(text)).node) == "Const":
+        message = f"op {graph.ops[name]} needs a variable, and an old freeze has left it a constant"
+        return Fault("frozen-variable", message, "freeze it again, built for inference", "import", "references")
+    if wanted.dtype != given.dtype:
+        return _broken("wrong-input", f"input {text!r} is {given.dtype}, where {wanted.dtype} is needed")
+    return _broken("wrong-input", f"input {text!r} is a value, where a variable is needed") if lacks_reference else None
 
 
 def graph_faults(model: Model, verdicts: Mapping[str, Verdict]) -> Found:
@@ -42,15 +57,10 @@ def graph_faults(model: Model, verdicts: Mapping[str, Verdict]) -> Found:
                 yield name, _dangling(text)
             elif output != CONTROL and (given := verdicts[origin].outputs) is not None:
                 if output >= len(given):
-                    yield (
-                        name,
-                        _broken("dangling-input", f"input {text!r} is of a node with {counted(len(given), 'output')}"),
-                    )
-                elif wanted and at < len(wanted) and wanted[at] != given[output] and wanted[at] and given[output]:
-                    yield (
-                        name,
-                        _broken("wrong-input", f"input {text!r} is {given[output]}, where {wanted[at]} is needed"),
-                    )
+                    has = counted(len(given), "output")
+                    yield name, _broken("dangling-input", f"input {text!r} is of a node with {has}")
+                elif wanted and at < len(wanted) and (fault := _mismatch(graph, name, text, wanted[at], given[output])):
+                    yield name, fault
             at += output != CONTROL
         if wanted is not None and at != len(wanted):
             yield name, _broken("wrong-input", f"op {node.op} takes {counted(len(wanted), 'input')}, but is given {at}")
@@ -66,12 +76,12 @@ def graph_faults(model: Model, verdicts: Mapping[str, Verdict]) -> Found:
 def _in_cycle(graph: Graph) -> str | None:
     def before(name: str) -> list[str]:
         sources = map(source, graph.nodes[name].input[:])
-        return [each for each in sources if each in graph.nodes and graph.ops[each] not in _BACK_EDGES]
+        return [each for each in sources if each in graph.nodes and graph.ops[each] not in flow.BACK_EDGES]
 
     waiting = {name: len(before(name)) for name in graph.nodes}
     ready = [name for name, count in waiting.items() if not count]
     for name in ready:
-        for user in graph.consumers.get(name, ()) if graph.ops[name] not in _BACK_EDGES else ():
+        for user in graph.consumers.get(name, ()) if graph.ops[name] not in flow.BACK_EDGES else ():
             waiting[user] -= 1
             if not waiting[user]:
                 ready.append(user)

@@ -5,49 +5,46 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from tfsh._analysis.check.findings import NEWER, REEXPORT, Fault, Stage
 from tfsh._errors import counted, listed, nearest
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.dtypes import DType
-from tfsh._graph.op_sources import likely_source, needed_runtime
+from tfsh._graph.attrs import attr, text_attr
+from tfsh._graph.catalog import Catalog, Port
+from tfsh._graph.op_sources import contrib_module, likely_source, needed_runtime
+from tfsh._graph.rewrite.layout import needs_channels_last, onednn_runs
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
+from tfsh._text import quoted
 
-# When TensorFlow meets a fault, which decides how much it breaks: see `check.py`.
-Stage = Literal["import", "kernel", "device", "run", "never"]
-
-NEWER = "use a newer library (pip install -U tensorflow, or --lib PATH), or export with this library's version"
-REEXPORT = "export the model again, or mend its text: export MODEL.pbtxt"
 _CALLBACKS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 _REWRITTEN = frozenset({"AccumulateNV2"})  # replaced by other ops before a kernel is looked for
 _DEVICE_PART = re.compile(r"(job|replica|task):(\w+|\*)|(?:device:([A-Za-z]\w*|\*)|(cpu|gpu|CPU|GPU))(?::(\d+|\*))?")
 _LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+_PLATFORMS = {"CPU": {"CPU"}, "GPU": {"GPU", "CUDA", "ROCM"}, "TPU": {"TPU"}}  # by the type of device
+_LABELS = frozenset({"debug_name"})  # attributes that no kernel computes with
 _RUNTIMES = {
     "TPU": "run it on a TPU host, with a TPU build of the library or --connect to its worker; or export for the CPU",
     "DTensor": "run it from Python, under tf.experimental.dtensor with its mesh; or export a copy without layouts",
 }
 
 
-class Fault(NamedTuple):
-    kind: str
-    message: str
-    fix: str
-    stage: Stage
-
-
 class Library(NamedTuple):
     ops: Mapping[str, protos.OpDef]
     kernels: Mapping[str, Sequence[protos.KernelDef]]
     producer: int
-    devices: Callable[[], Sequence[str]]  # slow, and seldom needed
+    # These are slow, and seldom needed.
+    devices: Callable[[], Sequence[str]]
+    uses_onednn: Callable[[], bool]
+    newest_ops: Callable[[], Mapping[str, protos.OpDef]]  # those of the library that came with tfsh
 
 
 class Verdict(NamedTuple):
     faults: Sequence[Fault] = ()
-    inputs: Sequence[DType | None] | None = None  # None when the op does not say
-    outputs: Sequence[DType | None] | None = None
+    inputs: Sequence[Port] | None = None  # None when the op does not say
+    outputs: Sequence[Port] | None = None
 
 
 def parse_device(name: str) -> dict[str, str] | None:
@@ -84,40 +81,45 @@ class Judge:
     def __init__(self, model: Model, library: Library, options: LoadOptions) -> None:
         self.model, self.library, self.options = model, library, options
         self.soft = options.config_proto().allow_soft_placement
-        self._telling: dict[str, frozenset[str]] = {}
+        self.catalog = Catalog(library.ops.get, model.functions)
+        self._idle: dict[str, frozenset[str]] = {}
         self._verdicts: dict[object, Verdict] = {}
-
-    def definition(self, op: str) -> protos.OpDef | None:
-        return self.model.functions[op].signature if op in self.model.functions else self.library.ops.get(op)
 
     def verdict(self, node: protos.NodeDef) -> Verdict:
         op, attrs = node.op, node.attr
-        if op not in self._telling:
-            self._telling[op] = self._telling_attrs(op)
-        telling = self._telling[op]
-        key = (op, node.device, *[(name, name in telling and attrs[name].SerializeToString()) for name in attrs])
+        if op not in self._idle:
+            self._idle[op] = self._idle_attrs(op)
+        idle = self._idle[op]
+        telling = [name for name in attrs if name not in idle and (name[:1] != "_" or name == "_kernel")]
+        key = (op, node.device, *attrs, *[attrs[name].SerializeToString() for name in telling])
         if key not in self._verdicts:
             self._verdicts[key] = self._judge(node)
         return self._verdicts[key]
 
-    def _telling_attrs(self, op: str) -> frozenset[str]:
-        """Those whose values a verdict depends on."""
-        definition = self.definition(op) or protos.OpDef()
-        counts = [arg.number_attr for arg in [*definition.input_arg, *definition.output_arg]]
-        chosen = [each.name for each in definition.attr if each.HasField("allowed_values") or "type" in each.type]
-        calls = [each.name for each in definition.attr if "func" in each.type]
-        return frozenset([*counts, *chosen, *calls, "_kernel"])
+    def _idle_attrs(self, op: str) -> frozenset[str]:
+        """Those whose values no verdict depends on."""
+        definition = self.catalog(op) or protos.OpDef()
+        telling = {arg.number_attr for arg in [*definition.input_arg, *definition.output_arg]}
+        telling |= {"data_format", "platforms", "disabled_checks"}
+        for each in definition.attr:
+            if each.HasField("allowed_values") or "type" in each.type or "func" in each.type:
+                telling.add(each.name)
+        return frozenset(each.name for each in definition.attr) - telling
 
     @cached_property
     def _devices(self) -> Sequence[str]:
         return self.library.devices()
 
+    @cached_property
+    def _device_types(self) -> set[str]:
+        return set(_matching({}, self._devices))
+
     def _judge(self, node: protos.NodeDef) -> Verdict:
-        definition = self.definition(node.op)
+        definition = self.catalog(node.op)
         if definition is None:
             return Verdict([self._unknown(node.op), *self._placement(node, None)])
-        attrs = fn.with_defaults(definition, dict(node.attr))
-        faults = [*self._attributes(node, definition, attrs), *self._callees(node)]
+        attrs = self.catalog.attrs(node)
+        faults = [*self._attributes(node, definition, attrs), *self._callees(node), *self._hardware(node)]
         if definition.HasField("deprecation") and definition.deprecation.version <= self._producer:
             message = f"op {node.op} was removed in graph version {definition.deprecation.version}"
             faults.append(Fault("removed-op", message, definition.deprecation.explanation or REEXPORT, "import"))
@@ -126,17 +128,13 @@ class Judge:
         kinds = None
         if node.op not in self.model.functions and node.op not in _REWRITTEN:
             kinds = self._kernel_devices(node.op, attrs if settled else {})
-            if not ("CPU" in kinds or "DEFAULT" in kinds or (kinds and kinds & set(_matching({}, self._devices)))):
+            if not ("CPU" in kinds or "DEFAULT" in kinds or (kinds and kinds & self._device_types)):
                 faults.append(self._no_kernel(definition, attrs, kinds))
                 kinds = None
         faults += self._placement(node, kinds)
         if not settled:
             return Verdict(faults)
-        inputs, outputs = (
-            [dtype for arg in args for dtype in fn.arg_dtypes(arg, attrs)]
-            for args in (definition.input_arg, definition.output_arg)
-        )
-        return Verdict(faults, inputs, outputs)
+        return Verdict(faults, self.catalog.inputs(node), self.catalog.outputs(node))
 
     @property
     def _producer(self) -> int:
@@ -146,7 +144,10 @@ class Judge:
         if runtime := needed_runtime(op):
             return _needs(runtime, op, "import")
         message, source = f"the library has no op {op}", likely_source(op)
-        if source and source.islower() and " " not in source:
+        if module := contrib_module(op):
+            message += f", which is from {module} and went with the rest of tf.contrib in TensorFlow 2"
+            fix = "run it on TensorFlow 1.15, or export it with core ops; or write a stand-in with `plugin python`"
+        elif source and source.islower() and " " not in source:
             message += f", which is likely from {source}"
             fix = f"pip install {source.replace('_', '-')}, and add --plugin {source} (in C: TF_LoadLibrary on its .so)"
         elif source:
@@ -162,11 +163,7 @@ class Judge:
         known = {each.name: each for each in definition.attr}
         for name in sorted(node.attr) if node.op not in self.model.functions else ():
             if name not in known and not name.startswith("_"):
-                close = nearest(name, known.keys() - node.attr.keys(), 1)
-                message = (
-                    f"op {node.op} has no attribute {name!r} here, so the library ignores it and may compute wrongly"
-                )
-                yield Fault("unknown-attribute", message, f"did you mean {close[0]!r}?" if close else NEWER, "run")
+                yield self._unknown_attribute(node, name, known.keys() - node.attr.keys())
         for name, declared in known.items():
             if name not in attrs:
                 yield Fault(
@@ -174,11 +171,55 @@ class Judge:
                 )
             elif not _admits(declared.allowed_values, attrs[name]):
                 message = f"op {node.op} does not allow {name}={_value_text(attrs[name])} here"
-                yield Fault("bad-attribute", message, f"`show {node.op}` lists what it allows; {NEWER}", "import")
+                yield Fault(
+                    "bad-attribute", message, f"`show {quoted(node.op)}` lists what it allows; {NEWER}", "import"
+                )
+
+    def _unknown_attribute(self, node: protos.NodeDef, name: str, unset: set[str]) -> Fault:
+        message = f"op {node.op} has no attribute {name!r} here"
+        if name in _LABELS:
+            return Fault("unknown-attribute", f"{message}, which is only a label", NEWER, "never", "attribute", name)
+        # The library that wrote the model knew the default.
+        for ops in (lambda: self.model.op_defs, self.library.newest_ops):
+            for declared in ops().get(node.op, protos.OpDef()).attr:
+                if declared.name == name and declared.default_value == node.attr[name]:
+                    message += ", and the node gives it its default value"
+                    return Fault("unknown-attribute", message, NEWER, "run", "attribute", name)
+        close = nearest(name, unset, 1)
+        message += ", so the library ignores it and may compute wrongly"
+        return Fault("unknown-attribute", message, f"did you mean {close[0]!r}?" if close else NEWER, "run")
+
+    def _hardware(self, node: protos.NodeDef) -> Iterator[Fault]:
+        """Kernels that exist, and refuse to work on the devices here."""
+        if needs_channels_last(node) and not self._may_leave_cpu(node):
+            what = f"op {node.op} is channels-first ({text_attr(node, 'data_format')})"
+            fix = "run it on a GPU, or export it again channels-last"
+            if not onednn_runs(node):
+                yield Fault("channels-first", f"{what}, which no CPU kernel takes", fix, "run", "layout")
+            elif self.library.uses_onednn():
+                message = f"{what}, which runs here only because oneDNN is on; on many machines it is off"
+                yield Fault("channels-first", message, "set TF_ENABLE_ONEDNN_OPTS=1 where it runs", "never", "layout")
+            else:
+                message = f"{what}, which a CPU runs only with oneDNN, and that is off"
+                yield Fault("channels-first", message, fix, "run", "layout")
+        if node.op == "XlaCallModule" and b"platform" not in attr(node, "disabled_checks").list.s:
+            wanted = [each.decode(errors="replace") for each in attr(node, "platforms").list.s]
+            if wanted and "CPU" not in wanted and self._platforms.isdisjoint(wanted):
+                message = f"an XlaCallModule was compiled for {listed(wanted)}, and there is no such device here"
+                fix = "export it again for this platform; in jax2tf: native_serialization_platforms=['cpu']"
+                yield Fault("wrong-platform", message, fix, "run")
+
+    @property
+    def _platforms(self) -> set[str]:
+        return {platform for kind in self._device_types for platform in _PLATFORMS.get(kind, {kind})}
+
+    def _may_leave_cpu(self, node: protos.NodeDef) -> bool:
+        pinned = {} if self.options.clear_devices else parse_device(node.device) or {}
+        return pinned.get("type") != "CPU" and bool(self._device_types - {"CPU", "XLA_CPU"})
 
     def _callees(self, node: protos.NodeDef) -> Iterator[Fault]:
         for name in dict.fromkeys(fn.mentioned(node, self.model.functions)):
-            if self.definition(name) is None:
+            if self.catalog(name) is None:
                 fix = "load the library that defines it with --functions FILE"
                 yield Fault("missing-function", f"function {name} is called, but not defined", fix, "kernel")
 
@@ -204,7 +245,7 @@ class Judge:
         if others := sorted(kind for kind in kinds if not kind.startswith("XLA_")):
             fix = f"run it where there is a {' or '.join(others)}, or export with an op that runs on the CPU"
         elif "CPU" in self._kernel_devices(op, {}):
-            fix = f"cast to a type that `show {op}` lists a CPU kernel for, and export again"
+            fix = f"cast to a type that `show {quoted(op)}` lists a CPU kernel for, and export again"
         elif op.startswith("Xla") or kinds:
             fix = "only XLA runs it: export it inside tf.function(jit_compile=True)"
         else:
@@ -216,10 +257,10 @@ class Judge:
         """`kinds` are the device types that can run the node; None for any."""
         if not node.device or self.options.clear_devices:
             return
-        clear = "--clear-devices; for C, write a copy: export PATH --clear-devices"
         wanted = parse_device(node.device)
         if wanted is None:
-            yield Fault("device-pin", f"{node.device!r} is not a device name", f"load with {clear}", "device")
+            message = f"{node.device!r} is not a device name"
+            yield Fault("device-pin", message, "load with --clear-devices", "device", "device", node.device)
             return
 
         def fits(parts: Mapping[str, str]) -> bool:
@@ -241,8 +282,8 @@ class Judge:
                 f"pinned to {node.device}, which is not here ({count if self.options.connect else f'only {there}'})"
             )
         soft = "--soft-placement (in C: ConfigProto.allow_soft_placement), or "
-        fix = f"load with {soft if movable else '--connect to its cluster, or '}{clear}"
-        yield Fault("device-pin", message, fix, "device")
+        fix = f"load with {soft if movable else '--connect to its cluster, or '}--clear-devices"
+        yield Fault("device-pin", message, fix, "device", "device", node.device)
 
 
 def _needs(runtime: str, op: str, stage: Stage) -> Fault:

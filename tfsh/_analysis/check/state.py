@@ -1,13 +1,13 @@
-"""Whether loading gives a signature the state that it reads: variables, tables and assets."""
+"""Whether loading gives a signature the state that it reads: variables, tables, iterators and assets."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfsh._analysis.check.nodes import Fault
+from tfsh._analysis.check.findings import Entry, Fault, Finding, top_level
 from tfsh._errors import counted, listed
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import text_attr
@@ -15,44 +15,52 @@ from tfsh._graph.graph import CONTROL, VARIABLES, Ref
 from tfsh._graph.op_effects import READS, effect
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._model import state
+from tfsh._model.loading import Recipe
 from tfsh._model.model import Model
-from tfsh._model.options import LoadOptions
+from tfsh._text import quoted
 
 TABLES = frozenset({"HashTable", "HashTableV2"})  # the mutable kinds start out empty, and that is no fault
+ITERATORS = frozenset({"Iterator", "IteratorV2", "AnonymousIterator", "AnonymousIteratorV2", "AnonymousIteratorV3"})
+HOLDERS = VARIABLES | TABLES | ITERATORS
+_NOUNS = {**dict.fromkeys(TABLES, "table"), **dict.fromkeys(ITERATORS, "iterator")}
+_STARTS_ITERATOR = {"MakeIterator": 1, "DeserializeIterator": 0}  # with the input that is the iterator
 _PASSES_ON = frozenset(f"{ref}{op}" for ref in ("", "Ref") for op in ("Identity", "Enter", "Switch"))
-_ONLY_ASKS = frozenset({"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead", "DestroyResourceOp"})
+_ONLY_ASKS = frozenset(
+    {"VarIsInitializedOp", "IsVariableInitialized", "DisableCopyOnRead", "DestroyResourceOp"}
+    | {"IteratorToStringHandle", "DeleteIterator"}
+)
 
 
-class Entry(NamedTuple):
-    """One way into the model: a signature, the tensors that the user named, or a function of a library."""
-
-    key: str
-    roots: Sequence[Ref] = ()
-    fed: Collection[Ref] = ()
-    function: str = ""
-    label: str = ""  # where the key says little
+def _sets(op: str) -> int | None:
+    """The input whose variable, table or iterator the op gives its contents."""
+    return 0 if op in state.ASSIGNS or state.TABLE_FILLERS.match(op) else _STARTS_ITERATOR.get(op)
 
 
-class Finding(NamedTuple):
-    fault: Fault
-    nodes: Sequence[str]
-    breaks: Collection[str] | None  # keys of entries; None when loading fails
+def twins(model: Model) -> dict[str, str]:
+    """Keras 3 can save a copy of a variable and compute with the original. Returns each original's saved twin."""
+    graph, saved, variables = model.graph, state.saver_slots(model), state.variables(model)
+    names = model.checkpoint.names if model.checkpoint else {}
+    by_key = {slot.key: name for name, slot in saved.items()}
+    found = {}
+    for name, variable in variables.items():
+        if names.get(variable.shared_name) in by_key:
+            found[name] = by_key[names[variable.shared_name]]
+    # Several variables may have had one name, so it is surer that the twin starts as a read of the original.
+    for twin in saved:
+        read = f"{twin}/Initializer/ReadVariableOp"
+        for ref in graph.inputs(read)[:1] if read in graph.nodes else ():
+            found[ref.node] = twin
+    return {
+        name: twin
+        for name, twin in found.items()
+        if name in variables and twin in variables and name not in saved
+        if variables[name].spec == variables[twin].spec
+    }
 
 
-def restore_op(model: Model) -> str | None:
-    """The saver's op, if loading runs it."""
-    saver = state.saver(model)
-    return saver.restore if saver and model.checkpoint is not None else None
-
-
-def load_roots(model: Model, options: LoadOptions) -> list[Ref]:
-    """What runs before any signature does; see `_runtime/session/start.py`."""
-    names = [restore_op(model), state.main_op(model) if model.source.format == "savedmodel" else None]
-    if options.init:
-        restored = state.checkpoint_keys(model)
-        names += [op for name, op in state.initialisers(model).items() if name not in restored]
-        names += state.table_initialisers(model)
-    return [Ref(name, CONTROL) for name in names if name]
+def load_roots(recipe: Recipe) -> list[Ref]:
+    """What runs before any signature does."""
+    return [Ref(recipe.restore_op, CONTROL), *recipe.roots] if recipe.restore_op else recipe.roots
 
 
 class _Use(NamedTuple):
@@ -62,11 +70,9 @@ class _Use(NamedTuple):
 
 
 class StateCheck:
-    def __init__(self, model: Model, flat: Flat, options: LoadOptions, entries: Sequence[Entry]) -> None:
-        self.model, self.flat, self.options = model, flat, options
-        self.by_c_loader = model.source.format == "savedmodel" and not options.checkpoint
-        self.restore = restore_op(model)
-        self.load = self._use(Entry("", [ref for ref in load_roots(model, options) if ref.node != self.restore]))
+    def __init__(self, recipe: Recipe, flat: Flat, entries: Sequence[Entry]) -> None:
+        self.recipe, self.model, self.options, self.flat = recipe, recipe.model, recipe.options, flat
+        self.load = self._use(Entry("", recipe.roots))
         self.uses = {entry.key: self._use(entry) for entry in entries}
 
     def findings(self) -> Iterator[Finding]:
@@ -76,9 +82,9 @@ class StateCheck:
 
     @cached_property
     def _origins(self) -> dict[str, str]:
-        """Each variable and table, and each node that only passes one on, with the node that it comes from."""
+        """Each variable, table and iterator, and each node that only passes one on, with its origin."""
         flat = self.flat
-        waiting = flat.named(VARIABLES | TABLES)
+        waiting = flat.named(HOLDERS)
         origins = {name: name for name in waiting}
         for name in waiting:
             for user in flat.consumers.get(name, ()):
@@ -90,7 +96,10 @@ class StateCheck:
     def _resource(self, ref: Ref) -> str | None:
         """Nodes with one shared name are one variable or table."""
         name = self._origins.get(ref.node)
-        return name and f"{self.flat.ops[name] in TABLES}/{text_attr(self.flat.nodes[name], 'shared_name') or name}"
+        return name and f"{self._noun(name)}/{text_attr(self.flat.nodes[name], 'shared_name') or name}"
+
+    def _noun(self, name: str) -> str:
+        return _NOUNS.get(self.flat.ops[name], "variable")
 
     def _use(self, entry: Entry) -> _Use:
         flat, fed = self.flat, {self.flat.ref(ref) for ref in entry.fed}
@@ -107,79 +116,88 @@ class StateCheck:
             op, inputs = flat.ops[name], [ref for ref in flat.inputs(name) if ref.output != CONTROL]
             if op in _ONLY_ASKS or op in _PASSES_ON or not any(ref.node in self._origins for ref in inputs):
                 continue
-            sets = op in state.ASSIGNS or bool(state.TABLE_FILLERS.match(op))
+            sets = _sets(op)
             # What a branch or a loop does with a handle is not followed, so one that may set it is trusted to.
             bodies = fn.with_bodies([flat.nodes[name]], flat.functions)[1:]
-            if any(node.op in state.ASSIGNS or state.TABLE_FILLERS.match(node.op) for node in bodies):
+            if any(_sets(node.op) is not None for node in bodies):
                 use.written.update(filter(None, map(self._resource, inputs)))
-            for ref in inputs[sets:]:
-                read(ref)
-            if sets and (key := self._resource(inputs[0])):
+            for at, ref in enumerate(inputs):
+                if at != sets:
+                    read(ref)
+            if sets is not None and sets < len(inputs) and (key := self._resource(inputs[sets])):
                 use.written.add(key)
         for ref in roots:
             if ref.output != CONTROL and flat.ops.get(self._origins.get(ref.node, "")) in ("Variable", "VariableV2"):
                 read(ref)
         return use
 
-    @cached_property
-    def _lacking(self) -> list[str]:
-        """The keys that the model's saver asks for in vain."""
-        checkpoint = self.model.checkpoint
-        keys = state.saved_keys(self.model).values() if checkpoint else ()
-        return [key for key in dict.fromkeys(keys) if checkpoint and key not in checkpoint.entries]
-
     def _checkpoint(self) -> Iterator[Finding]:
-        model, checkpoint = self.model, self.model.checkpoint
-        if checkpoint is None:
-            return
-        fix = "use the checkpoint that was saved with this graph: --checkpoint PATH"
-        keys, variables = state.checkpoint_keys(model), state.variables(model)
-        if self._lacking and (self.by_c_loader or not keys):
-            message = f"{checkpoint.prefix} lacks {counted(len(self._lacking), 'variable')}: {listed(self._lacking, 4)}"
-            yield Finding(Fault("wrong-checkpoint", message, fix, "import"), [], None)
-        for name, key in keys.items():
-            wanted, saved = variables[name].spec, checkpoint.entries[key].spec
-            # A part of a partitioned variable has the key of the whole, and old graphs say [] for any shape.
-            sized = wanted.shape and "/part_" not in name
-            if wanted.dtype != saved.dtype or (sized and not wanted.admits([size or 0 for size in saved.shape or ()])):
-                message = f"variable {name} is {wanted}, but {saved} in {checkpoint.prefix}"
-                yield Finding(Fault("wrong-checkpoint", message, fix, "import"), [name], None)
+        for error, variables in self.recipe.faults:
+            fix = error.hint or "use the checkpoint that was saved with this graph: --checkpoint PATH"
+            yield Finding(Fault("wrong-checkpoint", error.message, fix, "import"), top_level(variables), None)
 
     def _restored(self) -> set[str]:
-        if self.restore and (self.by_c_loader or not self._lacking):
-            return self._use(Entry("", [Ref(self.restore, CONTROL)])).written
-        return {key for name in state.checkpoint_keys(self.model) if (key := self._resource(Ref(name)))}
+        restore = self.recipe.restore_op
+        by_saver = self._use(Entry("", [Ref(restore, CONTROL)])).written if restore else set()
+        return by_saver | {key for name in self.recipe.by_name if (key := self._resource(Ref(name)))}
 
     def _unset(self) -> Iterator[Finding]:
         ready = self._restored() | self.load.written
-        groups: dict[tuple[bool, str], tuple[dict[str, None], set[str]]] = {}
+        groups: dict[tuple[str, str], tuple[dict[str, None], set[str]]] = {}
         for key, use in self.uses.items():
             for resource, name in use.read.items():
                 if resource not in ready:
                     setters = (other for other, each in self.uses.items() if other != key and resource in each.written)
-                    names, keys = groups.setdefault((self.flat.ops[name] in TABLES, next(setters, "")), ({}, set()))
-                    names[self.flat.short(name)] = None
+                    noun = "twin" if name in self._twins else self._noun(name)
+                    names, keys = groups.setdefault((noun, next(setters, "")), ({}, set()))
+                    names[name] = None
                     keys.add(key)
-        for (table, setter), (names, keys) in groups.items():
-            kind, noun = ("uninitialised-table", "table") if table else ("unrestored-variable", "variable")
-            never = "never initialised" if table else "never restored"
-            message = f"{counted(len(names), noun)} {'is' if len(names) == 1 else 'are'} {never}: {listed(names, 4)}"
-            if setter:
-                fix = f"run signature {setter} first, which sets {'it' if len(names) == 1 else 'them'}"
-            elif self.options.connect:
-                fix = "nothing, if another client of the server has set them"
-            else:
-                fix = self._table_advice() if table else state.restoring_advice(self.model)
-            if setter or self.options.connect:
-                yield Finding(Fault(kind, message, fix, "never"), list(names), ())
-            else:
-                yield Finding(Fault(kind, message, fix, "run"), list(names), keys)
+        for (noun, setter), (names, keys) in groups.items():
+            fault = self._twin_fault(list(names)) if noun == "twin" else self._unset_fault(noun, list(names), setter)
+            sites = top_level([self.flat.short(name) for name in names])
+            yield Finding(fault, sites, () if fault.stage == "never" else keys)
+
+    def _unset_fault(self, noun: str, names: list[str], setter: str) -> Fault:
+        kind, never = f"uninitialised-{noun}", "never initialised"
+        if noun == "variable":
+            kind, never = "unrestored-variable", "never restored"
+        shown = listed(map(self.flat.short, names), 4)
+        message = f"{counted(len(names), noun)} {'is' if len(names) == 1 else 'are'} {never}: {shown}"
+        if setter:
+            fix = f"run signature {quoted(setter)} first, which sets {'it' if len(names) == 1 else 'them'}"
+            return Fault(kind, message, fix, "never")
+        if self.options.connect:
+            return Fault(kind, message, "nothing, if another client of the server has set them", "never")
+        if noun == "iterator":
+            return Fault(kind, message, self._iterator_advice(names), "run")
+        return Fault(
+            kind, message, self._table_advice() if noun == "table" else state.restoring_advice(self.model), "run"
+        )
+
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        return twins(self.model) if self.recipe.restore_op and self.model.meta.HasField("object_graph_def") else {}
+
+    def _twin_fault(self, names: list[str]) -> Fault:
+        pairs = listed((f"{name} (restored as {self._twins[name]})" for name in names), 3)
+        message = f"Keras saved twins of {counted(len(names), 'variable')}, and only the twins are restored: {pairs}"
+        fix = "in Python, export with Keras's model.export and not with tf.saved_model.save"
+        return Fault("twin-variable", message, fix, "run", "twins")
+
+    def _iterator_advice(self, names: list[str]) -> str:
+        flat = self.flat
+        starters = [name for name in flat.named(["MakeIterator"]) if name not in flat.inner]
+        starters = [name for name in starters if any(flat.origin(ref).node in names for ref in flat.inputs(name))]
+        if not starters:
+            return "no MakeIterator op starts it: export the model again, with inputs in place of the dataset"
+        step = quoted(f"^{starters[0]}")
+        return f"start it in a step of its own, with the feeds of its dataset: run {step} ...; a server cannot"
 
     def _table_advice(self) -> str:
         initialisers = [] if self.options.init else state.table_initialisers(self.model)
         if not initialisers:
             return "nothing in the graph fills it: export again, with the table as an attribute of the saved object"
-        return f"load with --init; in C, first run {listed(initialisers, 3)} in a step of its own"
+        return f"load with --init; in C, first run {listed(map(quoted, initialisers), 3)} in a step of its own"
 
     def _files(self) -> Mapping[Ref, str]:
         """Assets, and the files that tables are filled from."""
@@ -217,4 +235,4 @@ class StateCheck:
             holders: set[str] = set()
             at_load = self._opens(ref, self.load, holders)
             keys = [key for key, use in self.uses.items() if self._opens(ref, use, set(holders))]
-            yield Finding(Fault("missing-asset", message, fix, "run"), [ref.node], None if at_load else keys)
+            yield Finding(Fault("missing-asset", message, fix, "run"), top_level([ref.node]), None if at_load else keys)

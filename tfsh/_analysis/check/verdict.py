@@ -1,4 +1,4 @@
-"""Will each signature run on this library? Nothing here imports the model into it, as even that can run kernels.
+"""Will each signature run on this library? This is what can be told without handing the model to it.
 
 How much a fault breaks depends on where it is. Importing a graph builds the body of every plain call in it, and
 placing it takes in every top-level node, needed or not. Anything else fails only the runs that reach it.
@@ -6,116 +6,85 @@ placing it takes in every top-level node, needed or not. Anything else fails onl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from tfsh._analysis.check import edges as check_edges
-from tfsh._analysis.check.nodes import NEWER, REEXPORT, Fault, Judge, Library
-from tfsh._analysis.check.state import TABLES, Entry, Finding, StateCheck, load_roots
+from tfsh._analysis.check.findings import NEWER, REEXPORT, Entry, Fault, Finding, Site, top_level
+from tfsh._analysis.check.nodes import Judge, Library
+from tfsh._analysis.check.reach import Reach, is_compiled, is_lowered
+from tfsh._analysis.check.state import HOLDERS, StateCheck, load_roots
 from tfsh._errors import InputError, listed
 from tfsh._graph import functions as fn
-from tfsh._graph import op_effects, protos
-from tfsh._graph.attrs import attr
-from tfsh._graph.graph import CALLS, PLACEHOLDERS, VARIABLES, Ref, source
+from tfsh._graph.body import Body
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.graph import PLACEHOLDERS, Ref
+from tfsh._graph.rewrite.extract import copied
 from tfsh._graph.rewrite.flatten import flatten
+from tfsh._graph.rewrite.freeze import finish_freezing
 from tfsh._model import state
+from tfsh._model.loading import Recipe
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
+from tfsh._text import quoted
 
-Document = dict[str, Any]
-
-
-class Site(NamedTuple):
-    function: str  # empty at the top level
-    node: str
-
-    def __str__(self) -> str:
-        return f"{self.node} in {self.function}" if self.node and self.function else self.node or self.function
-
-
-def _compiled(node: protos.NodeDef | protos.FunctionDef) -> bool:
-    return attr(node, "_XlaMustCompile").b
-
-
-def _lowered(node: protos.NodeDef) -> bool:
-    """Whether the node is replaced by its bodies before the graph is placed."""
-    return attr(node, "_lower_using_switch_merge").b
-
-
-class Reach:
-    """The nodes and functions that some roots need."""
-
-    def __init__(self, model: Model, nodes: Iterable[str], function: str = "") -> None:
-        self._functions = functions = model.functions
-        self.nodes = set(nodes)
-        self._top = [model.graph.nodes[name] for name in self.nodes] if functions else []
-        self._top += [protos.NodeDef(op=function)] if function else []
-
-    def through(self, follow: Callable[[protos.NodeDef], bool]) -> set[str]:
-        """The functions that are reached by way of nodes that `follow` accepts."""
-        found: set[str] = set()
-        stack: list[Iterable[protos.NodeDef]] = [self._top]
-        while stack:
-            for node in stack.pop():
-                for name in fn.mentioned(node, self._functions):
-                    if name not in found and name in self._functions and follow(node):
-                        found.add(name)
-                        stack.append(self._functions[name].node_def)
-        return found
-
-    @cached_property
-    def functions(self) -> set[str]:
-        return self.through(lambda node: True)
-
-    @cached_property
-    def uncompiled(self) -> set[str]:
-        """XLA has kernels of its own, and ignores devices."""
-        return self.through(lambda node: not _compiled(node))
-
-    @cached_property
-    def placed(self) -> set[str]:
-        return self.through(lambda node: (node.op in CALLS and not _compiled(node)) or _lowered(node))
-
-    def has(self, site: Site, stage: str = "run") -> bool:
-        if not site.function:
-            return site.node in self.nodes
-        return site.function in (
-            self.placed if stage == "device" else self.uncompiled if stage == "kernel" else self.functions
-        )
+_NOT_UNDER_XLA = ("missing-kernel", "device-pin", "channels-first")
 
 
 class Check:
-    def __init__(self, model: Model, options: LoadOptions, entries: Sequence[Entry]) -> None:
+    """`entries` are checked. `purposes` are all that the model is for, which a repair has to keep."""
+
+    def __init__(
+        self, model: Model, options: LoadOptions, entries: Sequence[Entry], purposes: Sequence[Entry] = ()
+    ) -> None:
         self.model, self.options, self.entries = model, options, entries
+        self._recipe = Recipe(model, options)
+        self._purposes = [*entries, *purposes]
 
     @cached_property
-    def _reaches(self) -> dict[str, Reach]:
+    def reaches(self) -> dict[str, Reach]:
         needed = self.model.graph.needed
         return {each.key: Reach(self.model, needed(each.roots, each.fed), each.function) for each in self.entries}
 
     @cached_property
-    def _load_roots(self) -> list[Ref]:
+    def load_roots(self) -> list[Ref]:
         try:
-            return load_roots(self.model, self.options)
+            return load_roots(self._recipe)
         except InputError:  # a broken function, which is a finding of its own
-            return load_roots(self.model, self.options._replace(init=False))
+            return []
 
     @cached_property
-    def _load(self) -> Reach:
-        return Reach(self.model, self.model.graph.needed(self._load_roots))
+    def load(self) -> Reach:
+        return Reach(self.model, self.model.graph.needed(self.load_roots))
+
+    @cached_property
+    def kept(self) -> Reach:
+        """What a repair may not drop."""
+        ends = [ref for entry in self._purposes for ref in [*entry.roots, *entry.fed]]
+        if not ends:
+            return self._everything
+        saver = state.saver(self.model)
+        ends += [saver.filename, Ref(saver.restore)] if saver else []
+        return Reach(self.model, self.model.graph.needed([*ends, *self.load_roots, *state.assets(self.model)]))
 
     @cached_property
     def _everything(self) -> Reach:
         return Reach(self.model, self.model.graph.nodes)
+
+    @cached_property
+    def ops(self) -> set[str]:
+        bodies = (node.op for function in self.model.functions.values() for node in function.node_def)
+        return {*self.model.graph.ops.values(), *bodies}
 
     def findings(self, library: Library) -> list[Finding]:
         judge = Judge(self.model, library, self.options)
         sites: dict[Fault, list[Site]] = {}
         for site, fault in self._faults(judge):
             sites.setdefault(fault, []).append(site)
-        found = [self._weigh(fault, each) for fault, each in sites.items()]
-        return [*self._versions(library), *filter(None, found), *self._ports(), *self._state(judge, bool(sites))]
+        weighed = filter(None, (self._weigh(fault, each) for fault, each in sites.items()))
+        found = [self._with_true_cure(finding, judge.catalog) for finding in weighed]
+        return [*self._versions(library), *found, *self._ports(), *self._state(judge.catalog, bool(sites))]
 
     def _faults(self, judge: Judge) -> Iterator[tuple[Site, Fault]]:
         model = self.model
@@ -134,27 +103,50 @@ class Check:
 
     @cached_property
     def _inlined(self) -> set[str]:
-        return self._everything.through(_lowered)
+        return self._everything.through(is_lowered)
+
+    @cached_property
+    def _compiled(self) -> set[str]:
+        marked = {name for name, function in self.model.functions.items() if is_compiled(function)}
+        return marked | (self._everything.functions - self._everything.uncompiled)
 
     def _weigh(self, fault: Fault, sites: list[Site]) -> Finding | None:
         stage = fault.stage
-        if stage in ("kernel", "device") and fault.kind in ("missing-kernel", "device-pin"):
-            compiled = self._everything.functions - self._everything.uncompiled
-            compiled |= {name for name, function in self.model.functions.items() if _compiled(function)}
-            sites = [site for site in sites if site.function not in compiled]
+        if fault.kind in _NOT_UNDER_XLA:
+            sites = [site for site in sites if site.function not in self._compiled]
+            stage = "device" if stage == "device" else "kernel"
         elif stage == "kernel":  # XLA cannot run these either
             stage = "run"
+        if not sites or fault.stage == "never":
+            return Finding(fault, sites, ()) if sites else None
         if fault.stage == "import":
             fatal = [site for site in sites if not site.function or site.function in self._imported]
         elif fault.stage == "run" or self.options.config_proto().graph_options.place_pruned_graph:
             fatal = []
         else:
             fatal = [site for site in sites if not site.function or site.function in self._inlined]
-        fatal = fatal or [site for site in sites if self._load.has(site, stage)]
-        reaches = {key: [site for site in sites if reach.has(site, stage)] for key, reach in self._reaches.items()}
-        first = fatal or next(filter(None, reaches.values()), [])
-        names = [str(site) for site in dict.fromkeys([*first, *sites])]
-        return Finding(fault, names, None if fatal else [key for key in reaches if reaches[key]]) if sites else None
+        fatal = fatal or [site for site in sites if self.load.has(site, stage)]
+        reached = {key: [site for site in sites if reach.has(site, stage)] for key, reach in self.reaches.items()}
+        first = fatal or next(filter(None, reached.values()), [])
+        ordered = list(dict.fromkeys([*first, *sites]))
+        return Finding(fault, ordered, None if fatal else [key for key in reached if reached[key]])
+
+    def _with_true_cure(self, finding: Finding, catalog: Catalog) -> Finding:
+        """A rewrite is promised only after it has been tried. Failing that, what nothing needs can be dropped."""
+        if not self.model.graph.nodes:  # a function library is not repaired
+            return finding.cured_by(None)
+        cure = finding.fault.cure
+        try:
+            if cure == "layout":
+                for name in {site.function for site in finding.sites if site.function}:
+                    Body(catalog, self.model.functions[name])
+        except InputError:
+            cure = None
+        if cure == "references" and not _freeze_can_be_finished(self.model, catalog):
+            cure = None
+        if cure is None and not any(map(self.kept.has, finding.sites)):
+            cure = "unreached"
+        return finding.cured_by(cure)
 
     def _versions(self, library: Library) -> Iterator[Finding]:
         versions, ours = self.model.graph_def.versions, library.producer
@@ -173,89 +165,41 @@ class Check:
     def _ports(self) -> Iterator[Finding]:
         graph = self.model.graph
         for entry in self.entries:
+            nodes = self.reaches[entry.key].nodes
             if absent := [str(ref) for ref in [*entry.roots, *entry.fed] if ref.node not in graph.nodes]:
                 message = f"signature {entry.key} names {listed(absent, 4)}, which the graph does not have"
                 yield Finding(Fault("dangling-input", message, REEXPORT, "run"), [], [entry.key])
-            if entry.key in self.model.signatures:
-                nodes = self._reaches[entry.key].nodes
-                if unfed := sorted(name for name in nodes if graph.ops[name] in PLACEHOLDERS):
-                    message = f"signature {entry.key} needs {listed(unfed, 4)}, which it does not list as an input"
-                    fix = "feed the placeholder by its tensor's name too; a server that goes by the signature cannot"
-                    yield Finding(Fault("unlisted-input", message, fix, "never"), unfed, ())
+            if "_Arg" in self.ops and (arguments := [name for name in graph.named(["_Arg"]) if name in nodes]):
+                message = "an _Arg node stands outside any function, where it fails or takes another input's value"
+                fix = f"feed it by name, as in {quoted(arguments[0])}=VALUE"
+                fault = Fault("function-argument", message, fix, "run", "arguments")
+                yield Finding(fault, top_level(arguments), [entry.key])
+            if entry.key not in self.model.signatures:
+                continue
+            if unfed := sorted(name for name in nodes if graph.ops[name] in PLACEHOLDERS):
+                message = f"signature {entry.key} needs {listed(unfed, 4)}, which it does not list as an input"
+                fix = "feed the placeholder by its tensor's name too; a server that goes by the signature cannot"
+                yield Finding(Fault("unlisted-input", message, fix, "never"), top_level(unfed), ())
 
-    def _state(self, judge: Judge, explained: bool) -> Iterator[Finding]:
+    def _state(self, catalog: Catalog, explained: bool) -> Iterator[Finding]:
         model = self.model
-        if not (self._ops & (VARIABLES | TABLES) or state.assets(model)):
+        if not (self.ops & HOLDERS or state.assets(model)):
             return
         entries = [entry for entry in self.entries if not entry.function]
         try:
-            flat = flatten(
-                model.graph, [*self._load_roots, *(r for each in entries for r in each.roots)], judge.definition
-            )
-            yield from StateCheck(model, flat, self.options, entries).findings()
+            flat = flatten(model.graph, [*self.load_roots, *(ref for each in entries for ref in each.roots)], catalog)
+            yield from StateCheck(self._recipe, flat, entries).findings()
         except InputError as error:
             message = f"variables, tables and assets were not checked: {error.message}"
             fault = Fault("broken-function", message, "mend the function, and check again", "never")
             yield Finding(fault, [], () if explained else None)
 
-    @cached_property
-    def _ops(self) -> set[str]:
-        bodies = (node.op for function in self.model.functions.values() for node in function.node_def)
-        return {*self.model.graph.ops.values(), *bodies}
 
-    def _nodes_of(self, ops: Collection[str]) -> Iterator[tuple[Site, protos.NodeDef]]:
-        if ops:
-            yield from ((Site("", name), self.model.graph.nodes[name]) for name in self.model.graph.named(ops))
-            for name, function in self.model.functions.items():
-                yield from ((Site(name, node.name), node) for node in function.node_def if node.op in ops)
-
-    def effects(self) -> list[Document]:
-        """The ops that touch files or the network, but for the model's saver."""
-        found: dict[tuple[str, str], list[Site]] = {}
-        for site, node in self._nodes_of({op for op in self._ops if op_effects.may_have_effect(op)}):
-            file = self._input(site, node, 1)
-            name = b"".join(attr(file, "value").tensor.string_val) if file and file.op == "Const" else None
-            if (effect := op_effects.effect(node, name)) and not self._is_saver(site, node):
-                found.setdefault((node.op, effect), []).append(site)
-        return [self._use(op, effect, sites) for (op, effect), sites in sorted(found.items())]
-
-    def uses(self, ops: Collection[str]) -> list[Document]:
-        found: dict[str, list[Site]] = {}
-        for site, node in self._nodes_of(self._ops.intersection(ops)):
-            found.setdefault(node.op, []).append(site)
-        return [self._use(op, None, sites) for op, sites in sorted(found.items())]
-
-    def _use(self, op: str, effect: str | None, sites: Sequence[Site]) -> Document:
-        return {
-            "op": op,
-            "effect": effect,
-            "nodes": [str(site) for site in sites],
-            "at_load": any(map(self._load.has, sites)),
-            "signatures": [key for key, reach in self._reaches.items() if any(map(reach.has, sites))],
-        }
-
-    def _input(self, site: Site, node: protos.NodeDef, at: int) -> protos.NodeDef | None:
-        name = source(node.input[at]) if at < len(node.input) else None
-        if not site.function:
-            return self.model.graph.nodes.get(name or "")
-        return next((each for each in self.model.functions[site.function].node_def if each.name == name), None)
-
-    def _is_saver(self, site: Site, node: protos.NodeDef) -> bool:
-        """Nearly every model has a saver. It is left out only while it keeps to the checkpoint that it is given."""
-        if node.op not in op_effects.SAVES | op_effects.RESTORES or any(r.has(site) for r in self._reaches.values()):
-            return False
-        return not self._load.has(site) or (node.op in op_effects.RESTORES and self._restores_as_told)
-
-    @cached_property
-    def _restores_as_told(self) -> bool:
-        saver = state.saver(self.model)
-        try:
-            flat = flatten(self.model.graph, self._load_roots, self.model.op_defs.get)
-        except InputError:
-            return False
-        for name in flat.needed(self._load_roots, [saver.filename] if saver else []):
-            restores = [node.op in op_effects.RESTORES for node in fn.with_bodies([flat.nodes[name]], flat.functions)]
-            told = saver and [flat.origin(ref) for ref in flat.inputs(name)[:1]] == [flat.origin(saver.filename)]
-            if any(restores[1:]) or (restores[0] and not told):
-                return False
-        return True
+def _freeze_can_be_finished(model: Model, catalog: Catalog) -> bool:
+    nodes = {name: node if node.op == "Const" else copied(node) for name, node in model.graph.nodes.items()}
+    functions = dict(model.functions)
+    try:
+        finish_freezing(Builder("", nodes, Catalog(catalog, functions)), functions)
+    except InputError:
+        return False
+    return True

@@ -6,15 +6,16 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tfsh._errors import InputError
-from tfsh._graph import functions as fn
-from tfsh._graph import protos
-from tfsh._graph.attrs import make_node, make_placeholder
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import attr
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref, parse_ref, source
 from tfsh._graph.rewrite.flat import Flat
 
 Nodes = dict[str, "protos.NodeDef"]
-_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 _INERT = frozenset({"Const", "NoOp", "Identity"})
 
 
@@ -30,25 +31,16 @@ def free_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def tensor_dtype(graph: Graph, ref: Ref, lookup: fn.OpLookup) -> DType | None:
+def tensor_dtype(graph: Graph, ref: Ref, catalog: Catalog) -> DType | None:
     """By the op that makes the tensor or, where the library lacks that op, by one that takes it."""
-
-    def types(name: str, outputs: bool) -> list[DType | None]:
-        node = graph.nodes[name]
-        op = graph.functions[node.op].signature if node.op in graph.functions else lookup(node.op)
-        if op is None:
-            return []
-        attrs = fn.with_defaults(op, dict(node.attr))
-        return [dtype for arg in (op.output_arg if outputs else op.input_arg) for dtype in fn.arg_dtypes(arg, attrs)]
-
-    if made := types(ref.node, outputs=True):
+    if made := catalog.output_dtypes(graph.nodes[ref.node]):
         if not 0 <= ref.output < len(made):
             raise InputError(f"there is no tensor {ref}: the last of that node is {ref.node}:{len(made) - 1}")
         return made[ref.output]
     for user in graph.consumers.get(ref.node, ()):
-        for given, dtype in zip(graph.inputs(user), types(user, outputs=False), strict=False):
-            if given == ref and dtype:
-                return dtype
+        for given, port in zip(graph.inputs(user), catalog.inputs(graph.nodes[user]), strict=False):
+            if given == ref and port.dtype:
+                return port.dtype
     return None
 
 
@@ -58,11 +50,11 @@ def cut(
     """Copies of the nodes that `roots` need, and the placeholder that stands for each fed tensor."""
     kept = graph.needed(roots, fed)
     still_there = set(kept)
-    nodes: Nodes = {}
-    stand_ins: dict[Ref, Ref] = {}
+    part = Builder()
+    nodes, stand_ins = part.nodes, {}
     for ref in fed:
         if graph.ops[ref.node] in PLACEHOLDERS:
-            node = copied(graph.nodes[ref.node])
+            stand_ins[ref] = part.add(copied(graph.nodes[ref.node]))
         else:
             dtype, shape = spec_of(ref)
             if dtype is None:
@@ -70,10 +62,8 @@ def cut(
                     f"the dtype of {ref} is not known", "load its op with --plugin, or feed another tensor"
                 )
             whole = ref.output == 0 and ref.node not in still_there
-            node = make_placeholder(
-                ref.node if whole else free_name(f"{ref.node}_{ref.output}", graph.nodes), dtype, shape
-            )
-        nodes[node.name], stand_ins[ref] = node, Ref(node.name)
+            name = ref.node if whole else free_name(f"{ref.node}_{ref.output}", graph.nodes)
+            stand_ins[ref] = part.placeholder(dtype, shape, name=name)
     for name in kept:
         nodes[name] = node = copied(graph.nodes[name])
         for at, ref in enumerate(graph.inputs(name)):
@@ -100,15 +90,19 @@ def prune(nodes: Nodes, roots: Iterable[Ref]) -> Nodes:
 
 def drop_lost_colocations(nodes: Nodes) -> None:
     """TensorFlow refuses a graph in which a node is to be placed beside one that is not there."""
-    for node in nodes.values():
-        if "_class" in node.attr:
-            places = node.attr["_class"].list.s
-            places[:] = [each for each in places if each.decode(errors="replace").removeprefix("loc:@") in nodes]
-            if not places:
-                del node.attr["_class"]
+    for name, node in nodes.items():
+        places = attr(node, "_class").list.s if "_class" in node.attr else ()
+        kept = [each for each in places if each.decode(errors="replace").removeprefix("loc:@") in nodes]
+        if len(kept) < len(places):
+            nodes[name] = changed = copied(node)
+            changed.attr["_class"].list.s[:] = kept
+            if not kept:
+                del changed.attr["_class"]
 
 
 def rename(nodes: Nodes, names: Mapping[str, str]) -> None:
+    """Change the nodes in place, with their edges and colocations."""
+    moved = {f"loc:@{old}".encode(): f"loc:@{new}".encode() for old, new in names.items()}
     old = list(nodes.values())
     nodes.clear()
     for node in old:
@@ -117,29 +111,14 @@ def rename(nodes: Nodes, names: Mapping[str, str]) -> None:
         for at, text in enumerate(node.input[:]):
             if (name := source(text)) in names:
                 node.input[at] = text.replace(name, names[name], 1)
+        if "_class" in node.attr:
+            places = node.attr["_class"].list.s
+            places[:] = [moved.get(place, place) for place in places]
 
 
-def shorten_names(nodes: Nodes, flat: Flat) -> dict[str, str]:
-    """Give nodes from inside functions the names that users know them by. Returns those that changed."""
-    shorts = ((path, flat.short(path)) for path in nodes if path in flat.inner)
-    names = {path: short for path, short in shorts if short not in nodes}
-    rename(nodes, names)
-    return names
-
-
-def name_inputs(nodes: Nodes, keys: Mapping[str, str]) -> dict[str, str]:
-    """Name placeholders after a signature's inputs, where those names are free. The old names can still be fed."""
-    named = {}
-    for name, key in keys.items():
-        node = nodes[name]
-        if node.op in PLACEHOLDERS and key not in nodes and _NODE_NAME.fullmatch(key):
-            node.name = named[name] = key
-            nodes[key], nodes[name] = node, make_node(name, "Identity", [key], T=node.attr["dtype"])
-    return named
-
-
-def restore_call_names(nodes: Nodes, flat: Flat, fetches: Iterable[Ref]) -> dict[Ref, Ref]:
-    """Make 'call:0' mean in `nodes` what it meant before the call was inlined. Returns the new name of each fetch."""
+def restore_call_names(graph: Builder, flat: Flat, fetches: Iterable[Ref]) -> dict[Ref, Ref]:
+    """Make 'call:0' mean in `graph` what it meant before the call was inlined. Returns the new name of each fetch."""
+    nodes = graph.nodes
     renamed: dict[Ref, Ref] = {}
     wanted: dict[str, list[Ref]] = {}
     for ref in fetches:
@@ -151,19 +130,10 @@ def restore_call_names(nodes: Nodes, flat: Flat, fetches: Iterable[Ref]) -> dict
             continue
         if call in nodes:  # the NoOp that stands for the call's effects
             rename(nodes, {call: free_name(f"{call}/effects", nodes)})
-        nodes[call] = make_node(call, "IdentityN", outputs)
-        nodes[call].attr["T"].list.type.extend(nodes[each.node].attr["T"].type for each in outputs)
+        types = [dtypes.from_enum(nodes[each.node].attr["T"].type) for each in outputs]
+        graph.node("IdentityN", *outputs, name=call, T=types)
         renamed.update((ref, flat.unref(ref)) for ref in refs)
     return renamed
-
-
-def name_outputs(nodes: Nodes, outputs: Mapping[str, Ref], dtypes: Mapping[str, DType | None]) -> dict[str, Ref]:
-    """Add a node named after each of a signature's outputs, where that name is free."""
-    named = dict(outputs)
-    for key, dtype in dtypes.items():
-        if dtype and key not in nodes and _NODE_NAME.fullmatch(key):
-            nodes[key], named[key] = make_node(key, "Identity", [outputs[key]], T=dtype), Ref(key)
-    return named
 
 
 def data_only(graph: Graph, targets: Iterable[str]) -> Nodes:

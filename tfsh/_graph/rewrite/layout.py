@@ -1,0 +1,67 @@
+"""Channels-first ops, which a plain CPU refuses, and how to put transposes around them."""
+
+from __future__ import annotations
+
+from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import attr, text_attr
+from tfsh._graph.builder import Builder
+from tfsh._graph.graph import Ref
+
+# For each input, then the output: 't' is a tensor in the op's layout, 'v' has a number for each axis, '.' is neither.
+_ROLES = {
+    **dict.fromkeys(("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "_FusedConv2D"), "t>t"),
+    **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D", "DepthToSpace", "SpaceToDepth"), "t>t"),
+    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput"), "v.t>t"),
+    **dict.fromkeys(("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"), "t.t>."),
+    **dict.fromkeys(("MaxPoolGrad", "MaxPool3DGrad"), "ttt>t"),
+    **dict.fromkeys(("AvgPoolGrad", "AvgPool3DGrad"), "vt>t"),
+    "MaxPoolV2": "tvv>t",
+    "MaxPoolGradV2": "tttvv>t",
+}
+_NOT_IN_ONEDNN = ("Conv", "MaxPoolV2", "MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", "DepthToSpace", "SpaceToDepth")
+_LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC", "CHANNELS_FIRST": "CHANNELS_LAST"}
+
+
+def needs_channels_last(node: protos.NodeDef) -> bool:
+    """Whether the node is channels-first, and TensorFlow's own CPU kernel for it is not."""
+    return node.op in _ROLES and text_attr(node, "data_format") in _LAST
+
+
+def onednn_runs(node: protos.NodeDef) -> bool:
+    """Whether oneDNN has a channels-first kernel that takes the place of TensorFlow's."""
+    return node.op not in _NOT_IN_ONEDNN and attr(node, "T").type == dtypes.FLOAT32.enum
+
+
+def make_channels_last(graph: Builder, name: str) -> None:
+    """Rewrite a node so that it works channels-last. Its name goes on meaning the same channels-first tensor."""
+    original = graph.nodes[name]
+    inputs, output = _ROLES[original.op].split(">")
+    layout = text_attr(original, "data_format")
+    rank = len(attr(original, "strides").list.i) or 4
+    to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
+    node = protos.NodeDef()
+    node.CopyFrom(original)
+
+    def transpose(tensor: Ref, order: list[int], name: str) -> Ref:
+        # The constant waits for the tensor, so as to be in the same TF1 loop.
+        axes = graph.constant(order, name=graph.name(f"{node.name}/order"), after=[tensor])
+        return graph.node("Transpose", tensor, axes, name=name, T=original.attr["T"], Tperm=dtypes.INT32)
+
+    for at, (role, ref) in enumerate(zip(inputs, graph.inputs(name), strict=False)):
+        moved = graph.name(f"{name}/channels_last")
+        if role == "t":
+            node.input[at] = str(transpose(ref, to_last, moved))
+        elif role == "v":
+            formats = {"src_format": layout, "dst_format": _LAST[layout], "T": graph.dtype(ref)}
+            node.input[at] = str(graph.node("DataFormatVecPermute", ref, name=moved, attrs=formats))
+    node.attr["data_format"].s = _LAST[layout].encode()
+    for key, width in (("strides", 1), ("dilations", 1), ("ksize", 1), ("explicit_paddings", 2)):
+        numbers = attr(node, key).list.i[:]
+        if len(numbers) == rank * width:
+            node.attr[key].list.i[:] = [each for axis in to_last for each in numbers[axis * width :][:width]]
+    if output == "t":
+        node.attr.pop("_output_shapes", None)
+        node.name = graph.name(f"{name}/{original.op}")
+        transpose(graph.add(node), to_first, name)
+    else:
+        graph.add(node)

@@ -1,0 +1,1 @@
+"""The `check` task: will this run from C, on this library?"""

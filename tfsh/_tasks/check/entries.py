@@ -1,0 +1,35 @@
+"""What is to be checked: signatures, likely outputs, the functions of a library, or the tensors of one run."""
+
+from __future__ import annotations
+
+from tfsh._analysis.check.findings import Entry
+from tfsh._errors import InputError, listed
+from tfsh._model.names import Names
+from tfsh._model.wiring import resolve
+from tfsh._tasks.request import RunRequest
+from tfsh._text import quoted
+
+OUTPUTS = "(outputs)"  # the key of what is checked when that is no signature
+
+
+def entries_of(names: Names, request: RunRequest, *, one_signature: bool = False) -> list[Entry]:
+    """Without fetches or targets, every signature; with `one_signature`, only that of `names`."""
+    model = names.model
+    if model.source.format == "checkpoint":
+        hint = f"check GRAPH --checkpoint {quoted(model.source.path)}"
+        raise InputError("a checkpoint holds values but no graph", hint)
+    ends = resolve(names, request.fetches, list(request.feeds), request.targets, loops=True)
+    fed = {ref for ref in ends.feeds.values() if not ends.names.is_inner(ref)}
+    if ends.roots:
+        roots = [ends.names.outermost(ref) if ends.names.is_inner(ref) else ref for ref in ends.roots]
+        return [Entry(OUTPUTS, roots, fed, label=listed([*request.fetches, *request.targets], 4))]
+    if model.signatures:
+        entries = []
+        for signature in [names.signature] if one_signature and names.signature else model.signatures.values():
+            inputs = {port.ref for port in signature.inputs.values()}
+            entries.append(Entry(signature.key, [port.ref for port in signature.outputs.values()], fed | inputs))
+        return entries
+    if not model.graph.nodes:
+        return [Entry(name, function=name) for name in model.functions]
+    roots = [port.ref for port in names.outputs.values()]
+    return [Entry(OUTPUTS, roots, fed, label=listed(names.outputs, 4) or "the graph")]

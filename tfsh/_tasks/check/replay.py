@@ -1,0 +1,38 @@
+"""Check a warm-up file, and run its requests as a server would."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tfsh._analysis.check.findings import Finding
+from tfsh._analysis.check.warmup import refused, warmup_findings, warmup_records
+from tfsh._errors import TensorFlowError
+from tfsh._runtime.client import Client
+from tfsh._tasks.request import RunRequest, prepare
+from tfsh._values.files.requests import Request, decode_request
+from tfsh._values.tensor import Tensor
+
+
+def check_warmup(client: Client, replayed: Collection[str], timeout: float | None) -> list[Finding]:
+    """If the file fits the model, its requests for the signatures `replayed` are run too."""
+    findings = list(warmup_findings(client.model))
+    if not replayed or any(each.breaks is None for each in findings):
+        return findings
+    for number, record in enumerate(warmup_records(client.model.folder)):
+        for request in decode_request(record):
+            try:
+                if request.signature in replayed:
+                    _replay(client, request, timeout)
+            except TensorFlowError as error:
+                return [*findings, refused(f"warm-up record {number} fails: {error.message}")]
+    return findings
+
+
+def _replay(client: Client, request: Request, timeout: float | None) -> None:
+    def read(spec: object, name: str) -> Tensor:
+        return request.inputs[name]
+
+    client.cancel.limit(None)
+    run = RunRequest(request.outputs, dict.fromkeys(request.inputs, read), sig=request.signature)
+    prepared = prepare(client, run, generate=True)  # an input that has a default may be absent
+    prepared.plan.run(prepared.feeds, client.start_clock(timeout))

@@ -1,0 +1,170 @@
+"""Have the library itself import and place a graph, in a worker that may crash. None of the graph's ops is run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain
+
+from tfsh._analysis.check.findings import REEXPORT, Fault, Finding, top_level
+from tfsh._analysis.check.nodes import Library
+from tfsh._analysis.check.verdict import Check
+from tfsh._errors import InputError, LibraryError, StatusError, TensorFlowError
+from tfsh._graph import dtypes, op_effects, protos
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import attr
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.dtypes import Shape
+from tfsh._graph.rewrite.disarm import disarmed
+from tfsh._graph.rewrite.extract import drop_lost_colocations, free_name
+from tfsh._library import failures, native
+from tfsh._library.process import wheel_library
+from tfsh._model.model import Model, clear_devices
+from tfsh._runtime.client import Client
+
+
+@contextmanager
+def trial_of(client: Client) -> Iterator[Trial]:
+    """The scratch worker starts only when a question needs it."""
+    with client.apart() as scratch:
+        yield Trial(client, scratch)
+
+
+def agree(one: Shape | None, other: Shape | None) -> bool:
+    """Whether some tensor could have both shapes."""
+    if one is None or other is None:
+        return True
+    return len(one) == len(other) and all(a is None or b is None or a == b for a, b in zip(one, other, strict=True))
+
+
+def forget_shapes(graph_def: protos.GraphDef) -> None:
+    """Remove the shapes that the exporter noted beside each node."""
+    for node in chain(graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        node.attr.pop("_output_shapes", None)
+
+
+def _shape(sizes: list[int] | None) -> Shape | None:
+    return None if sizes is None else tuple(None if size < 0 else size for size in sizes)
+
+
+class Trial:
+    def __init__(self, client: Client, scratch: Client) -> None:
+        self.client, self.scratch = client, scratch
+        registry = (client if client.workspace.live_worker else scratch).workspace.registry()
+        slow = cache(self._devices), cache(self._uses_onednn), cache(self._newest_ops)
+        self.library = Library(registry.ops, registry.kernels, registry.producer, *slow)
+
+    def findings(self, check: Check) -> list[Finding]:
+        """What the library refuses, and whether it is only the noted shapes or a part that nothing needs."""
+        model = check.model
+        try:
+            graph_def = self.importable(model, model.graph.nodes.values())
+        except InputError as error:
+            message = f"the library was not asked to import the graph, as that might run an op: {error.message}"
+            return [Finding(Fault("not-imported", message, "check --run tries it", "never"), [], ())]
+        refusal = self.refusal(graph_def)
+        if refusal is None:
+            return []
+        said = failures.explain(refusal, model, lambda: self.library.ops).message
+        forget_shapes(graph_def)
+        if self.refusal(graph_def) is None:
+            message = f"the shapes noted in _output_shapes are not those that the library infers: {said}"
+            fault = Fault("stale-shapes", message, "export it again without add_shapes", "import", "shapes")
+            return [Finding(fault, top_level(self._stale(model, graph_def)), None)]
+        verb = "crashes on" if isinstance(refusal, LibraryError) else "refuses"
+        named = [
+            word for word in re.findall(r"(?:[Nn]ode|operation|for) '?([\w./>-]+)", said) if word in model.graph.nodes
+        ]
+        fault = Fault("refused-graph", f"the library {verb} the graph: {said}", REEXPORT, "import")
+        finding = Finding(fault, top_level(dict.fromkeys(named)), None)
+        kept = [node for name, node in model.graph.nodes.items() if name in check.kept.nodes]
+        if len(kept) < len(model.graph.nodes) and self.refusal(self.importable(model, kept)) is None:
+            return [finding.cured_by("unreached")]
+        return [finding]
+
+    def importable(self, model: Model, nodes: Collection[protos.NodeDef]) -> protos.GraphDef:
+        """`nodes` and the functions that they call, as the library may safely see them."""
+        foreign = {op for plugin in self.client.workspace.plugins for op in plugin.ops}
+        called = fn.reachable(nodes, model.functions) if model.functions else []
+        catalog = Catalog(
+            self.library.ops.get, {name: model.functions[name] for name in called if name in model.functions}
+        )
+        safe, functions = disarmed(nodes, catalog, lambda op: op in foreign or op_effects.may_have_effect(op))
+        if len(nodes) < len(model.graph.nodes):
+            by_name = {node.name: node for node in safe}
+            drop_lost_colocations(by_name)
+            safe = list(by_name.values())
+        graph_def = protos.GraphDef(node=safe, versions=model.graph_def.versions)
+        graph_def.library.function.extend(functions)
+        options = self.client.options
+        if options.clear_devices or options.connect:  # a server's devices are not here
+            clear_devices(graph_def)
+        return graph_def
+
+    def refusal(self, graph_def: protos.GraphDef) -> TensorFlowError | None:
+        """Any run places the whole graph, so running one added NoOp is enough."""
+        probe = Builder()
+        name = probe.group([], name=free_name("tfsh_probe", {node.name for node in graph_def.node})).node
+        data = graph_def.SerializeToString() + protos.GraphDef(node=probe.new).SerializeToString()
+        try:
+            self._rehearse(data, name)
+        except TensorFlowError as error:
+            return error
+        return None
+
+    def shapes(self, graph_def: protos.GraphDef, names: Iterable[str]) -> dict[str, list[Shape | None]]:
+        """The shapes that the library infers for the outputs of some nodes."""
+        worker, cancel, wanted = self.scratch.workspace.worker(), self.client.cancel, list(names)
+        number = worker.call(native.sessions.open_graph, graph_def.SerializeToString(), self._config, "", cancel=cancel)
+        described = worker.call(native.sessions.describe, number, wanted, cancel=cancel)
+        worker.call(native.sessions.close, number)
+        return {name: [_shape(sizes) for _, sizes in outputs] for name, outputs in zip(wanted, described, strict=True)}
+
+    def _stale(self, model: Model, bare: protos.GraphDef) -> list[str]:
+        noted = {name: attr(node, "_output_shapes").list.shape for name, node in model.graph.nodes.items()}
+        stale = []
+        for name, inferred in self.shapes(bare, [name for name in noted if noted[name]]).items():
+            recorded = list(map(dtypes.shape_of, noted[name]))
+            if len(recorded) < len(inferred) or not all(map(agree, recorded, inferred)):
+                stale.append(name)
+        return stale
+
+    @property
+    def _config(self) -> bytes:
+        config = self.client.options.config_proto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # it would fold constants
+        return config.SerializeToString()
+
+    def _rehearse(self, graph_def: bytes, target: str) -> None:
+        worker = self.scratch.workspace.worker(self.client.cancel)
+        worker.call(native.sessions.rehearse, graph_def, target, self._config, "", cancel=self.client.cancel)
+
+    def _devices(self) -> Sequence[str]:
+        cancel = self.client.cancel
+        if not self.client.options.connect:
+            return self.scratch.workspace.worker(cancel).call(native.sessions.ping, self._config, "", cancel=cancel)
+        with self.client.apart(model=Model()) as remote:
+            session = remote.session()
+            return [name for name, _, _ in session.call(native.sessions.devices, session.number, cancel=cancel)]
+
+    def _uses_onednn(self) -> bool:
+        """Its default depends on the processor and the build, so a channels-first op of our own is tried."""
+        probe = Builder(catalog=Catalog(self.library.ops.get))
+        ones = probe("Fill", [1] * 4, probe.constant(1.0, dtypes.FLOAT32))
+        settings = {"T": dtypes.FLOAT32, "strides": [1] * 4, "padding": "SAME", "data_format": "NCHW"}
+        target = probe.node("Conv2D", ones, ones, attrs=settings)
+        try:
+            self._rehearse(protos.GraphDef(node=probe.new).SerializeToString(), target.node)
+        except StatusError:
+            return False
+        return True
+
+    def _newest_ops(self) -> Mapping[str, protos.OpDef]:
+        library = wheel_library()
+        if library is None:
+            return {}
+        with self.client.apart(library) as newest:
+            return newest.workspace.registry().ops

@@ -1,0 +1,1 @@
+"""The `export` task: write the model, or something made from it."""

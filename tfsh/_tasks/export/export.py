@@ -1,0 +1,249 @@
+"""Work out which files an export has, and write them all or none."""
+
+from __future__ import annotations
+
+import glob
+import io
+import os
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message
+
+from tfsh._analysis.check.findings import WARMUP_FILE
+from tfsh._errors import InputError, file_error, listed
+from tfsh._files import refuse_existing
+from tfsh._graph import protos
+from tfsh._graph.graph import VARIABLES
+from tfsh._model.model import clear_devices
+from tfsh._runtime.client import Client
+from tfsh._runtime.store import store_of
+from tfsh._scratch import scratch_folder
+from tfsh._tasks.export import files, whole
+from tfsh._tasks.export.documents import ExportDocument, Exported
+from tfsh._tasks.export.graph import Rewritten, cuts_part
+from tfsh._tasks.export.options import ExportOptions, refuse_misplaced
+from tfsh._text import quoted
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_KINDS = {"checkpoint": "checkpoint", "dot": "picture", "svg": "picture"}
+_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")  # what a SavedModel has besides its graph and variables
+
+
+def export(client: Client, path: str, options: ExportOptions = ExportOptions()) -> Exported:  # noqa: B008
+    """The name of `path` says what to write. It may be a URL, or '-' to get the content."""
+    store = store_of(client, path)
+    with ExitStack() as scratch, client.progress("exporting"):
+        work = _Export(client, options, scratch.enter_context(store.staged(path)), scratch)
+        work.prepare()
+        if work.path == "-":
+            work.files["-"](content := io.BytesIO())
+            return Exported(work.facts, content.getvalue())
+        drafts = work.write()
+        size = sum(map(os.path.getsize, drafts))
+        saved = store.publish(drafts[::-1], options.force)[::-1]
+    return Exported({"saved": saved, "bytes": size, **work.facts})
+
+
+class _Export:
+    """Each of the methods named after a kind of result adds its files and its facts."""
+
+    def __init__(self, client: Client, options: ExportOptions, path: str, scratch: ExitStack) -> None:
+        self.client, self.options, self.model, self.scratch = client, options, client.model, scratch
+        self.path, self.format = files.destination(path, options.format)
+        self.folder = os.path.dirname(self.path)
+        self.files: dict[str, files.Writer] = {}  # the first one vouches for the others
+        self.facts = ExportDocument()
+        self.stale: list[str] = []  # files of what is replaced that nothing new takes the place of
+
+    def prepare(self) -> None:
+        options, model = self.options, self.model
+        kind = _KINDS.get(self.format, "graph")
+        if kind == "graph" and (options.library or options.function or (model.functions and not model.graph.nodes)):
+            kind = "function library"
+        # As a one-shot, --clear-devices is also how the model is loaded.
+        refuse_misplaced(options._replace(clear_devices=False) if self.client.options.clear_devices else options, kind)
+        if model.source.format == "checkpoint" and kind != "checkpoint":
+            hint = f"export GRAPH PATH --checkpoint {quoted(model.source.path)}"
+            raise InputError("a checkpoint holds values but no graph", hint)
+        if options.repair:
+            self._refuse_original()
+        if self.path != "-":
+            refuse_existing(f"{self.path}.index" if kind == "checkpoint" else self.path, options.force)
+        if kind == "checkpoint":
+            self.facts = {"format": kind, "variables": self._checkpoint(self.path)}
+        elif kind == "picture":
+            self._picture()
+        elif kind == "graph":
+            self._graph(files.graph_format(self.path))
+        else:
+            holder = protos.GraphDef(library=whole.function_library(model, options.function))
+            self._message("function-library", holder.library, [holder])
+
+    def write(self) -> list[str]:
+        if self.facts["format"] == "savedmodel" and not self._in_place:
+            # A loader prefers saved_model.pb to the text, and uses any variables or warm-up file that it finds.
+            others = ["saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "variables/variables.*", WARMUP_FILE]
+            found = (path for each in others for path in glob.glob(os.path.join(glob.escape(self.folder), each)))
+            self.stale += [path for path in found if path not in self.files]
+        for path in self.stale:
+            refuse_existing(path, self.options.force)
+        files.write_all(self.files, self.options.force)
+        for path in self.stale:
+            with suppress(OSError):
+                os.unlink(path)
+        return list(self.files)
+
+    @property
+    def _in_place(self) -> bool:
+        return self.model.source.format == "savedmodel" and files.same_file(self.folder, self.model.folder)
+
+    def _refuse_original(self) -> None:
+        over_folder = files.graph_format(self.path) == "savedmodel" and self._in_place
+        if over_folder or files.same_file(self.path, self.model.source.file):
+            raise InputError("--repair never writes over the original", "name another file or folder")
+
+    def _scratch_folder(self, near: str) -> str:
+        """On the same disk as `near`, since /tmp may be too small."""
+        folder = os.path.abspath(near)
+        while not os.path.isdir(folder := os.path.dirname(folder)):
+            pass
+        try:
+            return self.scratch.enter_context(scratch_folder(".tfsh-", None if near == "-" else folder))
+        except OSError as error:
+            raise file_error(error, near, "write") from None
+
+    def _message(self, kind: str, message: Message, graphs: Sequence[protos.GraphDef], own: int = 0) -> None:
+        for graph_def in graphs if self.options.clear_devices or self.client.options.clear_devices else ():
+            clear_devices(graph_def)
+        text, counted = self.format == "text", graphs[own]
+        self.files = {self.path: files.message_writer(message, text), **self.files}
+        counts: ExportDocument = {"nodes": len(counted.node), "functions": len(counted.library.function)}
+        self.facts = {"format": kind, "text": text, **counts, **self.facts}
+
+    def _picture(self) -> None:
+        from tfsh._tasks.export.drawing import draw
+
+        self.client.start_clock(self.options.timeout)
+        data, folded = draw(self.client, self.options, self.format == "svg")
+        self.files[self.path] = files.bytes_writer(data)
+        self.facts = {"format": self.format, "boxes": len(folded.boxes), "depth": folded.depth}
+
+    def _checkpoint(self, prefix: str) -> int:
+        from tfsh._runtime.snapshot import write_checkpoint
+
+        if prefix == "-":
+            raise InputError("a checkpoint is several files, so it cannot go to standard output")
+        draft = os.path.join(self._scratch_folder(prefix), "v")
+        if self.model.source.format != "checkpoint":
+            self.client.session()
+        self.client.start_clock(self.options.timeout)
+        count, written = write_checkpoint(self.client, draft)
+        self.client.cancel.limit(None)
+        for path in reversed(written):
+            self.files[prefix + path.removeprefix(draft)] = files.copier(path)
+        older = glob.glob(f"{glob.escape(prefix)}.data-?????-of-?????") + glob.glob(f"{glob.escape(prefix)}.index")
+        self.stale += [path for path in older if path not in self.files]
+        return int(count)
+
+    def _graph(self, form: str) -> None:
+        options, model = self.options, self.model
+        cut = cuts_part(model, options, form)
+        if options.warmup and form != "savedmodel":
+            raise InputError("a warm-up file is a part of a SavedModel", "export FOLDER/ --warmup DATA")
+        if form == "savedmodel" and not cut and model.source.format != "savedmodel":
+            raise InputError("only a SavedModel is exported as one with its variables", "add --freeze")
+        graph = Rewritten(self.client, options, form, self.scratch) if cut or options.edits else None
+        self.facts = graph.facts if graph else {}
+        if form == "savedmodel":
+            self._saved_model(graph)
+        elif form == "metagraph":
+            meta = graph.meta if graph else whole.whole_meta(model)
+            self._message(form, meta, [meta.graph_def])
+        else:
+            graph_def = graph.meta.graph_def if graph else whole.whole_graph(model)
+            self._message(form, graph_def, [graph_def])
+            if model.checkpoint and any(node.op in VARIABLES for node in graph_def.node):
+                self.client.note("the file does not hold the variables' values: add --freeze, or also export FILE.ckpt")
+        if graph and graph.part and form != "savedmodel" and (paths := graph.part.start_up.files.values()):
+            where = listed(dict.fromkeys(map(os.path.abspath, paths)), 3)
+            self.client.note(
+                f"the graph reads {where} from there; a SavedModel would carry it: export FOLDER/ --freeze"
+            )
+        if options.repair or options.warmup or (graph and graph.rows):
+            self._prove(graph)
+
+    def _saved_model(self, graph: Rewritten | None) -> None:
+        model = self.model
+        is_saved_model = model.source.format == "savedmodel"
+        for name in _COMPANIONS if is_saved_model and not self._in_place else ():
+            self._add(files.copiers(model.folder, name))
+        if graph and graph.part:
+            message = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[graph.meta])
+            for path, name in graph.part.start_up.asset_names().items():
+                if not files.same_file(path, os.path.join(self.folder, "assets", name)):
+                    self._add({os.path.join("assets", name): files.copier(path)})
+            if others := [key for key in model.signatures if key != graph.part.key]:
+                self.client.note(f"only signature {graph.part.key} is kept, and not {listed(others, 4)}")
+        else:
+            message = whole.whole_saved_model(model, graph.meta if graph else None)
+            self._variables()
+        if (
+            graph
+            and is_saved_model
+            and not self.options.warmup
+            and os.path.isfile(os.path.join(model.folder, WARMUP_FILE))
+        ):
+            from tfsh._tasks.export.warmup import carried_over
+
+            self._warm_up(carried_over(self.client, graph.meta, graph.renames, self.options.values))
+        own = model.source.position if len(message.meta_graphs) > 1 else 0
+        self._message("savedmodel", message, [meta.graph_def for meta in message.meta_graphs], own)
+
+    def _variables(self) -> None:
+        """The session's once it may differ from the files, which are otherwise copied."""
+        model, options, session = self.model, self.client.options, self.client.workspace.live_session
+        changed = (session and session.used) or options.checkpoint or options.init or options.connect
+        if self._in_place:
+            return
+        if changed and model.graph.named(VARIABLES):
+            if len(model.source.tag_sets) > 1:
+                self.client.note(f"only the variables of the graph tagged {','.join(model.tags)} are saved")
+            self._checkpoint(os.path.join(self.folder, "variables", "variables"))
+        else:
+            self._add(files.copiers(model.folder, "variables"))
+
+    def _add(self, writers: dict[str, files.Writer]) -> None:
+        self.files.update((os.path.join(self.folder, name), writer) for name, writer in writers.items())
+
+    def _warm_up(self, records: Sequence[bytes]) -> None:
+        self._add({WARMUP_FILE: files.bytes_writer(b"".join(records))})
+        self.facts["warmup"] = len(records)
+
+    def _prove(self, graph: Rewritten | None) -> None:
+        from tfsh._tasks.export import proof
+
+        options, path = self.options, self._staged()
+        with proof.loaded_apart(self.client, path, graph) as result:
+            if graph and graph.rows:
+                proof.try_batch_size(self.client, result, graph)
+            if graph and options.repair:
+                self.facts.update(proof.prove_repair(self.client, result, graph))
+            if options.warmup:
+                from tfsh._tasks.export.warmup import requests_for
+
+                self._warm_up(requests_for(result, options.warmup, options.sig, options.timeout))
+
+    def _staged(self) -> str:
+        """Write the files to a scratch folder. Returns the path of the model there."""
+        folder = os.path.join(self._scratch_folder(self.path), os.path.basename(os.path.abspath(self.folder)))
+        writers = {os.path.relpath(path, self.folder or "."): writer for path, writer in self.files.items()}
+        if self.facts["format"] == "savedmodel" and self._in_place:
+            for name in ("assets", "variables"):
+                writers.update(files.copiers(self.folder, name))
+        if self.options.warmup:
+            writers.pop(WARMUP_FILE, None)
+        files.write_all({os.path.join(folder, name): writer for name, writer in writers.items()}, False)
+        return folder if self.facts["format"] == "savedmodel" else os.path.join(folder, os.path.basename(self.path))
