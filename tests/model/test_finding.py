@@ -94,7 +94,7 @@ def test_a_function_in_a_log(shell, tf, tmp_path, how):
 
     @tf.function
     def double(x):
-        return tf.multiply(x, 2.0, name="y")
+        return tf.identity(x * 2, name="y")
 
     with summary.create_file_writer_v2(str(tmp_path / "logs")).as_default():
         if how == "graph":

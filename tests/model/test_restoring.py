@@ -115,8 +115,8 @@ def test_init_points_to_the_weights_that_it_passes_over(shell, trained, tmp_path
     shutil.copytree(trained / "weights dir", tmp_path / "weights dir")
     shutil.copy(trained / "graph.pb", tmp_path)
     (tmp_path / "weights dir/checkpoint").unlink()
-    result = shell("load graph.pb --init; run y x=[[1,1]] --json")
-    assert result.outputs == {"y": [[3.5]]}
+    result = shell("load graph.pb --init; run y x=[[1,1]] --raw")
+    assert result.out == "3.5\n"
     option = result.err.partition("to use those on disk: ")[2].strip()
     assert shell(f"load {option}; run y x=[[1,1]] --json").outputs == {"y": [[7.5]]}
     assert option in shell("load graph.pb; run y x=[[1,1]]", 3).err

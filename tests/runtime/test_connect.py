@@ -10,6 +10,7 @@ import threading
 import numpy as np
 import pytest
 from helpers import ROOT, InProcess, Result, start_tfsh, wait_until
+from programs import printed_by_c, printed_by_python, run_c
 from servers import Servers, free_addresses, stay_on_loopback
 
 from tfsh._errors import InputError
@@ -287,9 +288,35 @@ def test_servers_that_die(shell, split, monkeypatch):
         shell.begin(shell.cwd)
 
 
+@pytest.mark.parametrize("language", ["c", "python"])
+def test_a_snippet_fills_in_only_what_the_server_lacks(client, servers, tf, tmp_path, language):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        pair = [v1.get_variable(f"{language}_{name}", initializer=value) for name, value in (("a", 1.0), ("b", 2.0))]
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"a": tf.identity(pair[0])}, {"y": pair[0] + pair[1]})
+    with tf.Graph().as_default(), v1.Session(servers.targets[0]) as session:  # another client sets one of the two
+        session.run(v1.get_variable(f"{language}_a", initializer=10.0).initializer)
+    client(f"load model {servers.connect}")
+    printed = printed_by_c(run_c(client, "").stdout) if language == "c" else printed_by_python(client, "")
+    assert printed == {"y": ([], [12])}
+    assert client("run --json").outputs == {"y": 12}
+
+
+def test_partitioned_weights_are_sent(client, servers, tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        whole = v1.get_variable("cut", [5], initializer=v1.random_normal_initializer(), partitioner=v1.fixed_size_partitioner(2))
+        tf.identity(tf.convert_to_tensor(whole), name="y")
+        session.run(v1.global_variables_initializer())
+        expected = session.run("y:0")
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+    assert (client(f"load model.meta {servers.connect}; run y --json").array("y") == expected).all()
+
+
 def test_the_guide(in_demo):
     """Its sh blocks run as one script, on ports of our own. One that has a '# needs' line is left out."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     script = "".join(block for block in blocks if "# needs" not in block)
     for port, address in zip((2222, 2223, 2224, 2225), free_addresses(4), strict=True):
         script = script.replace(f"127.0.0.1:{port}", address)

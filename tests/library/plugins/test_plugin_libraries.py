@@ -124,6 +124,16 @@ def test_a_library_of_another_kind_or_cut_off(module_shell, build, tmp_path):
     assert module_shell("plugin list --json").json == {"plugins": []}
 
 
+def test_devices_names_the_plugins_that_python_would_load(own_shell, build, tmp_path, monkeypatch):
+    folder = tmp_path / "it's/site-packages/tensorflow-plugins"
+    folder.mkdir(parents=True)
+    shutil.copy(build("device"), folder)
+    monkeypatch.syspath_prepend(folder.parent)
+    option = own_shell("devices").out.splitlines()[-1]
+    after = own_shell(f"load {option}; devices --json").json
+    assert "TOY" in [each["type"] for each in after["devices"]] and after["unloaded_plugins"] == []
+
+
 def test_a_package_is_not_imported(own_shell, build, tmp_path, monkeypatch):
     package = tmp_path / "site" / "toy_ops"
     (package / "python").mkdir(parents=True)

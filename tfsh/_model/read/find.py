@@ -83,9 +83,12 @@ def _search(top: str, disk: Disk) -> tuple[dict[str, str], list[str], bool]:
     graphs: dict[str, str] = {}
     others: list[str] = []
     budget = _MOST_REMOTE_ENTRIES if disk.is_remote(top) else _MOST_ENTRIES
-    waiting = deque([(top, 0)])
+    waiting, seen = deque([(top, 0)]), set()
     while waiting:
         folder, depth = waiting.popleft()
+        if (real := os.path.realpath(disk.local(folder))) in seen:  # a link, such as `latest`
+            continue
+        seen.add(real)
         names = [name for name in disk.names_if_any(folder) if not name.startswith((".", "__"))]
         budget -= len(names)
         if budget < 0 and depth:
