@@ -54,5 +54,3 @@ def printed_by_python(shell, words):
         name: (json.loads(shape), np.array(eval(values, constants), object).ravel().tolist())
         for name, shape, values in re.findall(r"(?s)(.+?) (\[[\d, ]*\]) ([^\n]*)\n", out.getvalue())
     }
-
-

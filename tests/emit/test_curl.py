@@ -23,7 +23,9 @@ def model(tf, tmp_path_factory):
         age = tf.io.parse_example(records, features)["age"]
         predict = v1.saved_model.predict_signature_def
         signatures = {
-            "serving_default": predict(given, {f"out{at}": tf.identity(each) for at, each in enumerate(given.values())}),
+            "serving_default": predict(
+                given, {f"out{at}": tf.identity(each) for at, each in enumerate(given.values())}
+            ),
             NASTY: v1.saved_model.regression_signature_def(records, age),
             "half": predict({"half": half}, {"y": -half}),
             "sparse": predict({"s": v1.sparse_placeholder(tf.float32)}, {"y": age}),

@@ -1,11 +1,5 @@
 """snippet: both programs are built and run, and must print what `run` gives."""
 
-import ast
-import contextlib
-import io
-import json
-import re
-import shlex
 import shutil
 import subprocess
 import sys

@@ -15,7 +15,9 @@ def embedding(tf, parts, axis=0, resource=True):
     """y is the whole variable, which starts as zeros."""
     v1 = tf.compat.v1
     partitioner = v1.fixed_size_partitioner(parts, axis) if parts else None
-    variable = v1.get_variable("emb", [5, 4], initializer=v1.zeros_initializer(), partitioner=partitioner, use_resource=resource)
+    variable = v1.get_variable(
+        "emb", [5, 4], initializer=v1.zeros_initializer(), partitioner=partitioner, use_resource=resource
+    )
     tf.identity(tf.convert_to_tensor(variable), name="y")
     return list(variable) if parts else [variable]
 
@@ -23,7 +25,11 @@ def embedding(tf, parts, axis=0, resource=True):
 def train(session, parts):
     for part in parts:
         info = part._get_save_slice_info()
-        window = tuple(slice(at, at + size) for at, size in zip(info.var_offset, info.var_shape, strict=True)) if info else ...
+        window = (
+            tuple(slice(at, at + size) for at, size in zip(info.var_offset, info.var_shape, strict=True))
+            if info
+            else ...
+        )
         session.run(part.assign(TABLE[window]))
 
 
@@ -116,7 +122,7 @@ def test_init_points_to_the_weights_that_it_passes_over(shell, trained, tmp_path
     shutil.copy(trained / "graph.pb", tmp_path)
     (tmp_path / "weights dir/checkpoint").unlink()
     result = shell("load graph.pb --init; run y x=[[1,1]] --raw")
-    assert result.out == "3.5\n"
+    assert result.out == "[[3.5]]\n"
     option = result.err.partition("to use those on disk: ")[2].strip()
     assert shell(f"load {option}; run y x=[[1,1]] --json").outputs == {"y": [[7.5]]}
     assert option in shell("load graph.pb; run y x=[[1,1]]", 3).err
@@ -154,9 +160,14 @@ def test_a_saver_that_reads_only_v1(shell, tf, tmp_path):
                 tf.raw_ops.RestoreSlice(file_pattern=path, tensor_name=each.op.name, shape_and_slice="", dt=tf.float32)
                 for each in variables
             ]
-            tf.group([v1.assign(each, value) for each, value in zip(variables, values, strict=True)], name="restore_all")
+            tf.group(
+                [v1.assign(each, value) for each, value in zip(variables, values, strict=True)], name="restore_all"
+            )
         saver = v1.train.SaverDef(
-            filename_tensor_name="save/Const:0", save_tensor_name="save/Const:0", restore_op_name="save/restore_all", version=1
+            filename_tensor_name="save/Const:0",
+            save_tensor_name="save/Const:0",
+            restore_op_name="save/restore_all",
+            version=1,
         )
         v1.train.export_meta_graph(str(tmp_path / "old.meta"), saver_def=saver)
         session.run([variables[1].initializer, w.assign([[3.0], [4.0]])])

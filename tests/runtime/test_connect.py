@@ -294,7 +294,9 @@ def test_a_snippet_fills_in_only_what_the_server_lacks(client, servers, tf, tmp_
     with tf.Graph().as_default(), v1.Session() as session:
         pair = [v1.get_variable(f"{language}_{name}", initializer=value) for name, value in (("a", 1.0), ("b", 2.0))]
         session.run(v1.global_variables_initializer())
-        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"a": tf.identity(pair[0])}, {"y": pair[0] + pair[1]})
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "model"), {"a": tf.identity(pair[0])}, {"y": pair[0] + pair[1]}
+        )
     with tf.Graph().as_default(), v1.Session(servers.targets[0]) as session:  # another client sets one of the two
         session.run(v1.get_variable(f"{language}_a", initializer=10.0).initializer)
     client(f"load model {servers.connect}")
@@ -306,7 +308,9 @@ def test_a_snippet_fills_in_only_what_the_server_lacks(client, servers, tf, tmp_
 def test_partitioned_weights_are_sent(client, servers, tf, tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
-        whole = v1.get_variable("cut", [5], initializer=v1.random_normal_initializer(), partitioner=v1.fixed_size_partitioner(2))
+        whole = v1.get_variable(
+            "cut", [5], initializer=v1.random_normal_initializer(), partitioner=v1.fixed_size_partitioner(2)
+        )
         tf.identity(tf.convert_to_tensor(whole), name="y")
         session.run(v1.global_variables_initializer())
         expected = session.run("y:0")

@@ -23,6 +23,8 @@ _PACKAGES = ("tensorflow-cpu", "tensorflow")  # the first is smaller, but is not
 # The library does not depend on Python, but pip must be told which wheel to pick. These cover every release.
 _PYTHONS = ("3.11", "3.13", f"{sys.version_info[0]}.{sys.version_info[1]}")
 _NO_MATCH = "No matching distribution"
+# Runs a command, and kills its process group when our end of the pipe closes, which it does even if tfsh is killed.
+_TETHER = 'exec 3<&0; { read -r _ <&3; kill -9 0; } & exec "$@" </dev/null 3<&-'
 _NAME = r"[\w+-][\w.+-]*"
 _WANTED = re.compile(
     rf"tensorflow/libtensorflow{_NAME}"
@@ -62,23 +64,19 @@ def _pip_download(
     # Only wheels are taken, so nothing that is fetched is run here.
     options = ["--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"]
     command = [*_pip(), "download", *options, "--dest", folder, *arguments]
-    with open(os.path.join(folder, "pip.log"), "w+", errors="replace") as log:
-        pip = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
+    with cancel, open(os.path.join(folder, "pip.log"), "w+", errors="replace") as log:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", _TETHER, "tfsh-pip", *command],
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             env={**environment, "TMPDIR": folder, "PYTHONUNBUFFERED": "1"},
-            start_new_session=True,  # Ctrl-C is for tfsh to handle
-        )
-        try:
+            start_new_session=True,
+        ) as pip:
             while pip.poll() is None:
                 cancel.check()
                 report(*_downloaded(folder, log.name))
                 time.sleep(0.1)
-        finally:
-            pip.kill()
-            pip.wait()
         log.seek(0)
         return log.read()
 

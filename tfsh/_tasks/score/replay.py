@@ -14,10 +14,10 @@ from tfsh._runtime.session.plan import Plan
 from tfsh._tasks.request import RunRequest, prepare
 from tfsh._tasks.score.batch import Batch
 from tfsh._tasks.score.piece import Piece
-from tfsh._values.records.blocks import Records
 from tfsh._values.feeds.given import fixed
 from tfsh._values.feeds.layout import rows_of
 from tfsh._values.files.requests import Request, decode_request, is_request
+from tfsh._values.records.blocks import Records
 from tfsh._values.tables.block import Block, Places
 from tfsh._values.tensor import Tensor
 
