@@ -157,6 +157,30 @@ def test_rotation_palettes_and_depth(read, tmp_path):
         assert read("@deep.png", Spec(dtype, (1, 1, 3, 3))).array[0, 0, :, 2].tolist() == [0, 100, 255]
 
 
+def test_a_rotation_and_dropped_frames_are_noted(read, tmp_path):
+    exif, notes = Image.Exif(), []
+    exif[0x0112] = 6
+    picture = Image.fromarray(PIXELS)
+    picture.save(tmp_path / "turned.jpg", exif=exif)
+    picture.save(tmp_path / "frames.gif", save_all=True, append_images=[picture.rotate(180)])
+    picture.save(tmp_path / "plain.gif")
+    read("[@frames.gif, @plain.gif]", note=notes.append)
+    read("@turned.jpg", note=notes.append)
+    assert notes[0] == "frames.gif: took the first of its 2 frames"
+    assert [note.partition(" as ")[0] for note in notes[1:]] == ["turned.jpg: turned it"]
+
+
+def test_a_32_bit_tiff_keeps_its_integers(read, tmp_path):
+    for values in ([2**24 + 1, -(2**31), 2**31 - 1], [0, 514, 65535]):
+        Image.fromarray(np.array([values], np.int32)).save(tmp_path / "t.tif")
+        assert read("@t.tif").array.ravel().tolist() == values
+        assert read("@t.tif", Spec(BY_NAME["float64"]), resize="2x3").array[0, 1, :, 0].tolist() == values
+    Image.fromarray(np.array([[-1, 1]], np.int32)).save(tmp_path / "t.tif")
+    signed = b"\x53\x01\x03\x00\x01\x00\x00\x00\x02"  # the tag SampleFormat
+    (tmp_path / "t.tif").write_bytes((tmp_path / "t.tif").read_bytes().replace(signed, signed[:-1] + b"\x01"))
+    assert read("@t.tif").array.ravel().tolist() == [2**32 - 1, 1]
+
+
 @pytest.mark.parametrize("dtype", NUMERIC, ids=str)
 def test_every_dtype_reads_back_from_every_format(read, tmp_path, dtype):
     tensor = from_python([[0, 1], [1, -1 if "u" not in dtype.name[:2] and dtype.kind != "bool" else 1]], Spec(dtype))

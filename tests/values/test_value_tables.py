@@ -171,6 +171,50 @@ def test_feeds_by_name_that_fail(read, file, content, says):
         read(content, INPUTS, file)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# w x y\n1 10 100\n2 20 200\n",
+        "# w x y\n1,10,100\n2,20,200\n",
+        "# w,x,y\n1,10,100\n2,20,200\n",
+        "# run 5 of 7\n# w x y\n# kg m s\n1 10 100\n2 20 200\n",
+        "#,x,y\n1,10,100\n2,20,200\n",
+    ],
+)
+def test_the_header_of_savetxt_names_the_columns(read, content):
+    assert read(content, file="t.txt") == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("content", "spec", "says"),
+    [
+        ("temp\nERROR\nERROR\n1\n2\n", FLOATS, "left out lines 1 to 2 as a title ('temp'), and took line 3"),
+        ("ERROR\n1\n2\n", FLOATS, "took line 1 as the header ('ERROR')"),
+        ("a,b\nlost,gone\n1,2\n", FLOATS, "left out line 1 as a title ('a b'), and took line 2"),
+        ("1,2\n# 3,4\n5,6\n", FLOATS, "left out the comments, from line 2"),
+        ("age,city\n1, Oslo\n2, Lima\n", INPUTS, "loses its outer spaces, as ' Oslo' does in column 2 (city)"),
+        ('age,city\n1,"Lima"\n2,Oslo \n', INPUTS, "loses its outer spaces, as 'Oslo ' does"),
+        ('age,city\n 1 , "Oslo"\n2," Lima "\n', INPUTS, None),
+        ("age,city\n 1 ,Oslo\n", INPUTS, None),
+        ("a,b\n1,2\n", FLOATS, None),
+    ],
+)
+def test_what_is_left_out_is_said_once(read, content, spec, says):
+    notes = []
+    read(content, spec, note=notes.append)
+    assert [says in note for note in notes] == ([True] if says else [])
+
+
+def test_text_that_starts_like_a_comment_is_a_value(read):
+    assert read("city,age\n# 1,31\nOslo,45\n", INPUTS)["age"] == [31, 45]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["€5", "ÅÄÖ", "“a”–b", "café"])
+def test_short_text_in_every_encoding(read, text, encoding):
+    assert read(f"x\n{text}".encode(encoding), Spec(STRING, (None,))) == [text.encode()]
+
+
 def test_a_json_file_cannot_refer_to_other_files(read):
     with pytest.raises(InputError, match="is not a value"):
         read("[@t.csv]", file="t.json")

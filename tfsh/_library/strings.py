@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import struct
+
 import numpy as np
 
 from tfsh._values.tensor import Array
 
-# A TF_TString of up to 22 bytes holds them itself, after a byte with its size and two zero bits for its kind.
-_SMALL = np.dtype([("size", "u1"), ("text", "S23")])
-_MOST_SMALL = 22
+# A TF_TString has 24 bytes. One of up to 22 holds them itself, after a byte with its size and two zero bits.
+_CELL, _MOST_SMALL = 24, 22
+_STEP = 4096
 
 
 def pack_strings(array: Array) -> tuple[bytes, list[int], list[bytes]]:
     """The TF_TStrings of a little-endian machine, and the places and values of the long ones, which are left empty."""
     flat = array.ravel()
-    sizes = np.fromiter(map(len, flat.tolist()), np.int64, len(flat))
-    cells = np.empty(len(flat), _SMALL)
-    cells["size"] = sizes << 2
-    cells["text"] = flat
-    places = np.flatnonzero(sizes > _MOST_SMALL)
-    cells[places] = (0, b"")
-    return cells.tobytes(), places.tolist(), flat[places].tolist()
+    packed = bytearray()
+    for start in range(0, len(flat), _STEP):
+        items = flat[start : start + _STEP].tolist()
+        packed += struct.pack(f"{_CELL}p" * len(items), *items)  # a byte with the size, then as much as fits
+    cells = np.frombuffer(packed, np.uint8).reshape(-1, _CELL)
+    places = np.flatnonzero(cells[:, 0] > _MOST_SMALL)
+    cells[:, 0] <<= 2
+    cells[places] = 0
+    return bytes(packed), places.tolist(), flat[places].tolist()

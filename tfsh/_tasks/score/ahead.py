@@ -19,10 +19,11 @@ _PARTING = 1.0  # seconds to wait for a thread that may be blocked on a named pi
 class Ahead(Generic[_T]):
     """The items of a generator, in order. What the generator raises is raised in its turn."""
 
-    def __init__(self, cancel: Cancel, depth: int) -> None:
+    def __init__(self, cancel: Cancel) -> None:
         self._cancel = cancel
         self._closed = False
-        self._ready: queue.Queue[tuple[_T] | BaseException | None] = queue.Queue(depth)
+        self._failure: BaseException | None = None
+        self._ready: queue.Queue[tuple[_T] | BaseException | None] = queue.Queue()
         self._thread: threading.Thread | None = None
 
     def check(self) -> None:
@@ -31,7 +32,9 @@ class Ahead(Generic[_T]):
             raise Interrupted("interrupted")
         self._cancel.check()
 
-    def start(self, items: Generator[_T, None, None]) -> None:
+    def start(self, items: Generator[_T, None, None], depth: int) -> None:
+        """At most `depth` items wait to be used."""
+        self._ready = queue.Queue(depth)
         # The context holds the client's notes, and what its /dev/stdin means.
         run: Callable[..., None] = contextvars.copy_context().run
         self._thread = threading.Thread(target=run, args=(self._produce, items), name="reader", daemon=True)
@@ -56,6 +59,8 @@ class Ahead(Generic[_T]):
     def __iter__(self) -> Iterator[_T]:
         while True:
             self._cancel.check()
+            if self._failure is not None:
+                raise self._failure
             try:
                 entry = self._ready.get(timeout=TICK)
             except queue.Empty:
@@ -65,6 +70,10 @@ class Ahead(Generic[_T]):
             if isinstance(entry, BaseException):
                 raise entry
             yield entry[0]
+
+    def fail(self, error: BaseException | None) -> None:
+        """From any thread, make whoever waits for an item raise `error`."""
+        self._failure = self._failure or error
 
     def close(self) -> None:
         self._closed = True

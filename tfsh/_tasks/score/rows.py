@@ -30,7 +30,7 @@ from tfsh._values.tables.block import Block
 
 __all__ = ["Batch", "Data", "Rows", "open_rows"]
 
-_BATCHES_AHEAD = 8
+_BATCHES_AHEAD = 16  # of the usual size
 _NOTED_FAULTS = 3
 
 
@@ -56,7 +56,7 @@ def open_rows(
     for option, count in (("batch", data.batch), ("limit", data.limit)):
         if count is not None and count < 1:
             raise InputError(f"--{option} takes a number of at least 1, not {count}")
-    with closing(Ahead[Piece](client.cancel, _BATCHES_AHEAD)) as ahead:
+    with closing(Ahead[Piece](client.cancel)) as ahead:
         yield Rows(client, request, data, keep, skip_bad, truth, ahead)
 
 
@@ -75,6 +75,7 @@ class Rows:
     ) -> None:
         self.names = names = client.names(request.sig, running=True)
         self.faults: list[Error] = []  # the first few of those that were skipped
+        self.fail = ahead.fail
         self._skipped: list[int] = []
         self._client, self._limit, self._skip_bad, self._truth = client, data.limit, skip_bad, truth
         others = [*keep, truth.column] if truth else keep
@@ -99,7 +100,8 @@ class Rows:
         if data.batch not in (None, self.size):
             client.note(f"--batch is not used: the model takes {self.size:,} at a time")
         # The reader goes on while the library loads the model.
-        ahead.start(self._pieces(feeding, first, blocks))
+        depth = min(max(_BATCHES_AHEAD * feeding.usual_size // self.size, 2), 64) if feeding.usual_size > 64 else 4
+        ahead.start(self._pieces(feeding, first, blocks), depth)
         self.plan = plan(client.session(), names, request.fetches, [*feeds, *feeding.feed_names], request.targets)
         constants = Constants(feeds, self.plan.feed_specs, feeding.fixed)
         self._batches = (Batch(piece, self.plan, feeding, constants) for piece in ahead)

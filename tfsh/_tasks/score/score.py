@@ -109,6 +109,7 @@ def score_into(
             if writing is not None:
                 writing.result()
             writing = writer.submit(deliver, scored)
+            writing.add_done_callback(lambda done: rows.fail(done.exception()))  # the next rows may be long in coming
             if not count:
                 writing.result()  # what the format cannot hold is said before more is run
             count += len(scored.batch)

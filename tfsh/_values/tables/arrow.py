@@ -33,8 +33,12 @@ def to_numpy(column: Column) -> Array:
     return array
 
 
+def filled(column: Column, value: object) -> Column:
+    return column.fill_null(value) if column.null_count else column
+
+
 def matches(texts: Column, pattern: str) -> Array:
-    return to_numpy(pc.match_substring_regex(texts, pattern).fill_null(False))
+    return to_numpy(filled(pc.match_substring_regex(texts, pattern), False))
 
 
 def lengths(texts: Column) -> Array:

@@ -129,11 +129,11 @@ class Columns(Block):
             column = column.cast(pa.string())
         if arrow.is_text(column):
             if dtype is None or dtype == STRING:
-                return Tensor(STRING, arrow.to_numpy(column.cast(pa.large_binary()).fill_null(b"")))
-            return self.numbers(arrow.as_text(column).fill_null("0"), at, dtype, name, blame)
+                return Tensor(STRING, arrow.to_numpy(arrow.filled(column.cast(pa.large_binary()), b"")))
+            return self.numbers(arrow.filled(arrow.as_text(column), "0"), at, dtype, name, blame)
         if dtype == STRING or not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
             raise InputError(f"{self.label}: {self.title(at)} holds {kind}, and {name} takes {dtype or 'a tensor'}")
-        filled = column.fill_null(pa.scalar(False).cast(kind)) if column.null_count else column
+        filled = arrow.filled(column, pa.scalar(False).cast(pa.int8()).cast(kind))
         return cast_rows(from_array(arrow.to_numpy(filled), name), dtype, name, blame)
 
     def numbers(self, cells: Column, at: int, dtype: DType, name: str, blame: Blame) -> Tensor:

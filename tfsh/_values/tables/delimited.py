@@ -19,7 +19,7 @@ from tfsh._values.tables.block import Lists, Places
 from tfsh._values.tables.columns import Blame, Columns
 from tfsh._values.tables.grid import Grid, split_any, split_piece
 from tfsh._values.tables.layout import SAMPLE_ROWS, Layout, Wanted
-from tfsh._values.tables.lines import Read, from_line, text_pieces
+from tfsh._values.tables.lines import Read, count_lines, from_line, text_pieces
 from tfsh._values.tables.numbers import Decimals, own_dtype, read_numbers
 from tfsh._values.tables.objects import column_of
 from tfsh._values.tables.options import Options
@@ -79,7 +79,7 @@ class Delimited:
             text = rest + piece
             grid = split_piece(text, line, self.layout, last=len(rest) > MAX_TEXT_BYTES >> 4)
             rest = grid.rest
-            line += text.count(b"\n", 0, len(text) - len(rest))
+            line += count_lines(text) - count_lines(rest)
             yield self._without_comments(grid)
         if rest:
             yield self._without_comments(split_any(rest, line, self.layout, last=True))

@@ -7,11 +7,13 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+import numpy as np
+
 from tfsh._errors import InputError
 from tfsh._files import text_encoding
 from tfsh._values.limits import MAX_TEXT_BYTES, too_large
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 4 << 20
 Read = Callable[[int], bytes]  # gives at most that many bytes, and none only at the end
 
 
@@ -32,7 +34,7 @@ def text_pieces(read: Read, label: str) -> Iterator[bytes]:
             piece, fenced = piece[fence.end() :], True
         if fenced:
             piece = re.sub(rb"```\s*\Z", b"\n", piece)
-        line += piece.count(b"\n")
+        line += count_lines(piece)
         yield piece
 
 
@@ -67,6 +69,10 @@ def _whole_lines(chunks: Iterator[bytes], label: str) -> Iterator[bytes]:
 
 def _unix(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def count_lines(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # several times quicker than bytes.count
 
 
 def from_line(text: bytes, skipped: int) -> bytes:

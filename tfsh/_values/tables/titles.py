@@ -19,6 +19,7 @@ class Titles:
 
     def __init__(self, names: Sequence[str], label: str) -> None:
         self.names, self.label = names, label
+        self._found: dict[str, list[int]] = {}
         self._exact: dict[str, list[int]] = {}
         self._loose: dict[str, list[int]] = {}
         for at, name in enumerate(names):
@@ -28,6 +29,11 @@ class Titles:
 
     def find(self, name: str) -> list[int]:
         """The column called `name`, or the columns `name[0]`, `name[1]` and so on. Failing that, in any case."""
+        if name not in self._found:
+            self._found[name] = self._search(name)
+        return self._found[name]
+
+    def _search(self, name: str) -> list[int]:
         for places, wanted in ((self._exact, name), (self._loose, loose(name))):
             found = list(places.get(wanted, ()))
             if len(found) > 1:

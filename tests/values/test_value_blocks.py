@@ -1,0 +1,163 @@
+"""The readers and packers that work on whole columns give what the plain ways of doing the same give."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfsh._errors import InputError
+from tfsh._graph import protos
+from tfsh._graph.dtypes import BY_NAME, FLOAT32, INT64, STRING, Spec
+from tfsh._values.data import json_lines
+from tfsh._values.nested import from_leaves
+from tfsh._values.records.blocks import Records
+from tfsh._values.records.packing import pack
+from tfsh._values.tables import grid
+from tfsh._values.tables.arrow import splits_of
+from tfsh._values.tables.block import Lists
+from tfsh._values.tables.cells import read_number
+from tfsh._values.tables.delimited import Delimited
+from tfsh._values.tables.layout import Layout, Wanted
+from tfsh._values.tables.numbers import own_dtype, read_numbers
+from tfsh._values.tables.options import Options
+
+WANTED = Wanted(["a", "b"], ["a", "b"])
+CELLS = st.sampled_from(
+    ["", "a", " a", "a ", "a b", '"a"', '" a,"', '"a\nb"', '""', '"a""b"', 'a"b', '"a"b', "é", "\t"]
+)
+NUMBERS = st.sampled_from(
+    "0 -0 +1 007 1.5 1. .5 1e3 1e999 1e39 nan -inf nan(1) 0x1F 0xffffffffffffffff 1_000 true 300 2.0 16777217 16777217.0 "
+    "9007199254740993 18446744073709551615 1,234 1,234.5 1.234,5 1,5 12,34,567 1'234 −3 1j x 1e- 2049".split()
+    + ["", " 4 "]
+)
+
+
+def trickle(data, size):
+    stream = io.BytesIO(data)
+    return lambda most: stream.read(min(most, size))
+
+
+@given(st.lists(st.lists(CELLS, min_size=1, max_size=2), max_size=4), st.sampled_from(",; "), st.integers(1, 2))
+@settings(max_examples=300)
+def test_arrow_and_the_csv_module_split_alike(rows, separator, width):
+    layout = Layout(separator.join("ab"[:width]) + "\n", "t", Options(sep=separator), WANTED)
+    text = "".join(separator.join(row) + "\n" for row in rows).encode()
+    quick, plain = grid.split_regular(text, 2, layout), grid.split_any(text, 2, layout, last=True)
+    if quick is not None and not quick.rest:
+        assert (quick.columns, quick.lines.tolist(), {}) == (plain.columns, plain.lines.tolist(), plain.faults)
+
+
+@given(
+    st.lists(st.tuples(*[st.text('a é,"\n', min_size=1, max_size=4).map("<{}".format)] * 2), min_size=1, max_size=6),
+    st.integers(8, 30),
+    st.sampled_from(["utf-8", "utf-16"]),
+)
+def test_rows_and_their_lines_do_not_depend_on_where_the_stream_is_cut(rows, size, encoding):
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([("a", "b"), *rows])
+    file = Delimited(trickle(text.getvalue().encode(encoding), size), "t", Options(sep=","), WANTED, print)
+    blocks = list(file.blocks())
+    assert [
+        row for block in blocks for row in zip(*(block.cells(key).to_pylist() for key in "ab"), strict=True)
+    ] == rows
+    lines = 2 + splits_of(np.array([1 + "".join(row).count("\n") for row in rows]))[:-1]
+    assert np.concatenate([block.places.numbers for block in blocks]).tolist() == lines.tolist()
+
+
+def test_an_encoding_or_a_decimal_mark_that_changes_later_is_an_error():
+    file = Delimited(trickle("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), 9), "t", Options(), WANTED, print)
+    with pytest.raises(InputError, match="line 3 is not valid UTF-8"):
+        list(file.blocks())
+    blocks = Delimited(trickle(b'a\n1.234\n"1,5"\n', 8), "t", Options(), Wanted(["a"]), print).blocks()
+    assert next(blocks).values("a", Spec(FLOAT32)).array == np.float32(1.234)
+    second = next(blocks)
+    second.values("a", Spec(FLOAT32))
+    assert "1,5 has a decimal comma, but 1.234 has a point" in second.faults[0].message
+
+
+def one_by_one(cells, dtype, mark):
+    try:
+        values = [read_number(cell, mark) for cell in cells]
+        return None if None in values else from_leaves(values, (len(cells),), dtype, "x")
+    except InputError:
+        return None
+
+
+@given(
+    st.lists(NUMBERS, min_size=1, max_size=3),
+    st.sampled_from(["float32", "float64", "float16", "int64", "uint8", "uint64", "bool", "complex64"]),
+    st.sampled_from(["point", "comma"]),
+)
+@settings(max_examples=400)
+def test_a_column_of_numbers_is_read_as_its_cells_are(cells, name, mark):
+    array, faults = read_numbers(pa.array(cells), BY_NAME[name], mark, "x")
+    for at, cell in enumerate(cells):
+        expected = one_by_one([cell], BY_NAME[name], mark)
+        assert (at in faults) == (expected is None), cell
+        assert at in faults or np.array_equal(array[at : at + 1], expected.array, equal_nan=name != "bool")
+    if chosen := one_by_one(cells, None, mark):
+        assert own_dtype([pa.array(cells)], mark, "x") == chosen.dtype
+
+
+VALUES = st.sampled_from(
+    [1, 2.5, 2**53 + 1, 2**63, "a", "2020-01-01", None, True, [], [1], ["2020-01-01"], {"b64": "YQ=="}]
+)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("ab"), VALUES), min_size=1, max_size=3))
+def test_arrow_and_python_read_json_lines_alike(rows):
+    text = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    quick, plain = json_lines.split_regular(text, 1, "t"), json_lines.split_any(text, 1, "t")
+    if quick is not None:
+        assert [quick.cells(key).to_pylist() for key in "ab"] == [plain.cells(key).to_pylist() for key in "ab"]
+
+
+def as_lists(rows, dtype):
+    values = [value for row in rows for value in row]
+    return Lists(from_leaves(values, (len(values),), dtype, "x"), [splits_of(np.array([len(row) for row in rows]))])
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.integers(-(2**63), 2**63 - 1), max_size=3),
+            st.lists(st.floats(width=32, allow_nan=False), max_size=40),
+            st.lists(st.binary(max_size=200), max_size=2),
+        ),
+        min_size=1,
+        max_size=4,
+    )
+)
+@settings(max_examples=50)
+def test_examples_are_packed_and_read_as_protobuf_does(rows):
+    kinds = {"int64_list": INT64, "float_list": FLOAT32, "bytes_list": STRING}
+    columns = {kind: [row[at] for row in rows] for at, kind in enumerate(kinds)}
+    lists = {kind: as_lists(columns[kind], dtype) for kind, dtype in kinds.items()}
+    records = pack(lists, {"steps": lists["int64_list"]}, len(rows)).array.tolist()
+    messages = [protos.SequenceExample.FromString(record) for record in records]
+    block = Records("t", [message.SerializeToString() for message in messages]).examples
+    for kind, column in columns.items():
+        assert [list(getattr(each.context.feature[kind], kind).value) for each in messages] == column
+        found = block.titles.find(kind)
+        assert (block.columns[found[0]].to_pylist() if found else [[]] * len(rows)) == column
+    steps = [[[value] for value in row] for row in columns["int64_list"]]
+    written = [each.feature_lists.feature_list["steps"].feature for each in messages]
+    assert [[list(step.int64_list.value) for step in row] for row in written] == steps
+    assert block.columns[block.titles.find("steps")[0]].to_pylist() == steps
+    assert not block.faults
+
+
+@given(st.integers(0, 60), st.integers(0, 255))
+def test_a_damaged_example_spoils_no_other(place, byte):
+    lists = {"a": as_lists([[300, -1]], INT64), "b": as_lists([[1.5]], FLOAT32), "c": as_lists([[b"text"]], STRING)}
+    good = pack(lists, {}, 1).array[0]
+    block = Records("t", [good, good[:place] + bytes([byte]) + good[place + 1 :], good])
+    for key, expected in lists.items():
+        values = block.values(key, Spec(expected.values.dtype)).take(np.array([0, 2])).values
+        assert values.array.tolist() == expected.values.array.tolist() * 2
+    assert set(block.faults) <= {1}
