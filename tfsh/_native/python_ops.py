@@ -1,4 +1,4 @@
-"""Run a Python plugin, and register the ops in its OPS. docs/plugins.md defines the interface."""
+"""Run a Python plugin, and register the ops in its OPS. docs/extending.md defines the interface."""
 
 from __future__ import annotations
 

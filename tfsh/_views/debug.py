@@ -10,7 +10,7 @@ from tfsh._graph.functions import short_name
 from tfsh._graph.iterations import at_iteration
 from tfsh._views.tensor.summary import Display, tensors_view
 from tfsh._views.terminal.layout import block
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table, wrap
+from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 
 if TYPE_CHECKING:
     from tfsh._runtime.stepping.values import Operand
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _LABEL = 10
 _MOST_OPERANDS = 6
-_FIGURES = 48  # cells for a shape and a range
+_FIGURES = 42  # cells for a shape and a range
 
 
 def _headline(paused: PauseDocument) -> Line:
@@ -50,11 +50,22 @@ def _place(stack: Sequence[LevelDocument]) -> list[Line]:
     return [line] if line else []
 
 
+def _tail(name: str, cells: int) -> str:
+    """Without as many of its first scopes as it takes to fit, since the headline has those."""
+    scopes = name.split("/")
+    while len(scopes) > 1 and len(name) > cells:
+        del scopes[0]
+        name = "/".join(["…", *scopes])
+    return name
+
+
 def _operands(operands: Sequence[Operand], screen: Screen) -> list[Line]:
     screen = screen._replace(width=screen.width - _LABEL)
     shown = operands[:_MOST_OPERANDS]
-    cells = max(screen.width - _FIGURES, 16)
-    by_name = {cut_middle(each.name, cells) if screen.terminal else each.name: each for each in shown}
+    cells = max(screen.width - _FIGURES, 24)
+    by_name = {_tail(each.name, cells) if screen.terminal else each.name: each for each in shown}
+    if len(by_name) < len({each.name for each in shown}):
+        by_name = {each.name: each for each in shown}
     widest = max(map(len, by_name), default=0)
     tensors = {name.ljust(widest): each.tensor for name, each in by_name.items() if each.tensor is not None}
     summaries = tensors_view(tensors, screen, Display(brief=True))
@@ -88,13 +99,13 @@ def pause_view(state: State, screen: Screen) -> Iterator[Line]:
 def where_view(paused: PauseDocument, screen: Screen) -> Iterator[Line]:
     """The op, and then what is around it from the inside out."""
     yield screen.fit(_headline(paused))
-    rows: list[list[Span]] = []
     for level in reversed(paused["stack"]):
-        function = short_name(level["function"]) if level["function"] else ""
-        rows.append(
-            [("in", "quiet"), (level["name"], "name"), (level["op"], "op"), _position(level), (function, "quiet")]
-        )
-    yield from map(screen.fit, table(rows, indent=2))
+        line: list[Span] = [("  in  ", "quiet")]
+        if position := _position(level):
+            line += [(level["name"], "name"), f" ({position})  ", (level["op"], "op")]
+        else:
+            line += [(short_name(level["function"] or ""), "name"), ("  called by ", "quiet"), level["name"]]
+        yield screen.fit(line)
 
 
 def breakpoints_view(breakpoints: Sequence[BreakpointDocument], screen: Screen) -> Iterator[Line]:

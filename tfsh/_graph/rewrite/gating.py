@@ -131,7 +131,9 @@ class Gated:
         node = flat.nodes[name]
         op, is_gated = node.op, self._wants_gate(name)
         inputs = [self.locate(ref) for ref in flat.inputs(name)]
-        if is_gated and op not in flow.MERGES:
+        # The optimiser is slow to remove control edges that say nothing new, so there are none.
+        waits = is_gated and op not in flow.MERGES
+        if waits and all(ref.node != self.token.node for ref in inputs):
             inputs.append(Ref(self.token.node, CONTROL))
         if op in PLACEHOLDERS and not flat.is_helper(name):  # only a control edge is left of it
             node = protos.NodeDef(op="NoOp")
@@ -144,7 +146,9 @@ class Gated:
         self._build.add(copy)
         if is_gated:
             kind = Kind.QUIET if op in _QUIET else Kind.OP
-            self._stop(Gate(kind, around, name, op), self._outputs(name), Ref(copy.name))
+            outputs = self._outputs(name)
+            after = [*([] if outputs else [Ref(copy.name)]), *([] if waits else [self.token])]
+            self._stop(Gate(kind, around, name, op), outputs, after)
 
     def _wants_gate(self, name: str) -> bool:
         op = self.flat.nodes[name].op
@@ -167,11 +171,11 @@ class Gated:
         types.list.type.extend([dtype.enum for dtype in gate.types])  # type: ignore[misc]
         return self._build.node(GATE, *given, name=str(number), after=after, attrs={"T": types}, number=number)
 
-    def _stop(self, gate: Gate, outputs: dict[Ref, dtypes.DType], done: Ref) -> None:
-        """Put a gate after the node `done`, send `outputs` through it, and hand the token on."""
+    def _stop(self, gate: Gate, outputs: dict[Ref, dtypes.DType], after: Sequence[Ref]) -> None:
+        """Add a gate, send `outputs` through it, and hand the token on."""
         number = self.after[gate.node] = len(self.gates)
         gate = gate._replace(outputs=tuple(outputs), types=tuple(outputs.values()))
-        made = self._gate(gate, map(self.locate, outputs), [done, self.token])
+        made = self._gate(gate, map(self.locate, outputs), after)
         for at, ref in enumerate(outputs):
             self._passed[ref], self.holder[ref] = Ref(made.node, at), (number, at)
         self._hand_on(made)
@@ -194,7 +198,7 @@ class Gated:
             while (ref := flat.outputs.get(Ref(path, at))) is not None:
                 outputs.update(self._outputs(ref.node) if ref.node in self._is_needed else {})
                 at += 1
-            self._stop(Gate(Kind.OP, around, path, call.op), outputs, self.locate(Ref(path)))
+            self._stop(Gate(Kind.OP, around, path, call.op), outputs, [self.locate(Ref(path)), self.token])
 
     def _loop(self, section: Section, around: tuple[Level, ...]) -> None:
         flat, frames, name = self.flat, self._frames, flow.loop_name(section.name)
@@ -214,4 +218,4 @@ class Gated:
             for item in self._sections[section]:
                 if isinstance(item, str) and flat.nodes[item].op in flow.EXITS:
                     outputs.update(self._outputs(item))
-            self._stop(Gate(Kind.OP, around, name, level.op), outputs, left)
+            self._stop(Gate(Kind.OP, around, name, level.op), outputs, [left, self.token])

@@ -91,7 +91,8 @@ def traps(program: Program, breakpoint: Breakpoint) -> list[Trap]:
     deepest = max(program.gates[gate].loops for gate, _ in places)
     places = [(gate, output) for gate, output in places if program.gates[gate].loops >= len(selector)]
     if not places:
-        raise InputError(f"{name} is inside {counted(deepest, 'loop')}, and {word} names {len(selector)}")
+        loops = counted(deepest, "loop") if deepest else "no loop"
+        raise InputError(f"{word} names {counted(len(selector), 'iteration')}, but {name} is inside {loops}")
     if breakpoint.condition is not None:
         places = [(gate, output) for gate, output in places if _is_number(program, gate, output)]
         if not places:

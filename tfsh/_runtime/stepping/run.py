@@ -54,8 +54,9 @@ class Run:
         self._guard = step.take_guard() if step.blocks else None
         gates = [(int(gate.kind), len(gate.around), gate.loops) for gate in program.gates]
         self._number = worker.call(native.gates.expect, gates)
-        # A gate that waits keeps its thread, which must not be one that other runs need.
-        options = spare_pool_options(session.config) or ON_CALLER
+        # A gate that waits keeps its thread, which must not be one that other runs need. The caller's is quickest, but
+        # after an op that has blocked, the run would go on in the thread that freed it.
+        options = (spare_pool_options(session.config) if step.blocks else None) or ON_CALLER
         options += _NO_TIME_LIMIT if session.config.operation_timeout_in_ms else b""
         session.used = True
         session.traffic.join(program.queue_uses)
