@@ -86,6 +86,10 @@ class Crowd:
     def tape(self, client):
         self(f"let x{client}=1.0; tape start; op Exp $x{client}; tape show; tape stop", 2)
 
+    def debug(self, client):
+        """There is one run for all, so another client may end this one."""
+        self("debug start product a=1 b=1 c=2; debug step; debug print sum; debug continue", 2, 3)
+
     def reset(self, client):
         self("reset")
 
@@ -94,7 +98,8 @@ class Crowd:
 
     def act(self, client):
         chance = random.Random(f"{client} {self.upsets}")
-        turns = [self.enqueue, self.dequeue] * 2 + [self.job, self.partial, self.run, self.grad, self.nan, self.tape]
+        turns = [self.enqueue, self.dequeue] * 2 + [self.job, self.partial, self.run, self.grad, self.nan]
+        turns += [self.tape, self.debug]
         for _ in range(TURNS):
             turn = chance.choice(turns + [self.reset, self.load] * self.upsets)
             turn(client)
@@ -108,7 +113,7 @@ def test_eight_clients_mix_every_stateful_command(own_shell, tmp_path, upsets):
     crowd, pool = Crowd(own_shell, upsets), ThreadPoolExecutor(CLIENTS)
     for client in [pool.submit(crowd.act, client) for client in range(CLIENTS)]:
         client.result(timeout=240)
-    assert len(crowd.done) == (10 if upsets else 8)
+    assert len(crowd.done) == (11 if upsets else 9)
     left = elements_in(own_shell("queue close 0 --json; dequeue 0 --follow --json"))
     arrived = crowd.received + left
     assert len(arrived) == len(set(arrived))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh._cancel import Cancel, current
@@ -195,13 +195,18 @@ class Workspace(Host):
         return session
 
     def guarded(self, work: Callable[[], _T]) -> _T:
-        """Do one command's `work`. A swollen session is replaced before it, and one that it finds ruined after it."""
+        with self.command():
+            return work()
+
+    @contextmanager
+    def command(self) -> Iterator[None]:
+        """One command's work. A swollen session is replaced before it, and one that it finds ruined after it."""
         self._commands.append(None)
         try:
             session = self._session
             if session is not None and len(self._commands) == 1 and session.swollen:
                 self._renew(session)
-            return work()
+            yield
         except StatusError:
             if (session := self._session) is not None:
                 self._mend(session, Cancel())

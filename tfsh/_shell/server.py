@@ -20,6 +20,7 @@ from tfsh._commands.kit.declare import Args, Option
 from tfsh._commands.kit.options import load_options
 from tfsh._commands.session.start import already_running
 from tfsh._errors import Error, InputError, file_error, unknown
+from tfsh._library.builds import library_location
 from tfsh._paths import CLIENT_PID
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments, protocol
@@ -117,7 +118,7 @@ class Server:
         self._listener.listen(256)  # clients that come early wait here
         workspace = self.workspace
         workspace.library = workspace.library or os.environ.get("TFSH_LIB")
-        workspace.library = workspace.library and os.path.abspath(workspace.library)
+        workspace.library = workspace.library and library_location(os.getcwd(), workspace.library)
         workspace.load(model, load_options(args, shell.cwd))
         try:
             workspace.worker()

@@ -193,7 +193,8 @@ def read(client: Client, words: Sequence[str]) -> dict[str, Tensor]:
     now = run.pause.iteration if run.pause else run.progress()[1]
     tensors, earlier = {}, []
     for word in words:
-        for name, held in (_matching(run, word) if is_glob(word) else {word: values.value(run, word)}).items():
+        is_pattern = is_glob(run.program.names.split(word)[0])
+        for name, held in (_matching(run, word) if is_pattern else {word: values.value(run, word)}).items():
             tensors[name] = held.tensor
             if held.iteration != now[: len(held.iteration)] and "@" not in name:
                 earlier.append(at_iteration(name, held.iteration))
@@ -266,7 +267,7 @@ def _described(debugger: Debugger, breakpoints: Sequence[Breakpoint]) -> Breakpo
 
 
 def add_breakpoint(
-    client: Client, name: str | None, *, condition: str | None = None, nan_only: bool = False
+    client: Client, name: str | None, *, condition: str | None = None, nan_only: bool = False, sig: str | None = None
 ) -> BreakpointsDocument:
     """Pause after the ops that `name` means. Without a name, after any op that gives a NaN or an infinity."""
     debugger = _debugger(client)
@@ -274,7 +275,7 @@ def add_breakpoint(
     if name is None and parsed is not None:
         raise InputError("a condition needs a name", "a glob tries it on every op: debug break '*' --if ...")
     if name is not None and debugger.run is None:
-        check_name(client.names().looped, name)
+        check_name(client.names(sig).looped, name)
     return _described(debugger, [debugger.add_breakpoint(name, parsed, nan_only)])
 
 

@@ -66,7 +66,7 @@ def _break(context: Context, args: Args) -> Reply:
         raise InputError("--nan watches every op, and takes no name")
     if not on_nan and args.name is None and condition is None:
         return _listed(debug.breakpoints(context))
-    return _listed(debug.add_breakpoint(context, args.name, condition=condition, nan_only=args.nan_only))
+    return _listed(debug.add_breakpoint(context, args.name, condition=condition, nan_only=args.nan_only, sig=args.sig))
 
 
 def _delete(context: Context, args: Args) -> Reply:
@@ -123,6 +123,7 @@ COMMAND = Command(
                 Option("--if", "text", "only if min, max, mean or a scalar's value compares so", '"max > 100"'),
                 Option("--nan", "switch", "after any op that gives a NaN or an infinity"),
                 Option("--nan-only", "switch", "like --nan, for a model in which infinities are meant"),
+                SIG._replace(help="before a run has begun, the signature whose names are meant"),
             ],
         ),
         _subcommand(

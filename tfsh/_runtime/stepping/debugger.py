@@ -15,7 +15,7 @@ from tfsh._locks import OrderedLock, Rank
 from tfsh._runtime.part import Part
 from tfsh._runtime.stepping.breakpoints import Breakpoint, Condition, Trap, traps
 from tfsh._runtime.stepping.program import Program
-from tfsh._runtime.stepping.run import ANY_DEPTH, Run
+from tfsh._runtime.stepping.run import ANY_DEPTH, Run, ended_by_another
 
 if TYPE_CHECKING:
     from tfsh._runtime.workspace import Workspace
@@ -90,7 +90,7 @@ class Debugger(Part):
             yield
         except StatusError:
             if run.closed:
-                raise StatusError("the debugger's run was ended by another command", code="ABORTED") from None
+                raise ended_by_another() from None
             self._drop(run)
             raise
 

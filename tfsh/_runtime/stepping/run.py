@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
@@ -41,6 +42,10 @@ class Held(NamedTuple):
     iteration: Iteration = ()
 
 
+def ended_by_another() -> StatusError:
+    return StatusError("the debugger's run was ended by another command", code="ABORTED")
+
+
 class Run:
     """It starts at once, and waits at its first gate. Only one thread at a time may `resume` or `wait`."""
 
@@ -48,7 +53,7 @@ class Run:
         self.program, self.feeds = program, feeds
         self.pause: Pause | None = None  # None while it runs
         self.outputs: dict[str, Tensor] | None = None  # once it is over
-        self.closed = False
+        self._closing = threading.Lock()  # taken for good by whoever closes it
         session, step = program.session, program.step
         self._worker = worker = session.worker
         self._guard = step.take_guard() if step.blocks else None
@@ -98,16 +103,10 @@ class Run:
             self._worker.call(native.gates.interrupt, self._number)
             if not self._waiting.done(_GRACE):
                 raise
-        self.notice()
-
-    def notice(self) -> None:
-        """Take note of a pause or an end that has come while nobody waited."""
-        if self._waiting is None or not self._waiting.done():
-            return
         waiting, self._waiting = self._waiting, None
         event = waiting.result()[0]
         if self.closed:
-            raise StatusError("the debugger's run was ended by another command", code="ABORTED")
+            raise ended_by_another()
         if event is None:
             self._finish()
         else:
@@ -143,11 +142,15 @@ class Run:
     def overwrite(self, gate: int, output: int, tensor: Tensor) -> None:
         self._worker.fetch(native.gates.overwrite, self._number, gate, output, tensors=[tensor])
 
+    @property
+    def closed(self) -> bool:
+        return self._closing.locked()
+
     def close(self) -> bool:
         """End it wherever it is, and free its values. Returns False if a kernel that cannot be stopped goes on."""
-        if self.closed:
+        if not self._closing.acquire(blocking=False):
             return True
-        self.closed, call, session = True, self._call, self.program.session
+        call, session = self._call, self.program.session
         session.traffic.leave(self.program.queue_uses)
         with suppress(Error):
             self._worker.call(native.gates.forget, self._number)
