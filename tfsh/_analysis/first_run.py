@@ -12,17 +12,30 @@ from tfsh._model import state
 from tfsh._model.methods import saved_methods
 from tfsh._model.model import Model
 from tfsh._model.names import Names
-from tfsh._model.samples import sample_feeds
+from tfsh._model.samples import paste_words
 
 _DEQUEUES = ("QueueDequeue", "QueueDequeueV2")
 _ENQUEUES = ("QueueEnqueue", "QueueEnqueueV2")
 # These wait for a pipeline that someone else drives, or read files on the author's machine.
 _READS_OUTSIDE = re.compile("IteratorGetNext|QueueDequeue(Many|UpTo)|ReaderRead|Unstage|MapUnstage")
-_MOST_TRIED = 8  # outputs, each of which costs a walk of the graph
+
+
+def takes_elements(op: str) -> bool:
+    """Whether an op takes the next element of a queue or a data set, for which it may wait for ever."""
+    return op in _DEQUEUES or _READS_OUTSIDE.match(op) is not None
 
 
 def first_run(names: Names) -> tuple[list[str], list[str]]:
-    """A command that is likely to work, as words without the model, and the load options that it needs."""
+    """A command that is likely to work, as words without the model, and the load options that it needs, as typed."""
+    from tfsh._graph.rewrite.flatten import TooManyCalls
+
+    try:
+        return _first_run(names)
+    except TooManyCalls:  # such a model would not finish a run either
+        return ["funcs"], []
+
+
+def _first_run(names: Names) -> tuple[list[str], list[str]]:
     model = names.model
     if model.source.format == "checkpoint":
         return ["vars"], []
@@ -34,7 +47,7 @@ def first_run(names: Names) -> tuple[list[str], list[str]]:
         name, function = next(iter(model.functions.items()))
         arguments = function.signature.input_arg
         return _call(model, name, {arg.name: fn.arg_spec(function, at) for at, arg in enumerate(arguments)}), []
-    for output in list(names.outputs)[:_MOST_TRIED]:
+    for output in list(names.outputs)[:1]:
         if words := _run_output(names, output):
             return words, _needed_options(model)
     return ["vars" if names.outputs and state.variables(model) else "ls"], []
@@ -49,7 +62,7 @@ def _run_signature(names: Names) -> list[str]:
     if signature != model.signature():
         words += [f"--sig={signature.key}"] if signature.key[:1] == "-" else ["--sig", signature.key]
     specs = {key: port.spec for key, port in names.inputs.items() if not names.is_inner(port.ref)}
-    return words + sample_feeds(names, specs)
+    return words + paste_words(names, specs)
 
 
 def _run_output(names: Names, output: str) -> list[str] | None:
@@ -58,7 +71,7 @@ def _run_output(names: Names, output: str) -> list[str] | None:
     kinds = set(graph.ops.values())
     targets: list[str] = []
     needed = list(names.inputs)
-    if len(needed) > 1 or any(op in _DEQUEUES or _READS_OUTSIDE.match(op) for op in kinds):
+    if len(needed) > 1 or any(map(takes_elements, kinds)):
         needed = graph.needed([Ref(output)])
         for name in needed:  # it grows by what the enqueues need
             if _READS_OUTSIDE.match(graph.ops[name]):
@@ -71,7 +84,7 @@ def _run_output(names: Names, output: str) -> list[str] | None:
                 known = set(needed)
                 needed += [each for each in graph.needed([Ref(filler, CONTROL)]) if each not in known]
     specs = {name: names.model.declared(Ref(name)) for name in needed if graph.ops[name] in PLACEHOLDERS}
-    return ["run", output, *(f"^{name}" for name in targets), *sample_feeds(names, specs)]
+    return ["run", output, *(f"^{name}" for name in targets), *paste_words(names, specs)]
 
 
 def _filler(graph: Graph, dequeue: str) -> str | None:
@@ -99,7 +112,10 @@ def _argument(spec: Spec) -> str:
 def _needed_options(model: Model) -> list[str]:
     options = []
     if model.source.format != "savedmodel":
-        unset = model.checkpoint is None and state.variables(model)
+        unset = set(state.variables(model)) if model.checkpoint is None else set()
+        if unset and (nearby := state.nearby_checkpoint(model)):
+            options.append(nearby.option)
+            unset -= nearby.variables
         options += ["--init"] if unset or state.table_initialisers(model) else []
     elif state.main_op(model) is None and state.table_initialisers(model):
         options.append("--init")

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TypedDict
 
-from tfsh._analysis.first_run import first_run as first_run  # its old home
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
 from tfsh._graph.dtypes import Spec
 from tfsh._model import state
+from tfsh._model.composites import composite_inputs, composite_outputs
 from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.methods import saved_methods
 from tfsh._model.names import Names
@@ -50,6 +50,13 @@ class MethodDocument(TypedDict):
     inputs: dict[str, SpecDocument]
 
 
+class CompositeDocument(SpecDocument):
+    name: str
+    side: str  # inputs or outputs
+    kind: str
+    parts: list[str]
+
+
 class Versions(TypedDict):
     tensorflow: str | None
     producer: int
@@ -75,6 +82,7 @@ class Overview(TypedDict):
     inputs: list[NamedPort]
     outputs: list[NamedPort]
     signatures: dict[str, SignatureDocument]
+    composites: list[CompositeDocument]  # the ragged and sparse tensors among the inputs and outputs
     methods: list[MethodDocument]  # what a SavedModel without a signature offers instead
     ops: dict[str, int]
     parameters: int
@@ -103,6 +111,15 @@ def _port(port: Port) -> PortDocument:
 
 def _ports(ports: Mapping[str, Port]) -> list[NamedPort]:
     return [{"name": name, **_port(port)} for name, port in ports.items()]
+
+
+def _composites(names: Names) -> list[CompositeDocument]:
+    found: list[CompositeDocument] = []
+    for side, wholes in (("inputs", composite_inputs(names)), ("outputs", composite_outputs(names))):
+        for name, whole in wholes.items():
+            spec = spec_document(whole.spec)
+            found.append({"name": name, "side": side, "kind": whole.kind, "parts": list(whole.parts), **spec})
+    return found
 
 
 def _methods(names: Names) -> list[MethodDocument]:
@@ -147,6 +164,7 @@ def overview(names: Names) -> Overview:
             }
             for key, signature in model.signatures.items()
         },
+        "composites": _composites(names) if guessed else [],
         "methods": _methods(names),
         "ops": dict(ops.most_common()),
         "parameters": parameters,

@@ -86,14 +86,23 @@ def _signatures(info: Document, room: int, screen: Screen) -> Iterator[Line]:
             return
         yield ""
         yield screen.fit(labelled("signature", [(key, "title")]))
-        rows: list[list[Span]] = [
-            [(name, "name"), spec_span(port), f"→ {port['tensor']}"]
-            for way in ("inputs", "outputs")
-            for name, port in signature[way].items()
-        ]
-        lines, count = list(table(rows)), len(signature["inputs"])
+        wholes = info["composites"] if key == info["signature"] else []
+        taken, given = (list(_port_rows(signature, side, wholes)) for side in ("inputs", "outputs"))
+        lines, count = list(table([*taken, *given])), len(taken)
         inputs = at_most(lines[:count], max(room // 2, room - len(lines) + count), _ALL)
         outputs = at_most(lines[count:], max(room - len(inputs), 2), _ALL)
         yield from block("  in", inputs, screen)
         yield from block("  out", outputs, screen)
         room -= len(inputs) + len(outputs) + 2
+
+
+def _port_rows(signature: Document, side: str, composites: Sequence[Document]) -> Iterator[list[Span]]:
+    """A ragged or sparse tensor has a row of its own, above its parts."""
+    whole_of = {part: whole for whole in composites if whole["side"] == side for part in whole["parts"]}
+    begun = set()
+    for name, port in signature[side].items():
+        whole = whole_of.get(name)
+        if whole is not None and whole["name"] not in begun:
+            begun.add(whole["name"])
+            yield [(whole["name"], "name"), spec_span(whole), (f"{whole['kind']}, in these parts:", "quiet")]
+        yield [(name, "name") if whole is None else f"  {name}", spec_span(port), f"→ {port['tensor']}"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 
+from tfsh._text import quoted
 from tfsh._views.terminal.layout import Document, at_most, attr_text, block, flowed, spec_span, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table
 
@@ -66,6 +67,9 @@ def node_view(node: Document, screen: Screen) -> Iterator[Line]:
     for label in ("key", "path", "function", "device"):
         if node.get(label):
             yield [(f"  {label}".ljust(12), "quiet"), node[label]]
+    if loops := node.get("loops"):
+        last = quoted(f"{node['name']}@{','.join(['-1'] * len(loops))}")
+        yield from block("  in loop", [[" › ".join(loops), (f"  its last value is {last}", "quiet")]], screen)
     yield from block("  inputs", table([each["name"], spec_span(each)] for each in node["inputs"]), screen)
     outputs = ([f":{each['index']}", spec_span(each)] for each in node["outputs"] if spec_text(each))
     yield from block("  outputs", table(outputs), screen)

@@ -25,6 +25,7 @@ _PREPARES = frozenset(
     """Identity Enter RefEnter Cast Dequantize Transpose Reshape ExpandDims Squeeze Pack FakeQuantWithMinMaxVars
     FakeQuantWithMinMaxVarsPerChannel""".split()  # noqa: SIM905
 )
+_IDLE = ("Identity", "NoOp")
 _UNNAMED = re.compile(r"(?:^|/)(?:Identity|NoOp)(?:_\d+)?$")
 
 
@@ -34,7 +35,7 @@ class Flow(NamedTuple):
     inputs: list[str]
     computed: list[str]  # the inputs, and then each node after those that it uses
     supplies: dict[str, str]  # weights and constants, each with the first computed node that uses it
-    sources: dict[str, list[Ref]]  # the data that each node takes
+    sources: dict[str, list[Ref]]  # the data that each node takes; a loop's back edge leads to no node of the flow
     results: list[Ref]  # what the roots are made of
 
 
@@ -43,11 +44,7 @@ def only_hands_on(flat: Flat, name: str) -> bool:
     op = flat.ops[name]
     if name not in flat.inner and name not in flat.calls:
         return op == "ReadVariableOp"
-    return op == "ReadVariableOp" or flat.is_plumbing(name) or (op in ("Identity", "NoOp") and _is_unnamed(name))
-
-
-def _is_unnamed(name: str) -> bool:
-    return _UNNAMED.search(name) is not None
+    return op == "ReadVariableOp" or flat.is_plumbing(name) or (op in _IDLE and bool(_UNNAMED.search(name)))
 
 
 def data_flow(names: Names, roots: Iterable[Ref] | None = None, fed: Collection[Ref] = ()) -> Flow:
@@ -73,6 +70,13 @@ def data_flow(names: Names, roots: Iterable[Ref] | None = None, fed: Collection[
     return Flow(inputs, inputs + computed, _first_users(computed, fixed, sources), sources, results)
 
 
+def signature_first(names: Names) -> list[str]:
+    """`names.listing()` with what the outputs need first: what is computed, and then its weights and constants."""
+    listed, data = dict.fromkeys(names.listing()), data_flow(names)
+    first = [path for path in (*data.computed, *data.supplies) if path in listed]
+    return list(dict.fromkeys([*first, *listed]))
+
+
 def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[str, list[Ref]]]:
     """What each node takes, and apart from that what each node that only hands on stands for."""
     sources: dict[str, list[Ref]] = {}
@@ -85,14 +89,10 @@ def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[s
         if passed:
             refs = [each for ref in refs for each in passed.get(ref.node, [ref])]
         if hands_on:
-            passed[name] = list(dict.fromkeys(ref for ref in refs if ref.node in sources or not _is_back(flat, ref)))
+            passed[name] = list(dict.fromkeys(refs))
         else:
             sources[name] = refs
     return sources, passed
-
-
-def _is_back(flat: Flat, ref: Ref) -> bool:
-    return flat.ops.get(ref.node) in flow.BACK_EDGES
 
 
 def _first_users(computed: list[str], fixed: set[str], sources: dict[str, list[Ref]]) -> dict[str, str]:

@@ -6,8 +6,10 @@ Inside functions, the wiring of calls and the order of reads are left out: they 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from tfsh._analysis.layers.flow import only_hands_on
 from tfsh._graph.graph import CONTROL, Ref
 
 if TYPE_CHECKING:
@@ -24,6 +26,23 @@ def sources(flat: Flat, name: str, skips: Skips | None = None) -> list[Ref]:
 def consumers(flat: Flat, name: str, skips: Skips | None = None) -> list[Ref]:
     """The nodes that use any output of a node, each once."""
     return list(dict.fromkeys(_past_wiring(flat, name, _users, skips or flat.is_wiring)))
+
+
+def stands_for(flat: Flat, ref: Ref) -> list[Ref]:
+    """The model's own tensors behind an input. A loop variable comes from its first value, and then from its next."""
+    if not (flat.is_helper(ref.node) and flat.loop_of(ref.node)):
+        return [ref]
+    if flat.ops[ref.node] == "Switch" and _carries(flat, carry := flat.inputs(ref.node)[0].node):
+        return sources(flat, carry, partial(only_hands_on, flat))
+    if _carries(flat, ref.node):  # a loop's condition sees the value that its body is about to get
+        switches = [user for user in flat.consumers[ref.node] if flat.ops[user] == "Switch"]
+        users = [user for switch in switches for user in flat.consumers.get(switch, ())]
+        return [Ref(user) for user in users if not flat.is_helper(user)][:1] or [ref]
+    return [ref]
+
+
+def _carries(flat: Flat, name: str) -> bool:
+    return flat.ops[name] == "Merge" and any(flat.ops.get(ref.node) == "NextIteration" for ref in flat.inputs(name))
 
 
 def _inputs(flat: Flat, name: str) -> list[Ref]:

@@ -21,14 +21,14 @@ def paste_line(client: Client, sig: str | None, one_shot: bool) -> str:
     """A command that is likely to work on this model, with the load options that it needs."""
     (verb, *words), needed = first_run(client.names(sig))
     given = client.options
-    switches = {"--init": given.init, "--soft-placement": given.soft_placement}
+    switches = [flag for flag, on in (("--init", given.init), ("--soft-placement", given.soft_placement)) if on]
+    lacking = [option for option in needed if option not in switches]
     if not one_shot:
         line = " ".join(map(quoted, [verb, *words]))
-        lacking = [flag for flag in needed if not switches[flag]]
         return f"load {' '.join(lacking)}; {line}" if lacking else line
-    options = [flag for flag, on in switches.items() if on or flag in needed]
+    words = ["tfsh", verb, client.model.source.path, *words]
     if given.tags:
-        options += ["--tags", ",".join(given.tags)]
+        words += ["--tags", ",".join(given.tags)]
     if given.checkpoint:
-        options += ["--checkpoint", given.checkpoint]
-    return " ".join(map(quoted, ["tfsh", verb, client.model.source.path, *words, *options]))
+        words += ["--checkpoint", given.checkpoint]
+    return " ".join([*map(quoted, words), *lacking, *switches])

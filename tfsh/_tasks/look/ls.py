@@ -85,7 +85,7 @@ def ls_in_parts(
 
 
 def _names(client: Client, sig: str | None, running: bool) -> Names:
-    names = client.names(sig, running=running).deep
+    names = client.names(sig, running=running).looped
     if names.model.source.format == "checkpoint":
         raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
     return names

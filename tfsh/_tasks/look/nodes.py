@@ -12,6 +12,7 @@ from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
+from tfsh._tasks.look.edges import stands_for
 
 if TYPE_CHECKING:
     from tfsh._graph import protos
@@ -56,6 +57,16 @@ def ref_text(names: Names, ref: Ref) -> str:
     return ref.node if ref.output == 0 else str(ref)
 
 
+def inputs_of(names: Names, path: str) -> list[Ref]:
+    """What a node takes, without the edges that the flattener added."""
+    refs = [parse_ref(text) for text in original(names, path).input]
+    if path in names.model.graph.nodes:
+        return refs
+    flat = names.flat
+    own = [ref for ref in refs if ref.output != CONTROL or not flat.is_helper(ref.node)]
+    return [each for ref in own for each in stands_for(flat, ref)]
+
+
 def plain_row(node: protos.NodeDef, spec: Spec) -> NodeRow:
     """A node under the names that its own graph or function uses."""
     return {
@@ -73,10 +84,8 @@ def node_row(names: Names, path: str, spec: Spec | None = None) -> NodeRow:
     node = original(names, path)
     row = plain_row(node, spec or names.declared(Ref(path)))
     if path not in names.model.graph.nodes:
-        refs = map(parse_ref, node.input)
-        own = [ref for ref in refs if ref.output != CONTROL or not names.flat.is_helper(ref.node)]
         row["name"] = names.short(path)
-        row["inputs"] = [ref_text(names, ref) for ref in own]
+        row["inputs"] = [ref_text(names, ref) for ref in inputs_of(names, path)]
         row["path"] = path
         row["function"] = names.flat.inner[path].function
     return row

@@ -8,11 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from tfsh._analysis.layers.flow import only_hands_on
+from tfsh._graph.flow import ENTERS, loop_name
 from tfsh._errors import InputError, TensorFlowError, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import CONTROL, Ref, parse_ref
+from tfsh._graph.graph import CONTROL, Ref
 from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model
 from tfsh._model.names import Names
@@ -21,7 +22,7 @@ from tfsh._runtime.client import Client
 from tfsh._tasks.look.contents import ModuleDocument, module_document, stored_values
 from tfsh._tasks.look.edges import consumers
 from tfsh._tasks.look.functions import FunctionInFull, function_in_full
-from tfsh._tasks.look.nodes import inferred, known_spec, node_row, original, ref_text
+from tfsh._tasks.look.nodes import inferred, inputs_of, known_spec, node_row, original, ref_text
 from tfsh._tasks.look.ops import OpDocument, op_document
 from tfsh._text import quoted
 
@@ -40,6 +41,7 @@ class OutputDocument(SpecDocument):
 class _Extras(TypedDict, total=False):
     path: str
     function: str
+    loops: list[str]  # around it, outermost first
     value: Tensor  # of a constant or a variable
     entries: dict[str, Tensor]  # the keys and the values of a table
     module: ModuleDocument  # of an XlaCallModule
@@ -114,7 +116,7 @@ def _in_model(client: Client, name: str, shapes: bool, everything: bool, sig: st
         return _entry(client, name)
     if name in model.functions and name not in model.graph.nodes:
         return Shown("function", function_in_full(model, name), {})
-    names = client.names(sig, running=shapes).reaching([name])
+    names = client.names(sig, running=shapes).reaching([name], loops=True)
     try:
         ref = names.tensor(name)
     except InputError:
@@ -148,7 +150,7 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
         names.graph_for([ref]),
         node_row(names, path, known_spec(names, Ref(path))),
     )
-    inputs = [parse_ref(text) for text in node.input]
+    inputs = inputs_of(names, path)
     known = [each for each in inputs if each.output != CONTROL and each.node in graph.nodes]
     if shapes:
         outputs, *sources = inferred(client, names, [path, *(each.node for each in known)])
@@ -175,6 +177,8 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
         "consumers": [ref_text(names, Ref(user)) for user in dict.fromkeys(graph.consumers.get(path, ()))],
         "uses": _uses(names, ref),
     }
+    if loops := names.loops_around(path) if names.is_inner(ref) or _has_frames(names) else ():
+        document["loops"] = [names.short(loop) if loop in graph.nodes else loop for loop in map(loop_name, loops)]
     if node.op == "XlaCallModule":
         document["module"] = module_document(node)
     if "path" in row:
@@ -182,14 +186,25 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
     return document
 
 
+def _has_frames(names: Names) -> bool:
+    return bool(names.model.graph.named(ENTERS))
+
+
 def _uses(names: Names, ref: Ref) -> list[str]:
     """The ops that take a node's value, past the calls and reads that only hand it on."""
+    from tfsh._graph.rewrite.flatten import TooManyCalls
+
     if not names.model.functions:
         return []
-    names = names.deep
-    flat = names.flat
+    names = names.looped
+    try:
+        flat = names.flat
+    except TooManyCalls:
+        return []
     skips = partial(only_hands_on, flat)
-    users = [each.node for each in consumers(flat, flat.ref(ref).node, skips) if not skips(each.node)]
+    outputs = [each.node for output, each in flat.outputs.items() if output.node == ref.node] or [ref.node]
+    found = dict.fromkeys(each.node for output in outputs for each in consumers(flat, output, skips))
+    users = [user for user in found if not skips(user)]
     return [
         names.short(user) for user in users if user in flat.inner or not fn.called(flat.nodes[user], flat.functions)
     ]

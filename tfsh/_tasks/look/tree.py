@@ -29,8 +29,8 @@ class Tree(TypedDict):
 
 def tree(client: Client, name: str, *, down: bool = False, depth: int | None = 6, sig: str | None = None) -> Tree:
     """The inputs of a tensor to `depth` levels, or to their end with None. With `down`, its consumers."""
-    plain = client.names(sig).reaching([name])
-    names = plain.deep
+    plain = client.names(sig).reaching([name], loops=True)
+    names = plain.looped
     root = names.flat.ref(plain.tensor(name, "feed" if down else "fetch"))
     return {"tree": _rows(names, root, down, float("inf") if depth is None else depth)}
 

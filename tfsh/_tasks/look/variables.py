@@ -54,7 +54,7 @@ def in_order_of_use(client: Client, rows: list[VariableRow]) -> list[VariableRow
     names = client.names()
     if names.signature is None:
         return rows
-    place = {name: at for at, name in enumerate(data_flow(names.deep).supplies)}
+    place = {name: at for at, name in enumerate(data_flow(names.looped).supplies)}
     return sorted(rows, key=lambda row: place.get(row["name"], len(place)))
 
 

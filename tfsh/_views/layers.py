@@ -1,0 +1,78 @@
+"""A model's layers as a table, and its totals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfsh._errors import counted, listed
+from tfsh._graph.dtypes import shape_text
+from tfsh._tasks.look.summary import Layer, Summary, SummaryDocument
+from tfsh._views.amounts import count_text
+from tfsh._views.terminal.layout import share_bar
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, table, width, wrap
+
+_HEADER = ["layer", "op", "output", "parameters", "mult-adds", "bytes"]
+_LEAST_NAME = 24  # cells, below which the ops make way for the names
+_BAR = 10
+_MOST_ROWS = 60  # on a terminal, unless a depth or everything was asked for
+
+
+def summary_view(summary: Summary, everything: bool, screen: Screen) -> Iterator[Line]:
+    document = summary.document
+    layers = document["layers"]
+    if screen.terminal and not everything and len(layers) > _MOST_ROWS:
+        head, tail = layers[: _MOST_ROWS // 2], layers[-_MOST_ROWS // 6 :]
+        lines = list(_table([*head, *tail], document, screen))
+        lines.insert(len(head) + 1, [(f"… {len(layers) - len(head) - len(tail):,} more layers; add --all", "quiet")])
+        yield from lines
+    else:
+        yield from _table(layers, document, screen)
+    yield from _uncounted(document, screen)
+    if summary.has_more:
+        yield screen.fit([(f"{counted(len(layers), 'layer')}; --depth {document['depth'] + 1} opens them", "quiet")])
+
+
+def _table(layers: list[Layer], document: SummaryDocument, screen: Screen) -> Iterator[Line]:
+    rows = [_row(layer) for layer in layers]
+    total = count_text(document["macs"]) + ("" if document["complete"] else " + ?")
+    totals = [f"{document['parameters']:,}", total, size_text(document["bytes"])]
+    rows.append([("total", "title"), "", "", *((each, "title") for each in totals)])
+    header = list(_HEADER)
+    widths = [max(len(title), *(width(row[at]) for row in rows)) + 2 for at, title in enumerate(header)]
+    room = screen.width - sum(widths[1:]) if screen.terminal else widths[0]
+    if room < min(widths[0] - 2, _LEAST_NAME):
+        room += widths[1]
+        for row in [*rows, header]:
+            del row[1]
+    for row, layer in zip(rows, layers, strict=False):
+        row[0] = cut_middle(layer["name"], max(room, 12))
+    lines: list[list[Line | Span]] = [list(row) for row in rows]
+    if screen.terminal and room - widths[0] >= _BAR + 5:
+        for line, layer in zip(lines, layers, strict=False):
+            line += [share_bar(layer["macs"] / document["macs"], _BAR)] if layer["macs"] else []
+    return map(screen.fit, table(lines, header, right=range(len(header) - 3, len(header))))
+
+
+def _row(layer: Layer) -> list[Span]:
+    shape = shape_text(layer["shape"]) if layer["dtype"] else ""
+    output = shape if layer["dtype"] in ("float32", None) else f"{layer['dtype']}{shape}"
+    macs = count_text(layer["macs"]) if layer["macs"] else ""
+    return [
+        layer["name"],
+        ("input", "quiet") if layer["op"].startswith("Placeholder") else (layer["op"], "op"),
+        (output, "type"),
+        f"{layer['parameters']:,}" if layer["parameters"] else "",
+        macs if layer["complete"] else (f"{macs} + ?" if macs else "?", "warning"),
+        "" if layer["bytes"] is None else size_text(layer["bytes"]),
+    ]
+
+
+def _uncounted(document: SummaryDocument, screen: Screen) -> Iterator[Line]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for each in document["uncounted"]:
+        groups.setdefault((each["op"], each["reason"]), []).append(each["name"])
+    for (op, reason), names in groups.items():
+        what = op if names == [op] else f"{op} {listed(names, 3)}"
+        first, *rest = wrap(f"not counted: {what}, as {reason}", screen.width - 2)
+        yield [(first[:12], "warning"), first[12:]]
+        yield from (f"  {line}" for line in rest)
