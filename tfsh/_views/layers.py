@@ -42,7 +42,8 @@ def _table(layers: list[Layer], document: SummaryDocument, screen: Screen) -> It
     room = screen.width - sum(widths[1:]) if screen.terminal else widths[0]
     if room < min(widths[0] - 2, _LEAST_NAME):
         room += widths[1]
-        for row in [*rows, header]:
+        del header[1]
+        for row in rows:
             del row[1]
     for row, layer in zip(rows, layers, strict=False):
         row[0] = cut_middle(layer["name"], max(room, 12))

@@ -15,6 +15,7 @@ from tfsh._graph.attrs import declared_spec
 from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
+from tfsh._graph.rewrite.feeding import Feed, with_feeds
 from tfsh._library import native
 from tfsh._model.wiring import Ends
 from tfsh._runtime.client import Client
@@ -91,7 +92,8 @@ class Shapes:
     def _static(self) -> dict[Ref, Spec]:
         """The library's inference, in a graph of its own that needs no weights."""
         client = self._client
-        specs = {ref: self._feeds[name].spec for name, ref in self.ends.feeds.items()}
+        fed = {name: ref for name, ref in self.ends.feeds.items() if not self._asked.selector(name)}
+        specs = {ref: self._feeds[name].spec for name, ref in fed.items()}
         graph_def = self._skeleton(specs).SerializeToString()
         try:
             worker = client.workspace.worker(client.cancel)
@@ -106,7 +108,8 @@ class Shapes:
 
     def _skeleton(self, fed: Mapping[Ref, Spec]) -> protos.GraphDef:
         """What the run needs, with placeholders of exact shapes for its feeds and its large constants."""
-        model, flat = self.names.model, self.names.flat.cut({ref: spec.dtype for ref, spec in fed.items()})
+        feeds = {str(ref): Feed(ref, spec.dtype) for ref, spec in fed.items() if spec.dtype}
+        model, flat = self.names.model, with_feeds(self.names.flat, feeds).flat
         stand_ins = {flat.ref(ref).node: spec for ref, spec in fed.items()}
         build = Builder()
         for name in flat.needed([Ref(name) for name in self._needed]):
@@ -137,11 +140,13 @@ class Shapes:
             checked = plan(client.session(), asked.names, list(asked.fetches), list(self._feeds), list(asked.targets))
             probe = trial(checked, "shape")
             with client.progress("running"), probe.using(self._feeds, None, client.cancel):
-                self._measured = probe.shapes()
+                readings = probe.readings()
         except (InputError, TensorFlowError) as error:
             if self._strict:
                 raise
             self.failure = error.message
+            return
+        self._measured = {ref: [tuple(each.tolist()) for each in seen.values()] for ref, seen in readings.items()}
 
 
 def _sizes(spec: Spec) -> Sizes | None:
