@@ -126,19 +126,32 @@ CASES = [
     ("MatrixDeterminant", [r(2, 3, 3)], {}),
     ("FakeQuantWithMinMaxVars", [r(8), np.float32(-0.5), np.float32(0.5)], {}),
     ("SparseToDense", [i([0, 1], [2, 0], dtype="int64"), i(3, 2, dtype="int64"), r(2), r()], {}),
+    ("Acosh", [p(3) + 1], {}),
+    ("Diag", [r(3)], {}),
+    ("DiagPart", [r(3, 3)], {}),
+    ("MatrixDiag", [r(2, 3)], {}),
+    ("BatchMatMul", [r(2, 4, 3), r(2, 4, 2)], {"adj_x": True}),
+    ("Einsum", [[r(2, 3, 3)]], {"equation": "jii->j"}),
+    ("SpaceToDepth", [r(1, 2, 2, 2)], {"block_size": 2}),
+    ("BatchToSpaceND", [r(4, 2, 2, 1), i(2, 2), i([0, 0], [1, 0])], {}),
+    ("UnsortedSegmentMin", [r(4, 2), i(1, 0, 0, 1), i(2)], {}),
+    ("Conv2DBackpropFilter", [r(1, 6, 6, 2), i(3, 3, 2, 4), r(1, 3, 3, 4)], CONV),
+    ("FusedBatchNormV2", NORM, {"is_training": False}),
+    ("FakeQuantWithMinMaxArgs", [r(8)], {"min": -1.0, "max": 1.0}),
+    ("FakeQuantWithMinMaxVarsPerChannel", [r(4, 2), np.float32([-1, -0.5]), np.float32([0.5, 1])], {}),
+    ("ScatterNdNonAliasingAdd", [r(4, 2), i([1], [1]), r(2, 2)], {}),
+    ("CropAndResize", [r(1, 4, 4, 2), np.float32([[0.1, 0.1, 0.8, 0.9]]), i([0]), i(3, 3)], {}),
     # Repeated indices
     ("DynamicStitch", [[i(0, 2, 0), i([2, 1], [1, 3])], [r(3, 2), r(2, 2, 2)]], {}),
     ("ScatterNd", [i([1], [1], [0]), r(3, 2), i(4, 2)], {}),
     *((f"TensorScatter{how}", [r(4, 2), i([1], [3], [1]), r(3, 2)], {}) for how in ("Add", "Sub", "Update")),
     ("Roll", [r(2, 3), i(1, 1), i(1, 1)], {}),
-    ("Sum", [r(2, 3), i([1])], {}),
     ("Cumprod", [p(2, 5), i(-1)], {"reverse": True}),
     ("Cast", [r(3)], {"DstT": "float64"}),
     ("CheckNumerics", [r(3)], {"message": "x"}),
 ]
-MENDED_IN_PYTHON_LATER = {"Cumprod", "Xlogy", "Xlog1py", "DynamicStitch"}
-ABORT_ON_EMPTY = set()  # the library ends the process
-NOT_FORWARD = {"LRN", "FakeQuantWithMinMaxVars"}
+MENDED_IN_PYTHON_LATER = {"Cumprod", "Xlogy", "Xlog1py", "DynamicStitch", "EuclideanNorm"}
+NOT_FORWARD = {"LRN", "CropAndResize", *(case[0] for case in CASES if "FakeQuant" in case[0])}
 
 
 def python_gradients(tf, op, inputs, attrs):
@@ -212,7 +225,7 @@ def test_agrees_at_zeros_ties_and_empty_inputs(shell, tf, op, inputs, attrs):
     rows = next(each.shape[:1] for each in flat if each.dtype.kind == "f")
     variants = [[on_edges(random, each) for each in flat] for _ in range(int(os.environ.get("TFSH_TEST_EDGES", 1)))]
     variants.append([each * 0 if each.dtype.kind == "f" else each for each in flat])
-    variants += [[emptied(each, rows) for each in flat]] if rows and op not in ABORT_ON_EMPTY else []
+    variants += [[emptied(each, rows) for each in flat]] if rows else []
     compared = 0
     for variant in variants:
         try:
@@ -221,6 +234,8 @@ def test_agrees_at_zeros_ties_and_empty_inputs(shell, tf, op, inputs, attrs):
             continue
         if op == "Xdivy":  # Python gives 0 at x = 0, where the slope is 1 / y as it is everywhere else
             del wanted[0]
+        if op.startswith("DepthwiseConv2dNative") and not dy.size:  # Python gives memory that was never written
+            wanted[1] = np.zeros_like(wanted[1])
         compare_backward(shell, op, variant, attrs, dy, wanted)
         compared += 1
     assert compared

@@ -111,6 +111,7 @@ class GradientBuilder(Builder):
         graph = Graph({call: self.nodes[call]}, self.functions)
         flat = flatten(graph, [Ref(call, CONTROL)], self.catalog, branches=differentiating)
         self.nodes.update(flat.nodes)
+        self.notes.update(dict.fromkeys(flat.notes(flat.nodes)))
         self.origins.update((name, f"{self.origin}{name.removeprefix(call)}") for name in flat.nodes)
         if differentiating:
             self.keep_calls(flat)

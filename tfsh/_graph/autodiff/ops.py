@@ -31,10 +31,10 @@ def _convolution(b: GradientBuilder, site: Site) -> Grads:
     node, x, dy = site.node, site.x, site.dy
     forward, of_input, of_filter = next(family for family in _CONVOLUTIONS if node.op in family)
     if node.op == forward:
-        return [
-            b(of_input, b("Shape", x[0]), x[1], dy, like=node),
-            b(of_filter, x[0], b("Shape", x[1]), dy, like=node),
-        ]
+        weights = b(of_filter, x[0], b("Shape", x[1]), dy, like=node)
+        if forward == "DepthwiseConv2dNative":  # for an empty batch its kernel returns memory that it never wrote
+            weights = b("SelectV2", b("Equal", b("Size", dy), 0), 0, weights)
+        return [b(of_input, b("Shape", x[0]), x[1], dy, like=node), weights]
     if node.op == of_input:
         return [None, b(of_filter, dy, b("Shape", x[1]), x[2], like=node), b(forward, dy, x[1], like=node)]
     return [b(of_input, b("Shape", x[0]), dy, x[2], like=node), None, b(forward, x[0], dy, like=node)]
@@ -51,8 +51,8 @@ def _batch_norm(b: GradientBuilder, site: Site) -> list[Ref]:
         axes = [at for at, letter in enumerate(layout) if letter != "C"]
         mean = b("Mean", wide, axes, keep_dims=True)
         variance = b("Mean", b("SquaredDifference", wide, mean), axes, keep_dims=True)
-    factor = b("Mul", scale, b("Rsqrt", b("AddV2", variance, attrs["epsilon"].f)))
-    return [b.cast(b("AddV2", b("Mul", b("Sub", wide, mean), factor), offset), b.dtype(x))]
+    normal = b("Mul", b("Sub", wide, mean), b("Rsqrt", b("AddV2", variance, attrs["epsilon"].f)))
+    return [b.cast(b("AddV2", b("Mul", normal, scale), offset), b.dtype(x))]
 
 
 @rule("LRN")
@@ -189,8 +189,26 @@ def _inverse(b: GradientBuilder, site: Site) -> Grads:
 
 @rule("MatrixDeterminant")
 def _determinant(b: GradientBuilder, site: Site) -> Grads:
-    scale = b("ExpandDims", b("ExpandDims", b("Mul", site.dy, site.y[0]), -1), -1)
-    return [b("Mul", scale, b("MatrixInverse", site.x[0], adjoint=True))]
+    """The matrix of cofactors. Made from singular values, it exists for a matrix that has no inverse too."""
+    dtype = b.dtype(site.x[0])
+    values, left, right = b.outputs(b("Svd", site.x[0]).node)
+    before, after = (b("Cumprod", values, -1, exclusive=True, reverse=reverse) for reverse in (False, True))
+    others = b("ExpandDims", b.cast(b("Mul", before, after), dtype), -2)
+    sign = b("Mul", _conjugate(b, b("MatrixDeterminant", left)), b("MatrixDeterminant", right))
+    scale = b("ExpandDims", b("ExpandDims", b("Mul", site.dy, sign), -1), -1)
+    return [b("Mul", scale, b("BatchMatMulV2", b("Mul", left, others), right, adj_y=True))]
+
+
+@rule("MatrixDiagPart")
+def _diagonal(b: GradientBuilder, site: Site) -> Grads:
+    return [b("MatrixSetDiag", b("ZerosLike", site.x[0]), site.dy)]
+
+
+@rule("EuclideanNorm")
+def _norm(b: GradientBuilder, site: Site) -> Grads:
+    x, axes = site.x
+    norm = b("EuclideanNorm", x, axes, keep_dims=True)
+    return [b("Mul", b("Reshape", site.dy, b("Shape", norm)), b("DivNoNan", x, norm))]
 
 
 @rule("Erfc")
@@ -258,5 +276,4 @@ REWRITES.update(
     BiasAddV1=lambda b, site: [b("AddV2", *site.x)],
     Gather=lambda b, site: [b("GatherV2", *site.x, 0)],
     Concat=lambda b, site: [b("ConcatV2", site.x[1:], site.x[0])],
-    EuclideanNorm=lambda b, site: [b("Sqrt", b("Sum", b("Square", site.x[0]), site.x[1], like=site.node))],
 )

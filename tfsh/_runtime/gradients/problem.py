@@ -150,7 +150,9 @@ class GraphProblem(Problem):
         b.keep_calls(flat, [result, *refs.values(), *self.fed.values()])
         found = {name: [ref] if ref in b.outputs(ref.node) else [] for name, ref in refs.items()}
         super().__init__(b, y, result, found, set(self.fed.values()))
-        if Effects(b.functions, b.catalog).writes(flat.nodes[name] for name in flat.needed([result], self.cut)):
+        needed = flat.needed([result], self.cut)
+        b.notes.update(dict.fromkeys(flat.notes(needed)))
+        if Effects(b.functions, b.catalog).writes(flat.nodes[name] for name in needed):
             b.notes[f"computing {y} changes the model's state, and does so here as it does in `run`"] = None
         self._added: set[str] = set()
 
