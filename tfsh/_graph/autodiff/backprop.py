@@ -1,21 +1,15 @@
-"""Walk a graph backwards, one node at a time.
-
-TF_AddGradients on a whole graph stops at any op without a gradient, even one that only computes a shape, and does not
-say which node that was. So it is asked about each kind of node once, on a graph of that node alone.
-"""
+"""Walk a graph backwards, one node at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tfsh._graph import functions as fn
-from tfsh._graph import protos
-from tfsh._graph.attrs import make_attr
 from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import REWRITES, RULES, Site
-from tfsh._graph.builder import Builder
-from tfsh._graph.dtypes import INT32, DType, from_enum
-from tfsh._graph.graph import Ref, parse_ref
+from tfsh._graph.autodiff.templates import from_library
+from tfsh._graph.dtypes import DType
+from tfsh._graph.graph import Ref
 
 # Their results are constant nearly everywhere.
 _FLAT = frozenset(
@@ -109,47 +103,3 @@ def through(b: GradientBuilder, site: Site, inputs: Sequence[Ref], outputs: Sequ
     found = backprop(b, zip(outputs, site.dys, strict=False), [inputs[at] for at in site.wanted], set(inputs))
     by_position = dict(zip(site.wanted, found, strict=True))
     return [by_position.get(at) for at in range(len(inputs))]
-
-
-def _narrowed(b: GradientBuilder, site: Site) -> tuple[dict[str, protos.AttrValue], list[Ref]]:
-    """With int32 for axes, sizes and indices. Given any other integer, the library's gradients fail or crash."""
-    attrs, definition = b.attrs(site.node), b.library.ops[site.node.op]
-    narrow = {
-        each.name
-        for each in definition.attr
-        if each.type == "type"
-        and INT32.enum in each.allowed_values.list.type
-        and from_enum(attrs[each.name].type).kind == "int"
-    }
-    keys = [port.arg.type_attr for port in b.catalog.inputs(site.node)]
-    attrs.update(dict.fromkeys(narrow.intersection(keys), make_attr(INT32)))
-    return attrs, [b.cast(ref, INT32) if key in narrow else ref for key, ref in zip(keys, site.x, strict=True)]
-
-
-def from_library(b: GradientBuilder, site: Site) -> list[Ref | None]:
-    given = {at: dy for at, dy in enumerate(site.dys) if dy is not None}
-    attrs, x = _narrowed(b, site)
-    actual = {f"x{at}": ref for at, ref in enumerate(x)} | {f"dy{at}": ref for at, ref in given.items()}
-    scratch = Builder()
-    stand_ins = [scratch.placeholder(b.dtype(ref), name=name) for name, ref in actual.items()]
-    scratch.node(site.node.op, *stand_ins[: len(x)], name="y", attrs=attrs)
-    alone = protos.GraphDef(node=scratch.new)
-    ys, dys = [Ref("y", at) for at in given], [Ref(f"dy{at}") for at in given]
-    answer = b.library.gradients(alone, ys, [Ref(f"x{at}") for at in site.wanted], dys)
-    if isinstance(answer, str):
-        raise site.refusal(answer and f" with these types and attributes: {answer.splitlines()[0][:120]}")
-    template, results = answer
-    prefix = b.name(site.node.op)
-
-    def here(ref: Ref) -> Ref:
-        if ref.node in actual:
-            return actual[ref.node] if ref.output == 0 else Ref(actual[ref.node].node, ref.output)
-        return Ref(site.node.name if ref.node == "y" else prefix + ref.node[1:], ref.output)
-
-    for node in template.node:
-        if node.name.startswith("d/"):
-            inputs = [here(parse_ref(text)) for text in node.input[:]]
-            name = prefix.removeprefix(b.scope) + node.name[1:]
-            b.origins[b.node(node.op, *inputs, name=name, attrs=b.attrs(node)).node] = b.origin
-    by_position = dict(zip(site.wanted, results, strict=True))
-    return [here(ref) if (ref := by_position.get(at)) else None for at in range(len(site.x))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
@@ -63,6 +63,7 @@ class GradientBuilder(Builder):
         self.made: dict[str, protos.FunctionDef] = {}
         self.origins: dict[str, str] = {}  # for a new node, the user's node that it stands for
         self.origin = ""
+        self.templates: dict[object, Any] = {}  # the library's gradient for each kind of node
         self.notes: dict[str, None] = {}
 
     @property
@@ -155,11 +156,6 @@ class GradientBuilder(Builder):
                 copies[name] = self.node(node.op, *new, attrs=self.attrs(node)).node
                 self.origins[copies[name]] = self.origins.get(name, name)
         return here(y)
-
-    def new_nodes(self, roots: Iterable[Ref]) -> list[protos.NodeDef]:
-        """The new nodes that `roots` need."""
-        new = {name: node for name, node in self.nodes.items() if name.startswith(self.scope)}
-        return [new[name] for name in Graph(new, self.functions).needed(roots)]
 
     def function(
         self, name: str, inputs: Sequence[Ref], results: Mapping[str, Ref], effects: Sequence[str] = ()

@@ -34,7 +34,9 @@ def traced_run(
     if b"tfsh_" in data:
         models = plan.session.once((traced_run, "scopes"), lambda: _scopes(names.model.graph.nodes))
         inlined = islice(names.flat.inner, 1) if plan.wiring.flattened else ()
-        _disown(metadata, models, _scopes(plan.session.expose(names.flat)(Ref(name)).node for name in inlined))
+        copies = [plan.session.expose(names.flat)(Ref(name)).node for name in inlined]
+        copies += [*(ref.node for ref in plan.fetches.values()), *plan.targets]  # as below a fed inner tensor
+        _disown(metadata, models, _scopes(copies) - models)
     return Recording(metadata, names), outputs
 
 

@@ -14,8 +14,9 @@ from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
 from tfsh._model.names import is_glob
 from tfsh._runtime.client import Client
+from tfsh._runtime.gradients.in_graph import GraphProblem
 from tfsh._runtime.gradients.library import Building
-from tfsh._runtime.gradients.problem import Feeds, GraphProblem, Problem
+from tfsh._runtime.gradients.problem import Feeds, Problem
 from tfsh._tasks.request import Feed, RunRequest, prepare
 from tfsh._values.compare import compare
 from tfsh._values.parse import Scope, parse_value

@@ -138,7 +138,7 @@ def _measure(
     given, batches = prepared, []
     client.start_clock(request.timeout)
     for size in sizes or [0]:
-        prepared = with_rows(given, size) if size else given
+        prepared = with_rows(client, request, given, size) if size else given
         with blaming_generated(prepared):
             if cold and first is None:
                 first = _race(client, prepared, Schedule(1, 0, 1, None), "first run").span / 1000
