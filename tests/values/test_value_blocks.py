@@ -60,7 +60,7 @@ def test_arrow_and_the_csv_module_split_alike(rows, separator, width):
 def test_rows_and_their_lines_do_not_depend_on_where_the_stream_is_cut(rows, size, encoding):
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([("a", "b"), *rows])
-    file = Delimited(trickle(text.getvalue().encode(encoding), size), "t", Options(sep=","), WANTED, print)
+    file = Delimited(trickle(text.getvalue().encode(encoding), size), "t", Options(sep=","), WANTED, print, True)
     blocks = list(file.blocks())
     assert [
         row for block in blocks for row in zip(*(block.cells(key).to_pylist() for key in "ab"), strict=True)
@@ -70,10 +70,10 @@ def test_rows_and_their_lines_do_not_depend_on_where_the_stream_is_cut(rows, siz
 
 
 def test_an_encoding_or_a_decimal_mark_that_changes_later_is_an_error():
-    file = Delimited(trickle("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), 9), "t", Options(), WANTED, print)
+    file = Delimited(trickle("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), 9), "t", Options(), WANTED, print, True)
     with pytest.raises(InputError, match="line 3 is not valid UTF-8"):
         list(file.blocks())
-    blocks = Delimited(trickle(b'a\n1.234\n"1,5"\n', 8), "t", Options(), Wanted(["a"]), print).blocks()
+    blocks = Delimited(trickle(b'a\n1.234\n"1,5"\n', 8), "t", Options(), Wanted(["a"]), print, True).blocks()
     assert next(blocks).values("a", Spec(FLOAT32)).array == np.float32(1.234)
     second = next(blocks)
     second.values("a", Spec(FLOAT32))

@@ -81,7 +81,7 @@ class DataSet:
 
             lines = self.reading.lines and not _starts_with_header(opened.head, wanted)
             options = options_for(self.scope.csv, opened.extension, lines)
-            file = Delimited(opened.read, label, options, wanted, self.scope.note)
+            file = Delimited(opened.read, label, options, wanted, self.scope.note, live=self.word == "-")
             yield from ((block, None) for block in file.blocks())
         elif opened.kind == "json":
             from tfsh._values.data.json_lines import json_blocks

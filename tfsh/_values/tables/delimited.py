@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
@@ -30,11 +31,13 @@ from tfsh._values.tensor import Tensor
 class Delimited:
     """One file. What its first rows settle holds for all of its blocks."""
 
-    def __init__(self, read: Read, label: str, options: Options, wanted: Wanted, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, read: Read, label: str, options: Options, wanted: Wanted, note: Callable[[str], None], live: bool = False
+    ) -> None:
         self.label, self.wanted = label, wanted
         self._note, self._noted = note, set[str]()
         self._pieces = text_pieces(read, label)
-        self._head, self.layout = self._read_head(options)
+        self._head, self.layout = self._read_head(options, live)
         layout = self.layout
         named = [title if at in layout.columns else "" for at, title in enumerate(layout.titles)]
         self.titles = Titles((named + [""] * layout.cells)[: layout.cells], label)
@@ -42,19 +45,16 @@ class Delimited:
         if layout.rows and (guesses := layout.guesses()):
             note(guesses)
 
-    def _read_head(self, options: Options) -> tuple[bytes, Layout]:
-        """Enough to tell the layout. From a pipe that is slow, a header that names an input and one row are."""
+    def _read_head(self, options: Options, live: bool) -> tuple[bytes, Layout]:
+        """Enough to tell the layout. Of `live` input, which may pause, a header that names an input and a row are."""
         head, lines = b"", options.skip + 2 * SAMPLE_ROWS
         for piece in self._pieces:
             head += piece
-            if head.count(b"\n") >= lines:
+            if count_lines(head) >= lines:
                 break
-            try:
-                layout = Layout(head.decode(), self.label, options, self.wanted)
-            except InputError:
-                continue
-            if layout.named and layout.rows:
-                return head, layout
+            with suppress(InputError):
+                if live and (layout := Layout(head.decode(), self.label, options, self.wanted)).named and layout.rows:
+                    return head, layout
         sample = head[: len(head) - len(from_line(head, lines))].decode()
         layout = Layout(sample, self.label, options, self.wanted)
         if not layout.rows:  # a long preamble, or nothing else

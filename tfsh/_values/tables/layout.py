@@ -57,6 +57,8 @@ class Layout:
         self.titles = [cell.strip() for cell in header.cells] if header else []
         self.named = header is not None and _names_any(header, set(map(loose, wanted.names)))
         self._left_out = [row for row in rows[:start] if row is not header]
+        if header is None and rows and not any(map(spelling.is_data, rows[0].cells)):
+            self._left_out = comments  # above text, they may be text too
         above = max([*rows[:start], *comments], default=Row(0, []))
         # Values start at the first line that is neither blank nor above them, even if it cannot be read.
         self.first_line = next((row.line for row in found if row.line > above.line), None)
@@ -162,7 +164,7 @@ class Layout:
         if titled > 1 and titled in counts and not titled <= cells <= len(self.titles):
             cells = titled
         usual = [row for row in self.rows if len(row.cells) == cells]
-        width = max(filled_width(row.cells) for row in usual)
+        width = max(size for row in self.rows if (size := filled_width(row.cells)) <= cells)
         if self.header and 1 < titled < width and len(self.titles) < width:
             raise InputError(
                 f"{self.label}: the header (line {self.header.line}) has {len(self.titles)} cells, the rows {width}",
