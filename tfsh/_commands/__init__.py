@@ -20,8 +20,11 @@ ALIASES = {
     "li": ("tree",),
     "lo": ("tree", "--down"),
 }
+STEPPING = ("break", "continue", "step", "next", "finish", "where")  # subcommands of `debug` that work without it
 # Only a hint: for these the library is spawned at once, to load while the command's own modules do.
-USUALLY_RUN = frozenset({"run", "call", "op", "grad", "nan", "bench", "profile", "devices", "prun", "enqueue", "queue"})
+USUALLY_RUN = frozenset(
+    {"run", "score", "call", "op", "grad", "nan", "debug", "bench", "profile", "devices", "prun", "enqueue", "queue"}
+)
 
 _GROUPS = ("look", "run", "queues", "jobs", "values", "measure", "debug", "compute", "extend", "session")
 
@@ -40,8 +43,14 @@ def _modules() -> dict[str, str]:
 MODULES = _modules()
 
 
+def is_command(word: str) -> bool:
+    return word in MODULES or word in ALIASES or word in STEPPING
+
+
 def find_command(name: str) -> Command:
     """Only the chosen command is imported."""
+    if name in STEPPING:
+        return find_command("debug").subcommand(name)
     if name in TFDBG:
         from tfsh._commands.compat.tfdbg import tfdbg_command
 

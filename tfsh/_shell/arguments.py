@@ -128,12 +128,16 @@ def convert(declared: Argument | Option, label: str, word: Word, cwd: str) -> ob
         return word.raw
     if kind in ("binding", "attr", "step"):
         # 'x=[1, 2]' and 'conv*' are quoted as for a Unix shell; in x="a b" and "a b" the quotes belong to the value.
-        quoted = word.raw[:1] in "'\"" and (kind == "step" or re.match(r"[\w./:-]+=", text))
+        quoted = word.raw[:1] in "'\"" and (kind == "step" or re.match(r"@|[\w./:-]+(@[-\d,*]+)?=", text))
         return text if quoted else word.raw
+    if kind in ("path", "library") and (not text or "\0" in text):
+        raise InputError(f"{label} needs a file name, not {text!r}")
     if kind == "path":
-        if not text or "\0" in text:
-            raise InputError(f"{label} needs a file name, not {text!r}")
         return user_location(cwd, text)
+    if kind == "library":
+        from tfsh._library.builds import library_location
+
+        return library_location(cwd, text)
     if kind in ("list", "tensors"):
         return [item.strip() for item in text.split(",") if item.strip()]
     if kind == "choice" and text not in declared.choices:

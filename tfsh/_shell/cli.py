@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfsh import __version__, _notes
-from tfsh._commands import ALIASES, MODULES
+from tfsh._commands import MODULES, is_command
 from tfsh._commands.kit.context import Exit
 from tfsh._commands.kit.declare import Args, Command, Option
 from tfsh._commands.kit.options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
@@ -70,7 +70,7 @@ def run(shell: Shell, argv: Sequence[str]) -> int:
 def names_command(words: Sequence[Word]) -> bool:
     at = arguments.first_positional(words, SHARED)
     scripted = any(word.text.partition("=")[0] in ("-c", "-f", "--command", "--file") for word in words)
-    return at is not None and (words[at].text in MODULES or words[at].text in ALIASES) and not scripted
+    return at is not None and is_command(words[at].text) and not scripted
 
 
 def _saved_model_cli_command(words: Sequence[Word]) -> int | None:

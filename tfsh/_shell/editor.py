@@ -207,6 +207,7 @@ class Editor:
             f"session {self.session_name}" if self.session_name else "",
             cut_middle(status["model"], 30) or "no model" if status else "no answer",
             status.get("signature"),
+            f"paused at {cut_middle(status['paused_at'], 40)}" if status.get("paused_at") else "",
             f"partial run{'s' * (len(runs) > 1)}: {listed(runs, 3)}" if runs else "",
             f"{counted(status['jobs'], 'job')} running" if status.get("jobs") else "",
             f"{counted(status['ended_jobs'], 'job')} ended" if status.get("ended_jobs") else "",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tfsh._commands import ALIASES, MODULES
+from tfsh._commands import is_command
 from tfsh._shell.arguments import is_option
 from tfsh._shell.words import tokens
 
@@ -33,7 +33,7 @@ def pieces(text: str) -> Iterator[tuple[str, int, int]]:
             yield "option", token.start, token.start + len(text[token.start : token.end].partition("=")[0])
         elif first:
             first = False
-            if word.text in MODULES or word.text in ALIASES:
+            if is_command(word.text):
                 yield "command", token.start, token.end
             elif token.end < len(text):  # and so not still being typed
                 yield "unknown", token.start, token.end

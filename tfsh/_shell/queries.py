@@ -28,7 +28,8 @@ def _status(workspace: Workspace) -> dict[str, Any]:
 
 def _bar(workspace: Workspace) -> dict[str, Any]:
     ended = sum(not job.running for job in workspace.jobs.all)
-    return {**_status(workspace), "ended_jobs": ended, "loading": workspace.part(Warmup).loading}
+    loading = workspace.part(Warmup).loading
+    return {**_status(workspace), "ended_jobs": ended, "loading": loading, "paused_at": workspace.paused_at}
 
 
 def _news(workspace: Workspace) -> dict[str, Any]:

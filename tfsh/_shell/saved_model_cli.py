@@ -12,8 +12,9 @@ from typing import Any
 
 from tfsh._errors import InputError, listed
 from tfsh._graph import dtypes, protos
-from tfsh._model.read.load import SAVED_MODEL_FILES, load_model
+from tfsh._model.read.find import SAVED_MODEL_FILES
 from tfsh._model.read.parse import parse_file
+from tfsh._model.reader import load_model
 from tfsh._shell.dispatch import Shell
 
 DENYLIST = "WriteFile,ReadFile,PrintV2"
@@ -123,7 +124,7 @@ def _feeds(flags: dict[str, Any]) -> list[str]:
 
 def _save(shell: Shell, folder: str, overwrite: bool) -> None:
     """As KEY.npy. `run -o FOLDER` would put other characters in place of a key's colons and slashes."""
-    from tfsh._commands.debug._exported import write_all
+    from tfsh._tasks.export.files import write_all
     from tfsh._values.files import npy
 
     files = {}

@@ -9,7 +9,7 @@ from tfsh._commands import find_command
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, TENSORS, TIMEOUT, VALUES
-from tfsh._errors import InputError, listed
+from tfsh._errors import InputError
 
 _SLICED = re.compile(r"([^\[*?]+)\[(.*)\]", re.DOTALL)
 
@@ -39,11 +39,10 @@ def _lt(context: Context, args: Args) -> Reply:
 
 def _pt(context: Context, args: Args) -> Reply:
     from tfsh._commands.kit.results import Results
-    from tfsh._commands.kit.words import Values, run_request, sort_steps
-    from tfsh._runtime.session.plan import feed_spec, plan
+    from tfsh._commands.kit.words import run_request, sort_steps
+    from tfsh._tasks.again import last_signature, run_again
     from tfsh._values.index import select
 
-    last = context.recent.feeds
     sliced, steps = _SLICED.fullmatch(args.name), sort_steps(args.steps)
     name = sliced[1] if sliced else args.name
     if steps.fetches or steps.targets:
@@ -53,18 +52,8 @@ def _pt(context: Context, args: Args) -> Reply:
     if name in context.recent.results and not (args.steps or args.sig):
         tensors = {name: context.recent.results[name]}
     else:
-        usable = last.path == context.model.source.path and args.sig in (None, last.signature)
-        args.sig = last.signature if usable else args.sig
-        names, values, session = context.names(args.sig, running=True), Values(context, args), context.session()
-        feeds = run_request(context, args).read_files(list(names.inputs), lambda feed: feed_spec(session, names, feed))
-        feeds |= {key: values.parse(text, feed_spec(session, names, key), key) for key, text in steps.feeds.items()}
-        given = {names.tensor(key, "feed") for key in feeds}
-        kept = {key: each for key, each in last.feeds.items() if usable and names.tensor(key, "feed") not in given}
-        feeds |= kept
-        tensors = plan(session, names, [name], list(feeds)).run(feeds, context.start_clock(args.timeout))
-        context.remember_feeds(names, feeds)
-        if kept:
-            context.note(f"computed now, with the last run's {listed(kept)}")
+        args.sig = last_signature(context, args.sig)
+        tensors = run_again(context, run_request(context, args)._replace(fetches=[name]))
     if sliced:
         tensors = {f"{key}[{sliced[2]}]": select(each, sliced[2], key) for key, each in tensors.items()}
     return results.reply(tensors, brief=args.numeric_summary)

@@ -26,6 +26,7 @@ Kind = Literal[
     "count",  # an integer of at least 1
     "number",  # a float of at least 0
     "path",  # made relative to the client's folder
+    "library",  # a path, or a version that `lib install` has fetched
     "list",  # split at commas
     "value",  # tensor syntax, with its quotes kept
     "binding",  # NAME=VALUE, with its quotes kept

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import VALUES
 from tfsh._commands.kit.words import Values
-from tfsh._runtime.session.variables import session_variables
+from tfsh._tasks.values import assign
 
 
 def _assign(context: Context, args: Args) -> Reply:
-    variables = session_variables(context.session())
-    variable = variables.find(args.variable)
-    value = Values(context, args).parse(args.value, variable.spec, variable.name)
-    variables.write({variable.name: value})
-    return Reply({"assigned": {variable.name: value.spec.document()}})
+    return Reply(assign(context, args.variable, partial(Values(context, args).parse, args.value)))
 
 
 COMMAND = Command(

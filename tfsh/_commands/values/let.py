@@ -2,57 +2,41 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterator, Mapping
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
-from tfsh._commands.kit.handles import stored as as_stored
-from tfsh._commands.kit.operands import Operands
+from tfsh._commands.kit.operands import operand
 from tfsh._commands.kit.options import VALUES
 from tfsh._commands.kit.words import Values, binding
-from tfsh._errors import InputError
-from tfsh._graph.dtypes import Spec
-from tfsh._runtime.eager.context import Eager
-from tfsh._runtime.eager.handles import state_of
-from tfsh._runtime.eager.tape import Tape
+from tfsh._tasks.values import StoredDocument, let
+from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import Display, tensors_view
 from tfsh._views.terminal.layout import spec_span
-from tfsh._views.terminal.screen import table
+from tfsh._views.terminal.screen import Line, Screen, table
+
+
+def _view(document: StoredDocument, tensors: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
+    ready, others = {}, []
+    for name, spec in document["stored"].items():
+        if name in tensors and spec["shape"] is not None and "state" not in spec:
+            ready[name] = tensors[name]
+        else:
+            others.append([(name, "name"), spec_span(spec), (spec.get("state", "in parts"), "quiet")])
+    if ready:
+        yield from tensors_view(ready, screen, Display(brief=True))
+    yield from table(others)
 
 
 def _let(context: Context, args: Args) -> Reply:
-    stored, values = context.workspace.stored, Values(context, args)
-    tape = context.workspace.part(Tape)
+    values = Values(context, args)
     words = ["".join(args.bindings)] if args.bindings[1:2] == ["="] and len(args.bindings) == 3 else args.bindings
-    for name, text in (binding(word.removeprefix("$")) for word in words):
-        if not re.fullmatch(r"[A-Za-z]\w*|_\w+", name, re.ASCII):
-            raise InputError(f"{name!r} cannot name a value", "use letters, digits and _, and start with a letter")
-        if text and tape.recording and not as_stored(context, text):
-            stored[name] = Operands(context, values).given(name, text).make(Spec(), name)
-            tape.keep(stored[name])
-        elif text:
-            stored[name] = (as_stored(context, text) or values.parse(text, name=name)).detached()
-        else:
-            stored.pop(name, None)
-    context.workspace.part(Eager).tidy()
-    everything = dict(stored)
-    states = {name: state for name, tensor in everything.items() if (state := state_of(tensor))}
-    specs = {name: tensor.spec.document() for name, tensor in everything.items()}
-    data = {
-        "stored": {name: {**spec, "state": states[name]} if name in states else spec for name, spec in specs.items()}
-    }
+    pairs = (binding(word.removeprefix("$")) for word in words)
+    document = let(context, ((name, operand(values, name, text) if text else None) for name, text in pairs))
     if words:
-        return Reply(data)
-    uneven = {name for name, spec in specs.items() if spec["shape"] is None and name not in states}
-    ready = {name: tensor for name, tensor in everything.items() if name not in states and name not in uneven}
-    others = [
-        [(name, "name"), spec_span(specs[name]), (states.get(name, "in parts"), "quiet")]
-        for name in everything
-        if name not in ready
-    ]
-    return Reply(
-        data, lambda screen: [*(tensors_view(ready, screen, Display(brief=True)) if ready else ()), *table(others)]
-    )
+        return Reply(document)
+    tensors = dict(context.workspace.stored)
+    return Reply(document, lambda screen: _view(document, tensors, screen))
 
 
 COMMAND = Command(

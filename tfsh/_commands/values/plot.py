@@ -6,8 +6,8 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply, said
 from tfsh._commands.kit.options import FORCE, VALUES
 from tfsh._commands.kit.results import named_values
-from tfsh._commands.kit.saving import check_file, write_file
 from tfsh._errors import InputError, listed
+from tfsh._runtime.store import check_file, write_file
 from tfsh._values.tensor import Tensor
 from tfsh._views.plot.choose import KINDS, choose_kind, plot_document, plot_png, plot_view
 

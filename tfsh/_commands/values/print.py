@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
-from tfsh._commands.kit.handles import named_value, stored
 from tfsh._commands.kit.options import TENSORS, VALUES
 from tfsh._commands.kit.results import Results, named_values
+from tfsh._tasks.compute.stored import named_value, stored
 
 
 def _print(context: Context, args: Args) -> Reply:

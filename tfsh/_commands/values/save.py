@@ -6,13 +6,13 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply, said
 from tfsh._commands.kit.options import FORCE, VALUES
 from tfsh._commands.kit.results import named_values
-from tfsh._commands.kit.saving import save
 from tfsh._errors import listed
+from tfsh._runtime.store import save_tensors
 
 
 def _save(context: Context, args: Args) -> Reply:
     tensors = named_values(context, args, args.value or ["$_"])
-    saved = save(context, args.path, tensors, args.force)
+    saved = save_tensors(context, args.path, tensors, args.force)
     return said({"saved": saved}, [(f"saved {listed(saved, 4)}", "quiet")])
 
 

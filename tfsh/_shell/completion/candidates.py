@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from tfsh import _client
-from tfsh._commands import ALIASES, MODULES, find_command
+from tfsh._commands import ALIASES, MODULES, STEPPING, find_command
 from tfsh._commands.kit.declare import Command, Option
 from tfsh._commands.kit.settings import SETTINGS
 from tfsh._errors import Error, counted, listed
@@ -73,7 +73,9 @@ class Candidates:
         if self.place.words:
             yield from self._subcommand(typed)
             return
-        for name in matching(typed, [*MODULES, *(alias for alias in ALIASES if typed and alias.startswith(typed))]):
+        stepping = STEPPING if self.workspace.paused_at else ()
+        aliases = [alias for alias in ALIASES if typed and alias.startswith(typed)]
+        for name in matching(typed, [*stepping, *MODULES, *aliases]):
             yield Offer(name, find_command(name).summary)
         if self.place.command is not None:
             yield from among(typed, {"values": "The ways to write a value"})
@@ -118,6 +120,12 @@ class Candidates:
 
     def _path(self, typed: str) -> Iterator[Offer]:
         return paths(typed, self.cwd)
+
+    def _library(self, typed: str) -> Iterator[Offer]:
+        from tfsh._library.builds import installed
+
+        yield from among(typed, dict.fromkeys(installed(), "installed"))
+        yield from self._path(typed)
 
     def _value(self, typed: str) -> Iterator[Offer]:
         return values(typed, self.workspace, self.cwd)

@@ -37,7 +37,7 @@ def place_in(text: str, signature: str | None = None) -> tuple[int, Place]:
 def _quoted(offer: Offer, place: Place) -> Offer:
     """A name from a folder or a model, spelled so that the line takes it for text."""
     is_value = place.kind in ("value", "attr", "text") or "=" in place.typed or place.typed[:1] in ("@", "$")
-    if place.kind == "path" or not is_value:
+    if place.kind in ("path", "library") or not is_value:
         return offer._replace(text=_SPECIAL.sub(r"\\\g<0>", offer.text))
     head, at, name = offer.text.rpartition("@")
     if at and (_SPECIAL.search(name) or "," in name) and '"' not in name and "\\" not in name:

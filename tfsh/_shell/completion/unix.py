@@ -22,7 +22,7 @@ from tfsh._shell.words import Word
 from tfsh._views.terminal.screen import Screen
 
 _MOST = 5000
-_NEED_NO_MODEL = ("option", "start", "command", "subcommand", "path", "value", "choice", "text")
+_NEED_NO_MODEL = ("option", "start", "command", "subcommand", "path", "library", "value", "choice", "text")
 
 
 class _Looking(Workspace):

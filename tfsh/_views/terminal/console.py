@@ -125,9 +125,7 @@ class Console:
         self.write("\n".join([*batch, ""]).encode())
 
     def show_json(self, document: object, descriptor: int | None = None) -> None:
-        import json
-
-        self.write(json.dumps(document, default=_plain, allow_nan=False).encode() + b"\n", descriptor)
+        self.write(json_text(document).encode() + b"\n", descriptor)
 
     def tell(self, lines: Iterable[Line]) -> None:
         """To standard error, which is never a reason to fail."""
@@ -138,7 +136,7 @@ class Console:
             return
 
     def note(self, text: str, as_json: bool = False) -> None:
-        self.tell([_json_line({"note": text})] if as_json else self._paragraph(("note: ", "quiet"), text))
+        self.tell([json_text({"note": text})] if as_json else self._paragraph(("note: ", "quiet"), text))
 
     def _paragraph(self, lead: Span, text: str) -> list[Line]:
         """`text` after `lead`, broken between words on a terminal. A command to paste stays on one line."""
@@ -151,7 +149,7 @@ class Console:
     def error(self, error: Error, as_json: bool = False, where: str | None = None) -> None:
         if as_json:
             document = {"code": error.code, "message": error.message, "hint": error.hint}
-            self.tell([_json_line({"error": {**document, "where": where} if where else document})])
+            self.tell([json_text({"error": {**document, "where": where} if where else document})])
             return
         if isinstance(error, Interrupted) and os.isatty(self.stderr):
             with suppress(Closed, Error):
@@ -214,10 +212,11 @@ class Console:
             yield pending
 
 
-def _json_line(document: object) -> str:
+def json_text(document: object) -> str:
+    """A document on one line."""
     import json
 
-    return json.dumps(document)
+    return json.dumps(document, default=_plain, allow_nan=False)
 
 
 def _plain(value: Any) -> object:

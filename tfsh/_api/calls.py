@@ -1,0 +1,60 @@
+"""One call of the API is one command: it has a client of its own, and its notes become warnings."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tfsh import _cancel, _notes
+from tfsh._cancel import Cancel
+from tfsh._errors import Interrupted, TensorFlowError
+from tfsh._runtime.client import Client
+from tfsh._runtime.workspace import Workspace
+
+_T = TypeVar("_T")
+
+
+class Calls:
+    """It owns the workspace, which is closed when the last session, partial run or `score` that uses it is gone."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.close = weakref.finalize(self, workspace.close)
+
+    def make(self, work: Callable[[Client], _T]) -> _T:
+        """Call this straight from a public method, so that warnings point to the program's own line."""
+        workspace, client = self.workspace, Client(self.workspace)
+        notes: list[str] = []
+        notes_token, cancel_token = _notes.pending.set(notes), _cancel.current.set(client.cancel)
+        try:
+            return workspace.guarded(lambda: work(client))
+        except TensorFlowError:
+            workspace.settle()
+            raise
+        finally:
+            _notes.pending.reset(notes_token)
+            _cancel.current.reset(cancel_token)
+            if (notes or workspace.news) and self.close.alive:
+                for note in [*workspace.take_news(), *notes]:
+                    warnings.warn(note, RuntimeWarning, stacklevel=3)
+
+
+@contextmanager
+def losing_nothing(cancel: Cancel) -> Iterator[None]:
+    """Have Ctrl-C raise KeyboardInterrupt only where no element or result is in flight."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: cancel.interrupt())
+    try:
+        yield
+    except Interrupted:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

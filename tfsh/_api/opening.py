@@ -1,0 +1,51 @@
+"""tfsh.open."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from tfsh._api.arguments import Names, Path, absolute, library, optional_path, several_paths
+from tfsh._api.session import Session
+from tfsh._model.options import LoadOptions
+from tfsh._runtime.workspace import Workspace
+
+
+def open(
+    path: Path,
+    *,
+    tags: Names = None,
+    sig: str | None = None,
+    checkpoint: Path | None = None,
+    init: bool = False,
+    soft_placement: bool = False,
+    clear_devices: bool = False,
+    config: str | None = None,
+    threads: int | None = None,
+    functions: Path | Sequence[Path] = (),
+    plugin: Path | Sequence[Path] = (),
+    connect: str | None = None,
+    lib: Path | None = None,
+) -> Session:
+    """Read a model. The keywords are the command line's load options. The library starts when it is first needed."""
+    options = LoadOptions(
+        tags=tags.split(",") if isinstance(tags, str) else tags,
+        sig=sig,
+        checkpoint=optional_path(checkpoint),
+        init=init,
+        soft_placement=soft_placement,
+        clear_devices=clear_devices,
+        config=config,
+        threads=threads,
+        functions=tuple(map(absolute, several_paths(functions))),
+        plugins=tuple(absolute(each) if os.path.isfile(each) else os.fspath(each) for each in several_paths(plugin)),
+        connect=connect,
+    )
+    workspace = Workspace(library(lib))
+    session = Session(workspace)
+    try:
+        workspace.load(absolute(path), options)
+    except BaseException:
+        session.close()
+        raise
+    return session

@@ -1,0 +1,46 @@
+"""A partial run, as a Python program holds it."""
+
+from __future__ import annotations
+
+from tfsh._api.arguments import Feeds, Names, arrays, several
+from tfsh._api.calls import Calls, losing_nothing
+from tfsh._errors import InputError
+from tfsh._runtime.client import Client
+from tfsh._tasks.request import RunRequest
+from tfsh._tasks.state import partial
+from tfsh._values.feeds.given import python_feeds
+from tfsh._values.tensor import Array
+
+
+class PartialRun:
+    """From `Session.partial_run`. Each feed is fed once, and each fetch fetched once."""
+
+    def __init__(self, calls: Calls, name: str, sig: str | None) -> None:
+        self._calls, self._name, self._sig = calls, name, sig
+
+    def __enter__(self) -> PartialRun:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Abandon it, if it has not finished."""
+        if run := self._calls.workspace.partial_runs.pop(self._name, None):
+            run.close()
+
+    def step(self, fetches: Names = None, feeds: Feeds = None, *, timeout: float | None = None) -> dict[str, Array]:
+        """After an InputError the step can be tried again. After a TensorFlowError the partial run is over."""
+
+        def work(client: Client) -> dict[str, Array]:
+            client.workspace.settle()
+            if self._name not in client.workspace.partial_runs:
+                raise InputError("this partial run is over", code="FAILED_PRECONDITION")
+            if not (fetches or feeds):
+                return {}
+            readers = python_feeds(client.names(self._sig), feeds or {})
+            step = partial.read_step(client, RunRequest(several(fetches), readers, timeout=timeout), name=self._name)
+            with losing_nothing(client.cancel):
+                return arrays(partial.take_step(client, step)["outputs"])
+
+        return self._calls.make(work)

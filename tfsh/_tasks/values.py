@@ -1,0 +1,49 @@
+"""Keep values under names, and put them into the session's variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from tfsh._errors import InputError
+from tfsh._runtime.client import Client
+from tfsh._runtime.eager.context import Eager
+from tfsh._runtime.eager.handles import state_of
+from tfsh._runtime.session.variables import session_variables
+from tfsh._tasks.compute.operands import Operand, value_to_store
+from tfsh._tasks.request import Feed
+
+
+class StoredDocument(TypedDict):
+    stored: dict[str, Mapping[str, Any]]  # the dtype and shape of each, and the `state` of one that is not ready
+
+
+class AssignedDocument(TypedDict):
+    assigned: dict[str, Mapping[str, Any]]
+
+
+def let(client: Client, bindings: Iterable[tuple[str, Operand | None]]) -> StoredDocument:
+    """Store each value in turn, so that a later one may use it. A name without a value is forgotten."""
+    stored = client.workspace.stored
+    for name, value in bindings:
+        if not re.fullmatch(r"[A-Za-z]\w*|_\w+", name, re.ASCII):
+            raise InputError(f"{name!r} cannot name a value", "use letters, digits and _, and start with a letter")
+        if value is None:
+            stored.pop(name, None)
+        else:
+            stored[name] = value_to_store(client, value)
+    client.workspace.part(Eager).tidy()
+    document: StoredDocument = {"stored": {}}
+    for name, tensor in dict(stored).items():
+        spec, state = tensor.spec.document(), state_of(tensor)
+        document["stored"][name] = {**spec, "state": state} if state else spec
+    return document
+
+
+def assign(client: Client, name: str, read: Feed) -> AssignedDocument:
+    variables = session_variables(client.session())
+    variable = variables.find(name)
+    value = read(variable.spec, variable.name)
+    variables.write({variable.name: value})
+    return {"assigned": {variable.name: value.spec.document()}}
