@@ -134,7 +134,9 @@ def test_a_forgotten_session_ends():
 def test_the_manual(in_demo):
     """Its examples run, and it names all that is public."""
     text = (ROOT / "docs/python.md").read_text()
-    code = "\n".join(block.partition("```")[0] for block in text.split("```python\n")[1:])
-    subprocess.run([sys.executable, "-c", code], cwd=in_demo, check=True)
-    methods = [name for kind in (tfsh.Session, tfsh.PartialRun) for name in vars(kind) if name[0] != "_"]
+    script, gate = (block.partition("```")[0] for block in text.split("```python\n")[1:])
+    subprocess.run([sys.executable, "-c", script], cwd=in_demo, check=True)
+    (in_demo / "test_release.py").write_text(gate)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "test_release.py"], cwd=in_demo, check=True)
+    methods = [name for kind in (tfsh.Session, tfsh.PartialRun) for name in dir(kind) if name[0] != "_"]
     assert [name for name in [*tfsh.__all__, *methods] if f"`{name}" not in text.replace("`tfsh.", "`")] == []

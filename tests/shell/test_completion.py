@@ -188,6 +188,31 @@ def test_inner_names_complete_by_a_unique_suffix(tf, tmp_path):
     assert texts("run halves:") == ["halves:0", "halves:1"]
 
 
+def test_loops_whole_inputs_and_what_has_a_gradient(tf, tmp_path, shell):
+    specs = [tf.RaggedTensorSpec([None, None]), tf.TensorSpec([], tf.int32, "n"), tf.TensorSpec([], name="x")]
+
+    @tf.function(input_signature=specs)
+    def serve(rows, n, x):
+        for _ in tf.range(n):
+            for _ in tf.range(n):
+                x = tf.tanh(x, name="squashed")
+        return {"y": tf.add(x, tf.reduce_sum(tf.reduce_sum(rows, 1)), name="total")}
+
+    tf.saved_model.save(tf.Module(), tmp_path, serve)
+    shell(f"load {tmp_path}")
+
+    def offers(text):
+        return {offer.text: offer.detail for offer in answer(shell.workspace, "", ["complete", text])["offers"]}
+
+    assert next(iter(offers("run squa"))).endswith("squashed")
+    assert list(offers("run squashed@")) == ["squashed@0,0", "squashed@-1,-1", "squashed@*,*"]
+    assert offers("run total@") == offers("run nothing@") == {}
+    assert shell("run squashed@-1,-1 n=2 x=0 --raw rows=[[1]]").out.strip() == "0.0"
+    assert offers("run ")["rows="] == "ragged float32[?,?]"
+    assert [text for text in offers("run rows=[[1]] n=1 ") if "=" in text] == ["x="]
+    assert set(list(offers("grad y --wrt "))[:2]) == {"rows", "x"}
+
+
 def test_a_large_scope_is_cut_short_and_still_searched_whole(shell, tmp_path):
     nodes = "".join(f'node {{ name: "n_{at}" op: "NoOp" }}\n' for at in range(3000))
     (tmp_path / "wide.pbtxt").write_text(nodes)

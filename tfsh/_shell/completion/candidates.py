@@ -201,11 +201,10 @@ class Candidates:
             yield from self._value(typed)
             return
         index = self.index
-        feeding = self.flag in ("--feeds", "--wrt", "--inputs")
-        keys = index.inputs if feeding else {**index.outputs, **index.inputs}
-        yield from (offer for offer in among(typed, keys) if typed.lower() in offer.text.lower())
+        keys = index.inputs if self.flag in ("--feeds", "--inputs") else {**index.outputs, **index.inputs}
         if self.flag == "--wrt":
-            yield from (offer for offer in among(typed, index.variables) if typed.lower() in offer.text.lower())
+            keys = index.differentiable
+        yield from (offer for offer in among(typed, keys) if typed.lower() in offer.text.lower())
         yield from tensors(typed, index, self.workspace)
         yield from among(typed, keys)
 

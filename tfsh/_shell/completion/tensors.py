@@ -13,9 +13,12 @@ from tfsh._errors import Error, counted
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import Ref, parse_ref
+from tfsh._graph.iterations import at_iteration
+from tfsh._model.composites import composite_inputs
 from tfsh._model.names import Names, Role
 from tfsh._model.queues import queue_nodes
 from tfsh._model.state import variables
+from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._runtime.workspace import Part, Workspace
 from tfsh._shell.completion.matching import Scopes
 from tfsh._shell.completion.offers import Offer, among
@@ -33,7 +36,8 @@ class Index:
     """The names of one model under one signature."""
 
     def __init__(self, names: Names) -> None:
-        self.names = names = names.deep
+        self._plain = names
+        self.names = names = names.looped
         top = names.model.graph.nodes
         self.inner = {names.short(path): path for path in names.listing() if path not in top}
         # Where functions do the work, the top level holds only variable handles and the saver, so it comes second.
@@ -41,7 +45,7 @@ class Index:
         self.inner_scopes = {name[: at + 1] for name in self.inner for at, mark in enumerate(name) if mark == "/"}
         self.inputs = {name: spec_detail(port.spec) for name, port in names.inputs.items()}
         self.outputs = {name: spec_detail(port.spec) for name, port in islice(names.outputs.items(), _PAGE)}
-        self._missing: dict[object, dict[str, str]] = {}
+        self._missing: tuple[object, dict[str, str]] = None, {}  # the last answer, which the next key needs again
 
     @cached_property
     def ops(self) -> Counter[str]:
@@ -59,13 +63,24 @@ class Index:
     def variables(self) -> dict[str, str]:
         return {name: spec_detail(variable.spec) for name, variable in variables(self.names.model).items()}
 
+    @cached_property
+    def differentiable(self) -> dict[str, str]:
+        """The inputs and then the variables that can have a gradient."""
+        specs = {name: port.spec for name, port in self.names.inputs.items()}
+        specs |= {name: variable.spec for name, variable in variables(self.names.model).items()}
+        return {
+            name: spec_detail(spec)
+            for name, spec in specs.items()
+            if spec.dtype is None or spec.dtype.kind in ("float", "complex")
+        }
+
     def warm_up(self) -> None:
         """Do now whatever takes a pass over the graph."""
-        _ = self.ops, self.queues, self.variables
+        _ = self.ops, self.queues, self.variables, self.differentiable, self.names.nesting
 
     def find(self, name: str, role: Role = "fetch") -> Ref | None:
         """`Names.tensor` is too slow for a half-typed name, since its error looks for the nearest ones."""
-        names, ref = self.names, parse_ref(name)
+        names, ref = self.names, parse_ref(name.partition("@")[0])
         if port := names.keyed(name, role):
             return None if names.is_inner(port.ref) else port.ref
         paths = [ref.node] if not names.is_inner(ref) else names.flat.ending_with(ref.node) if self.inner else []
@@ -78,16 +93,28 @@ class Index:
         def find() -> dict[str, str]:
             small = len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE
             if small and (fetches or targets) and all(map(self.find, [*fetches, *feeds, *targets])):
-                from tfsh._runtime.session.plan import Wiring, declared_feed
-
                 with suppress(Error):
-                    lacking = Wiring(names, fetches, feeds, targets).missing
+                    lacking = Wiring(self._plain, fetches, feeds, targets, loops=True).missing
                     return {name: spec_detail(declared_feed(names, name)) for name in lacking}
             fed = {self.find(name, "feed") for name in feeds}
             return {name: detail for name, detail in self.inputs.items() if names.inputs[name].ref not in fed}
 
         key = (tuple(fetches), tuple(feeds), tuple(targets))
-        return self._missing[key] if key in self._missing else self._missing.setdefault(key, find())
+        asked, answer = self._missing
+        if key != asked:
+            answer = self._as_wholes(find(), feeds)
+            self._missing = key, answer
+        return answer
+
+    def _as_wholes(self, missing: dict[str, str], feeds: Sequence[str]) -> dict[str, str]:
+        """A ragged or sparse input in place of its parts, unless the line has begun to feed those."""
+        for name, whole in composite_inputs(self._plain).items():
+            untouched = all(part in missing for part in whole.parts)
+            if untouched or name in feeds:
+                missing = {each: detail for each, detail in missing.items() if each not in whole.parts}
+            if untouched and name not in feeds:
+                missing[name] = str(whole)
+        return missing
 
 
 class Indexes(Part):
@@ -134,6 +161,9 @@ def _by_suffix(index: Index, name: str, typed: str) -> str:
 
 
 def tensors(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
+    if "@" in typed:
+        yield from _iterations(typed, index)
+        return
     if ":" in typed:
         yield from _outputs(typed, index, workspace)
         return
@@ -164,3 +194,13 @@ def _outputs(typed: str, index: Index, workspace: Workspace) -> Iterator[Offer]:
         specs = [Spec(kind or spec.dtype, spec.shape) for kind, spec in zip(kinds, declared, strict=True)]
     offers = among(typed, {f"{name}:{at}": spec_detail(spec) for at, spec in enumerate(specs)})
     return (offer for offer in offers if offer.text.startswith(typed))
+
+
+def _iterations(typed: str, index: Index) -> Iterator[Offer]:
+    name = typed.rpartition("@")[0]
+    ref = index.names.tensor(f"{name}@0") if index.find(name) else None
+    depth = len(index.names.loops_around(ref.node)) if ref else 0
+    meanings = {0: "the first iteration", -1: "the last iteration", None: "each iteration"} if depth else {}
+    for part, meaning in meanings.items():
+        if (text := at_iteration(name, [part] * depth)).startswith(typed):
+            yield Offer(text, meaning, text.removeprefix(name))
