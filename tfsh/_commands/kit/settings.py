@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tfsh._errors import InputError, unknown
 from tfsh._files import stamp_of, user_folder
-from tfsh._runtime.workspace import Part, Workspace
+from tfsh._runtime.part import Part
+from tfsh._runtime.workspace import Workspace
 
 Value = bool | int | str
 
