@@ -27,6 +27,7 @@ def churn(demo):
     [
         ("ls 'conv*' --op Relu --shapes", lambda model: model.ls("conv*", op="Relu", shapes=True)),
         ("vars dense/bias --values", lambda model: model.vars("dense/bias", values=True)),
+        ("summary image=ones --depth 2", lambda model: model.summary({"image": IMAGE}, depth=2)),
         ("check --deny", lambda model: model.check(deny=True)),
     ],
 )
@@ -69,7 +70,8 @@ def test_score_yields_batches_in_order(churn, demo, tf):
     rows = np.genfromtxt(demo / "customers.csv", delimiter=",", names=True, dtype="U4,f4,U4,i4")
     batches = list(churn.score(demo / "customers.csv", batch=400, keep="id"))
     assert [len(each["chances"]) for each in batches] == [400, 400, 200]
-    wanted = tf.saved_model.load(str(demo / "churn")).predict(rows["age"], tf.constant(rows["city"].tolist()))
+    loaded = tf.saved_model.load(str(demo / "churn"))
+    wanted = loaded.predict(rows["age"], tf.constant(rows["city"].tolist()))
     np.testing.assert_allclose(np.concatenate([each["chances"] for each in batches]), wanted["chances"], rtol=1e-6)
     assert batches[1]["id"][0] == b"0401"
     unfinished = churn.score(demo / "customers.csv", batch=1)

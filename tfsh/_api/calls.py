@@ -32,7 +32,8 @@ class Calls:
         notes: list[str] = []
         notes_token, cancel_token = _notes.pending.set(notes), _cancel.current.set(client.cancel)
         try:
-            return workspace.guarded(lambda: work(client))
+            with workspace.command():
+                return work(client)
         except TensorFlowError:
             workspace.settle()
             raise

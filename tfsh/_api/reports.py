@@ -43,6 +43,25 @@ class Reports:
 
         return self._calls.make(lambda client: document(variables(client, glob, values=values)))
 
+    def summary(
+        self,
+        feeds: Feeds = None,
+        *,
+        fetches: Names = None,
+        depth: int | None = None,
+        seed: int | None = None,
+        sig: str | None = None,
+        timeout: float | None = None,
+    ) -> Document:
+        """The layers in the order that data flows, with their shapes, parameters and multiply-adds."""
+        from tfsh._tasks.look.summary import summary
+
+        def work(client: Client) -> Document:
+            asked = request(client, fetches, feeds, None, sig, timeout, seed)
+            return document(summary(client, asked, depth=depth).document)
+
+        return self._calls.make(work)
+
     def check(
         self,
         fetches: Names = None,

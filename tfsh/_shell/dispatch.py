@@ -181,7 +181,8 @@ class Shell:
     def _handle(self, command: Command, args: Args, context: Context) -> int:
         handler = command.handler
         assert handler is not None
-        reply = self.workspace.guarded(lambda: handler(context, args))
+        with self.workspace.command():
+            reply = handler(context, args)
         if reply is None:
             return 0
         context.emit(reply)

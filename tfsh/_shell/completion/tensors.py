@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
+from tfsh._analysis.layers.flow import signature_first
 from tfsh._errors import Error, counted
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
@@ -40,7 +41,8 @@ class Index:
         self._plain = names
         self.names = names = names.looped
         top = names.model.graph.nodes
-        self.inner = {names.short(path): path for path in names.listing() if path not in top}
+        paths = signature_first(names) if names.signature and names.model.functions else names.listing()
+        self.inner = {names.short(path): path for path in paths if path not in top}
         # Where functions do the work, the top level holds only variable handles and the saver, so it comes second.
         self.scopes = Scopes([*self.inner, *top] if names.signature else [*top, *self.inner])
         self.inner_scopes = {name[: at + 1] for name in self.inner for at, mark in enumerate(name) if mark == "/"}
@@ -62,13 +64,13 @@ class Index:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        return {name: spec_detail(variable.spec) for name, variable in variables(self.names.model).items()}
+        return {name: spec_detail(variable.spec) for name, variable in sorted(variables(self.names.model).items())}
 
     @cached_property
     def differentiable(self) -> dict[str, str]:
         """The inputs and then the variables that can have a gradient."""
         specs = {name: port.spec for name, port in self.names.inputs.items()}
-        specs |= {name: variable.spec for name, variable in variables(self.names.model).items()}
+        specs |= {name: variable.spec for name, variable in sorted(variables(self.names.model).items())}
         return {
             name: spec_detail(spec)
             for name, spec in specs.items()
