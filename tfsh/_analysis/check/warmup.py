@@ -51,7 +51,8 @@ def warmup_findings(model: Model) -> Iterator[Finding]:
 
 
 def refused(message: str) -> Finding:
-    return Finding(Fault("bad-warmup", f"{message}. TF Serving will not load the model", _FIX, "run"), [], None)
+    message += ". TF Serving does not load a model whose warm-up fails"
+    return Finding(Fault("bad-warmup", message, _FIX, "run"), [], None)
 
 
 def fitting_requests(record: bytes, meta: protos.MetaGraphDef) -> list[Request]:

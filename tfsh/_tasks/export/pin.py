@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tfsh._analysis.branches import Pruner
@@ -33,7 +33,8 @@ def pin(draft: Draft, feeds: Mapping[str, Feed], sig: str | None, wanted: Collec
     by_signature: dict[str | None, dict[str, Tensor]] = {}
     constants: dict[str, Tensor] = {}
     for name, read in feeds.items():
-        for key in [*owners(draft, name, sig, "inputs")] or [None]:
+        keys: Sequence[str | None] = owners(draft, name, sig, "inputs")
+        for key in keys or [None]:
             names = draft.names(key or sig)
             ref = names.tensor(name, "feed")
             _refuse_unfixable(draft, model, name, ref)

@@ -6,7 +6,7 @@ and mix up the rows without a word.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes, flow
@@ -30,7 +30,8 @@ def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial
     outputs: dict[Ref, tuple[str, Shape]] = {}
     resized, rows = [], None
     for name, shape in shapes.items():
-        for key in [*owners(draft, name, sig)] or [sig]:
+        keys: Sequence[str | None] = owners(draft, name, sig)
+        for key in keys or [sig]:
             names = draft.names(key)
             ref = names.tensor(name, "feed")
             if names.is_inner(ref):
