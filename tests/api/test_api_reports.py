@@ -73,7 +73,7 @@ def test_score_yields_batches_in_order(churn, demo, tf):
     loaded = tf.saved_model.load(str(demo / "churn"))
     wanted = loaded.predict(rows["age"], tf.constant(rows["city"].tolist()))
     np.testing.assert_allclose(np.concatenate([each["chances"] for each in batches]), wanted["chances"], rtol=1e-6)
-    assert batches[1]["id"][0] == b"0401"
+    assert batches[1]["id"][0] == "0401"
     unfinished = churn.score(demo / "customers.csv", batch=1)
     next(unfinished)
     unfinished.close()

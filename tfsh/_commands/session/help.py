@@ -42,6 +42,8 @@ _VALUES = (
     ("@cat.png", "an image; see --resize and --scale"),
     ("bytes(@cat.jpg)", "a file's bytes, as a string"),
     ('example({"age": 31})', "a tf.Example, or a list of them"),
+    ("[[1,2,3],[4]]  sparse([[0,0,2]])", "a whole ragged input; a whole sparse one"),
+    ("@data.tfrecord  @request.json", "its records; the feeds of a TF Serving request"),
     ("$name  $name[0, :3]  $_", "a stored value, a slice of one, the last result"),
 )
 

@@ -42,7 +42,8 @@ class Index:
         self.names = names = names.looped
         top = names.model.graph.nodes
         paths = signature_first(names) if names.signature and names.model.functions else names.listing()
-        self.inner = {names.short(path): path for path in paths if path not in top}
+        inner = [path for path in paths if path not in top]
+        self.inner = {names.short(path): path for path in sorted(inner, key=lambda path: names.flat.is_wiring(path))}
         # Where functions do the work, the top level holds only variable handles and the saver, so it comes second.
         self.scopes = Scopes([*self.inner, *top] if names.signature else [*top, *self.inner])
         self.inner_scopes = {name[: at + 1] for name in self.inner for at, mark in enumerate(name) if mark == "/"}
