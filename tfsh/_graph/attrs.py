@@ -66,6 +66,22 @@ def attr_document(value: protos.AttrValue) -> Any:
     return None if kind is None else _item_document(kind, getattr(value, kind))
 
 
+def attr_text(value: Any) -> str:
+    """From `attr_document`."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(attr_text, value))}]"
+    if not isinstance(value, dict):
+        return str(value).lower() if isinstance(value, bool) else str(value) or '""'
+    if "function" in value:
+        attrs = ", ".join(f"{key}={attr_text(each)}" for key, each in value["attrs"].items())
+        return str(value["function"]) + (f"[{attrs}]" if attrs else "")
+    if "placeholder" in value:
+        return f"${value['placeholder']}"
+    if "b64" in value:
+        return f"base64:{value['b64']}"
+    return f"{value.get('dtype', '')}{dtypes.shape_text(value['shape'])}"
+
+
 def _item_document(kind: str, item: Any) -> Any:
     if kind == "s":
         try:

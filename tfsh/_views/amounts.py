@@ -1,4 +1,6 @@
-"""Large counts, in a few characters."""
+"""Large counts, and the figures of an overlay, in a few characters."""
+
+from tfsh._views.terminal.layout import micros_text
 
 
 def count_text(count: float) -> str:
@@ -8,3 +10,12 @@ def count_text(count: float) -> str:
             return f"{count:.3g}{unit}"
         count /= 1000
     return f"{count:.3g} T"
+
+
+def overlay_text(kind: str, value: float) -> str:
+    """A value of an overlay of this kind."""
+    if kind == "check":
+        return ("", "warning", "problem")[int(value)]
+    if kind == "time":
+        return micros_text(value * 1e6)
+    return count_text(value) if kind in ("parameters", "macs") else f"{value:.3g}"

@@ -9,7 +9,13 @@ from tfsh._views.check import findings_view, wrapped
 from tfsh._views.terminal.layout import Document, at_most, block, labelled, spec_span
 from tfsh._views.terminal.screen import Line, Screen, size_text, table
 
-_FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "savedmodel": "SavedModel", "svg": "SVG"}
+_FORMATS = {
+    "graphdef": "GraphDef",
+    "metagraph": "MetaGraphDef",
+    "savedmodel": "SavedModel",
+    "svg": "SVG",
+    "model-explorer": "for Model Explorer",
+}
 _COLUMN = 7
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 
+from tfsh._graph.attrs import attr_text
 from tfsh._text import quoted
-from tfsh._views.terminal.layout import Document, at_most, attr_text, block, flowed, spec_span, spec_text
+from tfsh._views.terminal.layout import Document, at_most, block, flowed, spec_span, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table
 
 _MOST_INDENT = 24

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfsh._views.terminal.layout import Document, attr_text, block, flowed
+from tfsh._graph.attrs import attr_text
+from tfsh._views.terminal.layout import Document, block, flowed
 from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 
 

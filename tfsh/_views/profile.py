@@ -45,6 +45,7 @@ def node_ranking(nodes: Sequence[Document], screen: Screen, most: int | None, ad
             (row["op"], "op"),
             micros_text(row["micros"]),
             share_bar(row["share"], _bar(screen)),
+            _rate(row),
             f"{row['calls']:,}" if looping else "",
             size_text(row["peak_bytes"]) if row["peak_bytes"] else "",
             short_device(row["device"]) if several else "",
@@ -52,8 +53,18 @@ def node_ranking(nodes: Sequence[Document], screen: Screen, most: int | None, ad
         ]
         for row in shown
     ]
-    header = ["node", "op", "time", "share", "calls" * looping, "memory", "device" * several, "output"]
-    yield from named_table([row["name"] for row in shown], rows, header, screen, right=[2, 4, 5], spare=[7, 5])
+    header = [
+        "node",
+        "op",
+        "time",
+        "share",
+        _rate_title(shown),
+        "calls" * looping,
+        "memory",
+        "device" * several,
+        "output",
+    ]
+    yield from named_table([row["name"] for row in shown], rows, header, screen, right=[2, 4, 5, 6], spare=[8, 6, 4])
     yield from _rest(nodes[len(shown) :], "node", advice)
 
 
@@ -64,14 +75,23 @@ def _group_ranking(groups: Sequence[Document], key: str, screen: Screen, most: i
             f"{row['nodes']:,}",
             micros_text(row["micros"]),
             share_bar(row["share"], _bar(screen)),
+            _rate(row),
             size_text(row["bytes"]) if row["bytes"] else "",
         ]
         for row in shown
     ]
     title, style = ("op type", "op") if key == "op" else ("scope", "name")
-    header = [title, "nodes", "time", "share", "allocated"]
-    yield from named_table([row[key] for row in shown], rows, header, screen, right=[1, 2, 4], style=style)
+    header = [title, "nodes", "time", "share", _rate_title(shown), "allocated"]
+    yield from named_table([row[key] for row in shown], rows, header, screen, right=[1, 2, 4, 5], style=style)
     yield from _rest(groups[len(shown) :], title, "--all")
+
+
+def _rate(row: Document) -> str:
+    return "" if not row["gflops"] else f"{row['gflops']:,.0f}" if row["gflops"] >= 100 else f"{row['gflops']:.3g}"
+
+
+def _rate_title(rows: Sequence[Document]) -> str:
+    return "GFLOP/s" if any(row["gflops"] for row in rows) else ""
 
 
 def _bar(screen: Screen) -> int:

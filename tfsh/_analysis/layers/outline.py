@@ -150,7 +150,7 @@ class Outline:
     def _count(self, item: Item, counted: set[tuple[str, str]]) -> None:
         """Add a weight to the op that uses it, and to that op's scope. Each is counted where it is first used."""
         size = _weight_size(self.flat, item.path)
-        if size and (identity := _identity(self.flat, item.path)) not in counted:
+        if size and (identity := site_of(self.flat, item.path)) not in counted:
             counted.add(identity)
             holder: Item | None = item
             while holder is not None:
@@ -189,14 +189,14 @@ def _weight_size(flat: Flat, name: str) -> int:
     return element_count(spec) if is_weight(spec) else 0
 
 
-def _identity(flat: Flat, path: str) -> tuple[str, str]:
+def site_of(flat: Flat, path: str) -> tuple[str, str]:
     """A node's function and its name there, which are the same for each call of that function."""
     if path not in flat.inner:
         return "", path
     call = path.rpartition("/")[0]
     while call and call not in flat.calls:
         call = call.rpartition("/")[0]
-    return flat.inner[path].function, path[len(call) :]
+    return flat.inner[path].function, path[len(call) + 1 :]
 
 
 def _gather_families(holder: Item, start: int) -> None:

@@ -29,6 +29,11 @@ def folded_from(name: str) -> str:
     return _FOLDED.sub("", name)
 
 
+def model_path(node: str) -> str:
+    """A traced node's call path, as the flattener spells it."""
+    return _BODY_NUMBER.sub(r"/\1/", folded_from(node))
+
+
 def is_helper(name: str, op: str) -> bool:
     """Whether TensorFlow added this node only to pass values into a run, a function or another device."""
     return op in _PASSING_OPS or name in ("_SOURCE", "_SINK") or (name[:5] == "Func/" and op in ("Identity", "NoOp"))

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any, TypedDict, TypeVar
 
+from tfsh._analysis.layers.work import is_heavy
 from tfsh._analysis.trace.events import Trace, is_helper, readable_names
+from tfsh._analysis.trace.rates import gflops
 
 TOP_LEVEL = "(no scope)"
 _DOMINANT = 0.9  # a scope with this share of the time says nothing, so its parts are ranked instead
@@ -18,6 +20,8 @@ class _Share(TypedDict):
     share: float  # of the time of all nodes
     bytes: int  # allocated
     peak_bytes: int
+    macs: int | None  # multiply-adds; None if some were not counted
+    gflops: float | None  # achieved, at two operations to a multiply-add
 
 
 class NodeRow(_Share):
@@ -117,12 +121,13 @@ class Profile:
                     "device": device,
                     "outputs": sums["outputs"],
                     "share": 0.0,
+                    "macs": None if is_heavy(op) else 0,
+                    "gflops": None,
                 }
             )
         return _ranked(rows)
 
-    def document(self, depth: int | None = None) -> Rankings:
-        nodes = self.nodes()
+    def document(self, nodes: list[NodeRow], depth: int | None = None) -> Rankings:
         return {
             "runs": len(self.spans),
             "micros": median(self.spans) / 1000,
@@ -150,9 +155,13 @@ def _grouped(nodes: Sequence[NodeRow], key: Callable[[NodeRow], str]) -> dict[st
 
 
 def _sums(rows: Sequence[NodeRow]) -> _Group:
+    micros = round(sum(row["micros"] for row in rows), 3)
+    macs = None if any(row["macs"] is None for row in rows) else sum(row["macs"] or 0 for row in rows)
     return {
         "nodes": len(rows),
-        "micros": round(sum(row["micros"] for row in rows), 3),
+        "micros": micros,
+        "macs": macs,
+        "gflops": gflops(macs, micros),
         "bytes": sum(row["bytes"] for row in rows),
         "peak_bytes": max(row["peak_bytes"] for row in rows),
         "share": 0.0,

@@ -14,6 +14,7 @@ from tfsh._graph.dtypes import MAX_RANK, Shape
 from tfsh._tasks.export.export import export
 from tfsh._tasks.export.files import FORMATS
 from tfsh._tasks.export.options import ExportOptions
+from tfsh._tasks.look.overlays import KINDS
 from tfsh._tasks.request import Feed
 from tfsh._views.export import export_view
 
@@ -73,6 +74,8 @@ def _export(context: Context, args: Args) -> Reply:
         library=args.library,
         function=args.function,
         depth=args.depth,
+        overlay=args.overlay,
+        other=args.other,
         format=args.format,
         sig=args.sig,
         force=args.force,
@@ -119,6 +122,8 @@ COMMAND = Command(
         ),
         Option("--depth", "count", "how many levels of name scopes a picture opens; default: enough to see", "N"),
         Option("--format", "choice", "what to write, where the name does not say", choices=tuple(FORMATS)),
+        Option("--overlay", "choice", "more node data for model-explorer; may be repeated", choices=KINDS, repeat=True),
+        Option("--other", "path", "the model that the diff overlay compares with", "MODEL"),
         SIG,
         FORCE,
         TIMEOUT,
@@ -132,6 +137,7 @@ COMMAND = Command(
         "export weights.ckpt",
         "export functions.pb --library",
         "export graph.dot --depth 2",
+        "export graph.json --format model-explorer --overlay range",
     ],
     """The name says what to write. With --feeds, --fetches or --freeze, only what lies between the inputs and the
     outputs is kept, and the reply gives their tensors' names in the new graph. An SVG needs Graphviz.""",

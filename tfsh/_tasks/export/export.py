@@ -28,7 +28,7 @@ from tfsh._text import quoted
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_KINDS = {"checkpoint": "checkpoint", "dot": "picture", "svg": "picture"}
+_KINDS = {"checkpoint": "checkpoint", "dot": "picture", "svg": "picture", "model-explorer": "graph for Model Explorer"}
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")  # what a SavedModel has besides its graph and variables
 
 
@@ -76,6 +76,8 @@ class _Export:
             self.facts = {"format": kind, "variables": self._checkpoint(self.path)}
         elif kind == "picture":
             self._picture()
+        elif self.format == "model-explorer":
+            self._explorer()
         elif kind == "graph":
             self._graph(files.graph_format(self.path))
         else:
@@ -130,6 +132,13 @@ class _Export:
         data, folded = draw(self.client, self.options, self.format == "svg")
         self.files[self.path] = files.bytes_writer(data)
         self.facts = {"format": self.format, "boxes": len(folded.boxes), "depth": folded.depth}
+
+    def _explorer(self) -> None:
+        from tfsh._tasks.export.explorer import explore
+
+        contents, nodes = explore(self.client, self.path, self.options)
+        self.files.update((path, files.bytes_writer(content)) for path, content in contents.items())
+        self.facts = {"format": self.format, "nodes": nodes}
 
     def _checkpoint(self, prefix: str) -> int:
         from tfsh._runtime.snapshot import write_checkpoint

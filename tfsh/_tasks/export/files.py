@@ -25,6 +25,7 @@ FORMATS = {
     "checkpoint": r"\.(ckpt(-\d+)?|index)$",
     "dot": r"\.(dot|gv)$",
     "svg": r"\.svg$",
+    "model-explorer": r"(?!)",  # too many formats end in .json
 }
 _GROUP = 100  # files open at once
 

@@ -10,6 +10,7 @@ from tfsh._errors import InputError
 from tfsh._graph.dtypes import Shape
 
 if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
     from tfsh._tasks.request import Feed
     from tfsh._tasks.score.rows import Data
 
@@ -30,6 +31,8 @@ class ExportOptions(NamedTuple):
     library: bool = False
     function: Sequence[str] = ()
     depth: int | None = None
+    overlay: Sequence[Kind] = ()
+    other: str | None = None
     format: str | None = None
     sig: str | None = None
     force: bool = False
@@ -50,6 +53,7 @@ _TAKES = {
     "checkpoint": (),
     "function library": ("library", "function", "clear_devices"),
     "picture": (*_CUTS, "depth"),
+    "graph for Model Explorer": ("values", "fetches", "target", "overlay", "other"),
     "graph": (*_CUTS, "freeze", "clear_devices", "values", "repair", "rename", "shape", "warmup"),
 }
 

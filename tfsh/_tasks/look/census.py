@@ -43,9 +43,9 @@ def census(client: Client, request: RunRequest) -> Census:
     return _count(feeds, Shapes(client, wiring.ends, feeds, strict=bool(request.feeds or request.files)))
 
 
-def multiply_adds(client: Client, prepared: Prepared) -> dict[str, int]:
-    """Those of each convolution, matrix product and einsum in a prepared run, by call path."""
-    return _count(prepared.feeds, Shapes(client, prepared.plan.wiring.ends, prepared.feeds, strict=False)).macs
+def census_of(client: Client, prepared: Prepared) -> Census:
+    """That of a run which is known to work."""
+    return _count(prepared.feeds, Shapes(client, prepared.plan.wiring.ends, prepared.feeds, strict=False))
 
 
 def _read_feeds(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, Tensor]]:

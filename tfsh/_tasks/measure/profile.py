@@ -7,9 +7,11 @@ from statistics import median
 from typing import Any
 
 from tfsh._analysis.trace.events import Trace
-from tfsh._analysis.trace.profile import Profile, Rankings
+from tfsh._analysis.trace.profile import NodeRow, Profile, Rankings
+from tfsh._analysis.trace.rates import gflops, work_done
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.tracing import Recording, traced_run
+from tfsh._tasks.look.census import census_of
 from tfsh._tasks.measure.runs import SECONDS, blaming_generated, check_length, feed_documents, prepare_measuring
 from tfsh._tasks.request import Prepared, RunRequest
 
@@ -42,7 +44,18 @@ def profile(
                 prepared.plan.run(prepared.feeds, cancel)
                 advance()
         sums, client.recent.trace = _trace_runs(client, prepared, runs, seconds)
-    return {**sums.document(depth), "warmup": warmup, "feeds": feed_documents(prepared)}
+    nodes = sums.nodes()
+    if any(row["macs"] is None for row in nodes):
+        _add_rates(client, prepared, nodes)
+    return {**sums.document(nodes, depth), "warmup": warmup, "feeds": feed_documents(prepared)}
+
+
+def _add_rates(client: Client, prepared: Prepared, nodes: list[NodeRow]) -> None:
+    counts = census_of(client, prepared)
+    done = work_done({row["node"]: row["op"] for row in nodes}, counts.shapes.names.flat, counts.macs)
+    for row in nodes:
+        if row["node"] in done:
+            row["macs"], row["gflops"] = done[row["node"]], gflops(done[row["node"]], row["micros"])
 
 
 def _trace_runs(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,22 +19,6 @@ def spec_text(item: Document) -> str:
 
 def spec_span(item: Document) -> Span:
     return spec_text(item), "type"
-
-
-def attr_text(value: Any) -> str:
-    """From `attr_document`."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(attr_text, value))}]"
-    if not isinstance(value, dict):
-        return json.dumps(value) if isinstance(value, bool) or value == "" else str(value)
-    if "function" in value:
-        attrs = ", ".join(f"{key}={attr_text(each)}" for key, each in value["attrs"].items())
-        return str(value["function"]) + (f"[{attrs}]" if attrs else "")
-    if "placeholder" in value:
-        return f"${value['placeholder']}"
-    if "b64" in value:
-        return f"base64:{value['b64']}"
-    return spec_text(value) if "dtype" in value else shape_text(value["shape"])
 
 
 def labelled(label: str, content: Line, column: int = 12) -> Line:

@@ -1,0 +1,169 @@
+"""A number or a finding for each node, from the other tasks. `browse` and Model Explorer colour a model by these."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+from tfsh._analysis.layers.flow import data_flow
+from tfsh._analysis.layers.outline import Outline, site_of
+from tfsh._errors import InputError, counted, unknown
+from tfsh._graph.graph import parse_ref
+from tfsh._runtime.client import Client
+from tfsh._tasks.look.census import Census, census
+from tfsh._tasks.request import RunRequest, prepare
+
+if TYPE_CHECKING:
+    from tfsh._graph.iterations import Iteration
+    from tfsh._tasks.request import Prepared
+    from tfsh._values.tensor import Array
+
+Kind = Literal["parameters", "macs", "time", "range", "check", "diff"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+WARNING, PROBLEM = 1, 2  # the values of `check`
+_NAN, _NEG_INF, _POS_INF, _MIN, _MAX = 2, 3, 7, 8, 9  # places in what DebugNumericSummary gives
+
+
+class Overlay(NamedTuple):
+    """Nodes are named by call path, with every call, branch and loop open. Those without a figure are left out."""
+
+    kind: Kind
+    title: str
+    combine: Literal["sum", "max"]  # how a scope's value comes from those of its nodes
+    values: Mapping[str, float]  # finite and not negative; a time is in seconds
+    labels: Mapping[str, str] = MappingProxyType({})  # a line that says more than the value
+    bad: Sequence[str] = ()  # not finite, broken or out of tolerance; the culprit comes first
+
+
+def overlay(client: Client, kind: Kind, request: RunRequest, *, other: str | None = None) -> Overlay:
+    """Missing feeds are made up. `other` is the model to compare with. What belongs to no node is a note."""
+    if kind not in KINDS:
+        raise unknown("overlay", kind, KINDS, f"there are {', '.join(KINDS)}")
+    if kind == "parameters":
+        names = client.names(request.sig).looped
+        return parameters_overlay(Outline(names, data_flow(names)))
+    if kind == "macs":
+        return macs_overlay(census(client, request))
+    if kind == "diff":
+        return _errors(client, request, other)
+    return {"time": _times, "range": _ranges, "check": _findings}[kind](client, request)
+
+
+def parameters_overlay(outline: Outline) -> Overlay:
+    """A weight counts for the first op that uses it."""
+    ops = (item for item in outline.items.values() if item.kind == "node")
+    return Overlay("parameters", "parameters", "sum", {item.path: item.parameters for item in ops if item.parameters})
+
+
+def macs_overlay(counts: Census) -> Overlay:
+    labels = {each["path"]: f"not counted, as {each['reason']}" for each in counts.uncounted}
+    return Overlay("macs", "multiply-adds", "sum", {path: macs for path, macs in counts.macs.items() if macs}, labels)
+
+
+def _times(client: Client, request: RunRequest) -> Overlay:
+    """A kernel that the optimiser or a loop added counts for the nearest node or call around it."""
+    from tfsh._analysis.trace.events import model_path
+    from tfsh._tasks.measure.profile import profile
+
+    nodes = client.names(request.sig, running=True).looped.flat.nodes
+    seconds: defaultdict[str, float] = defaultdict(float)
+    labels = {}
+    for row in profile(client, request, warmup=1, seconds=1.0)["ops"]:
+        path = model_path(row["node"])
+        while path and path not in nodes:
+            path = path.rpartition("/")[0]
+        if path:
+            seconds[path] += row["micros"] / 1e6
+        if path and row["gflops"]:
+            labels[path] = f"{row['gflops']:.3g} GFLOP/s" + (f", as {row['op']}" if row["fused"] else "")
+    return Overlay("time", "time", "sum", dict(seconds), labels)
+
+
+def _ranges(client: Client, request: RunRequest) -> Overlay:
+    from tfsh._runtime.session.probe import trial
+
+    prepared = prepare(client, request, generate=True)
+    with client.progress("running"):
+        attempt = trial(prepared.plan, "range")
+        with attempt.using(prepared.feeds, request.seed, client.start_clock(request.timeout)):
+            readings = attempt.readings()
+    for note in attempt.notes():
+        client.note(note)
+    by_node: defaultdict[str, list[Mapping[Iteration, Array]]] = defaultdict(list)
+    for ref, seen in readings.items():
+        by_node[parse_ref(attempt.identify(ref)["tensor"]).node].append(seen)
+    values, labels, bad = {}, {}, []
+    for path, outputs in by_node.items():
+        low, high, faults = _extremes(outputs)
+        bounds = [] if low > high else [f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"]
+        if bounds or faults:
+            values[path] = max(abs(low), abs(high)) if bounds else 0.0
+            labels[path] = ", ".join(faults + bounds)
+        if faults:
+            bad.append(path)
+    culprits = _culprit(client, request, prepared) if bad else []
+    return Overlay("range", "largest magnitude", "max", values, labels, list(dict.fromkeys(culprits + bad)))
+
+
+def _extremes(outputs: Sequence[Mapping[Iteration, Array]]) -> tuple[float, float, list[str]]:
+    """The least and the greatest finite value over a node's outputs and iterations, and what is not finite."""
+    import numpy as np
+
+    table = np.array([summary[: _MAX + 1] for seen in outputs for summary in seen.values()])
+    counts = {"NaN": table[:, _NAN].sum(), "-Inf": table[:, _NEG_INF].sum(), "Inf": table[:, _POS_INF].sum()}
+    faults = [f"{int(count):,} {what}" for what, count in counts.items() if count]
+    return float(table[:, _MIN].min()), float(table[:, _MAX].max()), faults
+
+
+def _culprit(client: Client, request: RunRequest, prepared: Prepared) -> list[str]:
+    from tfsh._tasks.nan.task import nan
+    from tfsh._values.feeds.given import fixed
+
+    feeds = {name: fixed(tensor) for name, tensor in prepared.feeds.items()}
+    tensor = nan(client, request._replace(feeds=feeds, files=())).document["tensor"]
+    return [] if tensor is None else [parse_ref(tensor).node]
+
+
+def _findings(client: Client, request: RunRequest) -> Overlay:
+    from tfsh._analysis.check.findings import Site
+    from tfsh._tasks.check.check import check
+
+    document, flat = check(client, request).document, client.names(request.sig).looped.flat
+    paths: defaultdict[str, list[str]] = defaultdict(list)
+    for path in flat.nodes:
+        paths[str(Site(*site_of(flat, path)))].append(path)
+    values: dict[str, float] = {}
+    labels: dict[str, str] = {}
+    for severity, findings in ((PROBLEM, document["problems"]), (WARNING, document["warnings"])):
+        for finding in findings:
+            found = [path for site in finding["nodes"] for path in paths.get(site, ())]
+            if not found:
+                client.note(finding["message"])
+            for path in found:
+                values.setdefault(path, severity)
+                labels[path] = f"{labels[path]}; {finding['message']}" if path in labels else finding["message"]
+    return Overlay("check", "findings", "max", values, labels, [path for path in values if values[path] == PROBLEM])
+
+
+def _errors(client: Client, request: RunRequest, other: str | None) -> Overlay:
+    from tfsh._tasks.diff.task import diff
+
+    if other is None:
+        raise InputError("the diff overlay needs a model to compare with", "add --other MODEL")
+    document = diff(client, other, request, only=["outputs"], layers=True)
+    values: dict[str, float] = {}
+    labels, bad = {}, []
+    first = document["first_divergence"]
+    for errors in [*([first] if first else []), *document.get("layers", [])]:
+        path, error = parse_ref(errors["tensor"]).node, errors.get("max_abs")
+        values[path] = max(values.get(path, 0.0), error if isinstance(error, float) else 0.0)
+        if "other_spec" in errors:
+            labels[path] = "the other model gives another dtype or shape"
+        elif not errors["same"]:
+            labels[path] = f"{errors['count']:,} of {counted(errors['size'], 'value')} out of tolerance"
+        if not errors["same"]:
+            bad.append(path)
+    return Overlay("diff", "largest error", "max", values, labels, list(dict.fromkeys(bad)))
