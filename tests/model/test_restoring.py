@@ -101,6 +101,7 @@ def test_a_saved_model_without_a_saver(shell, tf, trained, tmp_path):
     kept = [node for node in meta.graph_def.node if not node.name.startswith("save")]
     del meta.graph_def.node[:]
     meta.graph_def.node.extend(kept)
+    saved.meta_graphs.add().meta_info_def.tags.append("train")
     path.write_bytes(saved.SerializeToString())
     for options in ("", "--init"):
         assert shell(f"load module {options}; run x=[[1,1]] --json").outputs == {"y": [[7.5]]}
@@ -147,6 +148,35 @@ def test_looking_works_without_a_shard(shell, trained, tmp_path):
     for line in ("run x=ones", "vars --values", "export frozen.pb --freeze", "snippet"):
         assert "is missing" in shell(line, 2).err
     assert "is missing" in shell("check", 1).out
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_mutable_tables_are_restored_and_exported_by_name(shell, tf, tmp_path, dense):
+    v1, lookup = tf.compat.v1, tf.lookup.experimental
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        kind, markers = (lookup.DenseHashTable, (-1, -2)) if dense else (lookup.MutableHashTable, ())
+        table = kind(tf.int64, tf.int64, 0, *markers, name="counts")
+        w = v1.get_variable("w", initializer=np.int64(1))
+        tf.add(table.lookup(tf.constant([5], tf.int64)), w, name="y")
+        (tmp_path / "bare.pb").write_bytes(graph.as_graph_def().SerializeToString())
+        session.run([w.initializer, table.insert(np.int64([5]), np.int64([40]))])
+        v1.train.Saver().save(session, str(tmp_path / "all/model"))
+        v1.train.Saver([w]).save(session, str(tmp_path / "only_w/model"))
+        v1.get_variable("later", initializer=0)
+        v1.train.Saver(name="grown").export_meta_graph(str(tmp_path / "grown.meta"))
+    for graph in ("grown.meta", "bare.pb"):
+        assert shell(f"load {graph} --checkpoint all; run y --json").outputs == {"y": [41]}
+    shell("export out.ckpt")
+    assert restored_by_tensorflow(tf, tmp_path / "all/model.meta", tmp_path / "out.ckpt", "y:0") == [41]
+    assert "lacks the contents of 1 table" in shell("load all/model.meta --checkpoint only_w; run y").err
+
+
+def test_a_checkpoint_of_another_shape_is_never_frozen_in(shell, tf, partitioned, tmp_path):
+    with frozen(tf, tmp_path / "small.pb"):
+        tf.identity(tf.Variable(tf.zeros([2]), name="emb"), name="y")
+    shell(f"load small.pb --checkpoint {partitioned}/whole")
+    shell("export frozen.pb --freeze", 2)
+    assert "emb is float32[2], but float32[5,4]" in shell("run y", 2).err
 
 
 def test_a_saver_that_reads_only_v1(shell, tf, tmp_path):

@@ -15,6 +15,7 @@ from tfsh._model.model import Model
 from tfsh._text import quoted
 
 RESTORE_BY_SAVER, RESTORE_BY_NAME = "Restore the variables", "Restore the variables by name"
+RESTORE_TABLES = "Restore the mutable tables by name"
 
 
 class Chore(NamedTuple):
@@ -26,7 +27,7 @@ class Chore(NamedTuple):
 
     @property
     def restores(self) -> bool:
-        return self.purpose in (RESTORE_BY_SAVER, RESTORE_BY_NAME)
+        return self.purpose in (RESTORE_BY_SAVER, RESTORE_BY_NAME, RESTORE_TABLES)
 
     def targets(self, held: Collection[str] = ()) -> list[str]:
         """The targets that overwrite none of `held`."""
@@ -91,7 +92,20 @@ def _restoring(recipe: Recipe, builder: Builder, assets: Mapping[Ref, str], shar
         for at, name in enumerate(slots):
             sets[variables[name].assign(builder, Ref(values.node, at), f"set/{at}").node] = [name]
         runs.append(Chore(RESTORE_BY_NAME, sets, {prefix: checkpoint.prefix}))
+    if recipe.tables_by_name:
+        prefix, sets = builder.placeholder(dtypes.STRING, name="tables/prefix"), {}
+        for name, entries in recipe.tables_by_name.items():
+            sets[_restore_table(model.graph.nodes[name], entries, prefix, builder).node] = [name] if shared else []
+        runs.append(Chore(RESTORE_TABLES, sets, {prefix: checkpoint.prefix}))
     return runs
+
+
+def _restore_table(table: protos.NodeDef, entries: Sequence[str], prefix: Ref, builder: Builder) -> Ref:
+    key_type, value_type = state.table_types(table)
+    names, slices = builder.constant(entries, dtypes.STRING), builder.constant(["", ""], dtypes.STRING)
+    keys = builder.node("RestoreV2", prefix, names, slices, dtypes=[key_type, value_type])
+    op = state.table_op("LookupTableImport", table)
+    return builder.node(op, table.name, keys, Ref(keys.node, 1), Tin=key_type, Tout=value_type)
 
 
 def _flags(model: Model, builder: Builder) -> dict[str, Ref]:
@@ -100,7 +114,7 @@ def _flags(model: Model, builder: Builder) -> dict[str, Ref]:
     for name, variable in state.variables(model).items():
         flags[name] = variable.is_set(builder, f"held/{len(flags)}")
     for name in state.mutable_tables(model):
-        size = builder.node("LookupTableSizeV2" if model.graph.ops[name].endswith("V2") else "LookupTableSize", name)
+        size = builder.node(state.table_op("LookupTableSize", model.graph.nodes[name]), name)
         flags[name] = builder.node("Cast", size, name=f"held/{len(flags)}", SrcT=dtypes.INT64, DstT=dtypes.BOOL)
     return flags
 

@@ -11,10 +11,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfsh._errors import InputError, counted, listed
-from tfsh._graph.graph import CONTROL, Ref, source
+from tfsh._graph.graph import CONTROL, VARIABLES, Ref, source
 from tfsh._model import state
+from tfsh._model.assignments import assignments
 from tfsh._model.model import Model
 from tfsh._model.options import LoadOptions
+from tfsh._model.read.checkpoint import OBJECT_GRAPH
 from tfsh._model.slots import Slot
 
 _OTHER_MODEL = "use the checkpoint that was saved with this graph: --checkpoint PATH"
@@ -49,7 +51,9 @@ class Recipe:
         if options.connect:  # it would overwrite the variables that the server's other clients share
             return False
         # Without a saver, as in a TF1 Hub module, it leaves the variables unset.
-        return self.checkpoint is None or bool(source(model.meta.saver_def.restore_op_name))
+        if self.checkpoint is None or source(model.meta.saver_def.restore_op_name):
+            return True
+        return not (model.graph.named(VARIABLES) or state.mutable_tables(model))
 
     @property
     def by_loader(self) -> bool:
@@ -58,15 +62,17 @@ class Recipe:
         return self.suits_loader and not found.text and os.path.basename(found.file) == "saved_model.pb"
 
     @cached_property
-    def _saver_sets(self) -> dict[str, Slot | None]:
-        saver = state.saver(self.model)
-        return state.assignments(self.model, saver.restore) if saver and self.checkpoint else {}
-
-    @cached_property
     def _lacking(self) -> list[str]:
         """The keys that the model's saver would ask for in vain."""
-        keys = dict.fromkeys(slot.key for slot in self._saver_sets.values() if slot)
+        keys = dict.fromkeys(state.saver_sets(self.model).keys)
         return [key for key in keys if self.checkpoint and key not in self.checkpoint.entries]
+
+    @cached_property
+    def _only_by_saver(self) -> list[str]:
+        """The checkpoint's entries that the saver reads for neither a variable nor a table, such as an iterator's."""
+        known = {OBJECT_GRAPH, *self._lacking, *(slot.key for slot in self.slots.values())}
+        known.update(key for entries in state.table_entries(self.model).values() for key in entries)
+        return [key for key in dict.fromkeys(state.saver_sets(self.model).keys) if key not in known]
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
@@ -75,16 +81,16 @@ class Recipe:
 
     @cached_property
     def restore_op(self) -> str | None:
-        """The op of the model's own saver, if loading runs it. That also knows tables, and so is the first choice."""
+        """The op of the model's own saver, if loading runs it. It is the first choice, as it knows all state."""
         model, saver = self.model, state.saver(self.model)
         if saver is None or self.checkpoint is None:
             return None
         if self.by_loader:
             return saver.restore
-        if self._lacking or (self.checkpoint.version == 2 and state.saver_reads_only_v1(model)):
+        if self._lacking or (self.checkpoint.version == 2 and state.saver_sets(model).only_v1):
             return None
         # A server may not see the checkpoint's files, so it is sent the values wherever that can be done.
-        if self.options.connect and self.slots and not state.mutable_tables(model):
+        if self.options.connect and self.slots and not self._only_by_saver:
             variables = state.variables(model)
             if all(variables[name].carried for name in self.slots):
                 return None
@@ -97,13 +103,22 @@ class Recipe:
             return self.slots
         if self.by_loader:
             return {}
-        left_out = {name: slot for name, slot in self.slots.items() if name not in self._saver_sets}
-        return {name: slot for name, slot in left_out.items() if name not in self._misfits}
+        others = {*state.saver_sets(self.model).variables, *self.misfits}
+        return {name: slot for name, slot in self.slots.items() if name not in others}
+
+    @cached_property
+    def tables_by_name(self) -> dict[str, tuple[str, str]]:
+        """Likewise the mutable tables, each with the checkpoint's entries for its keys and its values."""
+        if self.checkpoint is None or self.by_loader:
+            return {}
+        by_saver, saved = state.saver_sets(self.model).tables if self.restore_op else {}, self.checkpoint.entries
+        tables = state.table_entries(self.model).items()
+        return {name: keys for name, keys in tables if name not in by_saver and all(key in saved for key in keys)}
 
     @cached_property
     def restored(self) -> set[str]:
         """The variables that get their values from the checkpoint."""
-        names = [*self.by_name, *(self._saver_sets if self.restore_op else ())]
+        names = [*self.by_name, *(state.saver_sets(self.model).variables if self.restore_op else ())]
         return state.with_aliases(self.model, names)
 
     @cached_property
@@ -112,8 +127,11 @@ class Recipe:
 
     @cached_property
     def set_by_main_op(self) -> set[str]:
-        model = self.model
-        return state.with_aliases(model, state.assignments(model, self.main_op)) if self.main_op else set()
+        model, graph = self.model, self.model.graph
+        reached = graph.needed([Ref(self.main_op, CONTROL)]) if self.main_op else []
+        if not any(graph.ops[name] in VARIABLES for name in reached):  # as is usual, and then nothing need be inlined
+            return set()
+        return state.with_aliases(model, assignments(model, self.main_op).variables)
 
     @cached_property
     def _left_to_init(self) -> set[str]:
@@ -151,7 +169,8 @@ class Recipe:
         return [Ref(name, CONTROL) for name in [*names, *self.table_ops]]
 
     @cached_property
-    def _misfits(self) -> Mapping[str, str]:
+    def misfits(self) -> Mapping[str, str]:
+        """The variables that the checkpoint holds with another dtype or shape."""
         return state.misfits(self.model, self.checkpoint, self.slots) if self.checkpoint else {}
 
     @property
@@ -160,15 +179,16 @@ class Recipe:
         checkpoint, variables = self.checkpoint, state.variables(self.model)
         if checkpoint is None:
             return []
+        is_own = self.model.source.format == "savedmodel" and not self.options.checkpoint
         faults = [Fault(checkpoint.damage)] if checkpoint.damage else []
         if self.by_loader and self._lacking:
             message = f"{checkpoint.prefix} lacks {counted(len(self._lacking), 'variable')}: {listed(self._lacking, 4)}"
             faults.append(Fault(InputError(message, _OTHER_MODEL, code="NOT_FOUND")))
-        elif variables and not (self.restore_op or self.slots):
+        elif variables and not (self.restore_op or self.slots or self.tables_by_name or is_own):
             message = f"{checkpoint.prefix} holds none of this graph's variables"
             hint = f"the graph has {listed(variables, 3)}; the checkpoint has {listed(checkpoint.names, 3)}"
             faults.append(Fault(InputError(message, hint, code="NOT_FOUND")))
-        for name, message in self._misfits.items():
+        for name, message in self.misfits.items():
             if name in self.restored:
                 faults.append(Fault(InputError(message, "it is another model's checkpoint"), [name]))
         return faults
@@ -191,13 +211,23 @@ class Recipe:
         elif self.by_loader or self.restore_op:
             if fresh:
                 yield f"--init set {counted(len(fresh), 'variable')} that the saver does not restore: {listed(fresh)}"
-        elif not state.variables(model):
-            yield f"the graph has no variables to restore from {checkpoint.prefix}"
-        elif lacking := sorted(set(state.variables(model)).difference(self.restored, self.set_by_main_op, held)):
-            ending = "; --init stands in with initial values" if fresh else ""
-            yield f"the checkpoint lacks {counted(len(lacking), 'variable')}: {listed(lacking)}{ending}"
+        else:
+            yield from self._gaps(checkpoint.prefix, held, bool(fresh))
         if unset := sorted(self._left_to_init.difference(self.initialised, held)):
             yield f"--init found no initial value for {listed(unset)}"
+
+    def _gaps(self, prefix: str, held: Collection[str], initialised: bool) -> Iterator[str]:
+        """What restoring by name leaves out."""
+        variables, tables = state.variables(self.model), state.mutable_tables(self.model)
+        if not (variables or tables):
+            yield f"the graph has no variables to restore from {prefix}"
+        if lacking := sorted(set(variables).difference(self.restored, self.set_by_main_op, held)):
+            ending = "; --init stands in with initial values" if initialised else ""
+            yield f"the checkpoint lacks {counted(len(lacking), 'variable')}: {listed(lacking)}{ending}"
+        if empty := [name for name in tables if name not in self.tables_by_name and name not in held]:
+            yield f"the checkpoint lacks the contents of {counted(len(empty), 'table')}: {listed(empty)}"
+        if self._only_by_saver:
+            yield f"not restored, as the model's saver does not fit this checkpoint: {listed(self._only_by_saver, 4)}"
 
 
 def _passed_over(model: Model, fresh: Sequence[str]) -> str | None:

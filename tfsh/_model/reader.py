@@ -91,9 +91,10 @@ def _choose(tag_sets: Sequence[Sequence[str]], tags: Sequence[str] | None, path:
         raise InputError(f"{path} is a SavedModel with no graph in it", "export it again")
     if tags is None and len(tag_sets) == 1:
         return 0
-    wanted = {"serve"} if tags is None else set(tags)
-    for position, tag_set in enumerate(tag_sets):
-        if set(tag_set) == wanted:
-            return position
+    wanted, offered = {"serve"} if tags is None else set(tags), [set(tag_set) for tag_set in tag_sets]
+    if wanted in offered:
+        return offered.index(wanted)
+    if tags is None and set() in offered:  # a Hub module's graph for inference has no tags
+        return offered.index(set())
     choices = " or ".join(f"--tags {quoted(','.join(tag_set))}" for tag_set in tag_sets)
     raise InputError(f"{path} has no graph tagged {','.join(sorted(wanted))!r}", f"use {choices}", code="NOT_FOUND")

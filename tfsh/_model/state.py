@@ -7,25 +7,28 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from google.protobuf.message import DecodeError
 
 from tfsh._graph import dtypes, protos
-from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, text_attr
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref, parse_ref, source
+from tfsh._model.assignments import ASSIGNS as ASSIGNS
+from tfsh._model.assignments import Assignments, assignments
+from tfsh._model.assignments import string_constant as string_constant
 from tfsh._model.model import Model
-from tfsh._model.slots import Slot, parse_slot, recorded_slot, slots_by_part_names
+from tfsh._model.slots import Slot, recorded_slot, slots_by_part_names
 from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._graph.builder import Builder
     from tfsh._model.read.checkpoint import Checkpoint
 
-ASSIGNS = ("Assign", "AssignVariableOp")
 TABLE_FILLERS = re.compile("InitializeTable|LookupTableImport")
 _SAVER_SCOPE = re.compile(r"(^|/)save(_\d+)?/")
+_SAVER_SETS: WeakKeyDictionary[Graph, Assignments] = WeakKeyDictionary()  # as finding them inlines the saver
 
 
 class Variable(NamedTuple):
@@ -91,6 +94,16 @@ def mutable_tables(model: Model) -> list[str]:
     return [name for name, op in model.graph.ops.items() if op.startswith("Mutable") and "HashTable" in op]
 
 
+def table_types(table: protos.NodeDef) -> tuple[DType, DType]:
+    """The dtypes of a table's keys and of its values."""
+    return dtypes.from_enum(attr(table, "key_dtype").type), dtypes.from_enum(attr(table, "value_dtype").type)
+
+
+def table_op(op: str, table: protos.NodeDef) -> str:
+    """The version of `op` that takes this table's kind of handle."""
+    return f"{op}V2" if table.op.endswith("V2") else op
+
+
 def _collected(model: Model) -> Iterator[protos.VariableDef]:
     """The variables in a MetaGraph's collections."""
     for key in ("variables", "local_variables"):
@@ -109,49 +122,24 @@ def saver(model: Model) -> Saver | None:
     return None
 
 
-def assignments(model: Model, op: str) -> dict[str, Slot | None]:
-    """The variables that running `op` sets, each with the slot that it is read from if it is restored as it is."""
-    roots, graph = [Ref(op, CONTROL)], model.graph
-    if not any(graph.ops[name] in VARIABLES for name in graph.needed(roots)):
-        return {}
-    from tfsh._graph.rewrite.flatten import flatten
-
-    flat = flatten(graph, roots, model.op_defs.get)
-    found: dict[str, Slot | None] = {}
-    for name in flat.needed(roots):
-        node, inputs = flat.nodes[name], flat.inputs(name)
-        if node.op in ASSIGNS and len(inputs) > 1:
-            variable = flat.origin(inputs[0]).node
-            found[variable] = _restored_slot(flat, inputs[1]) or found.get(variable)
-        elif flat.functions and any(each.op in ASSIGNS for each in fn.with_bodies([node], flat.functions)):
-            for ref in inputs:  # a branch or a loop is trusted to set the variables that it is given
-                found.setdefault(flat.origin(ref).node, None)
-    return {name: slot for name, slot in found.items() if flat.ops.get(name) in VARIABLES}
-
-
-def _restored_slot(graph: Graph, value: Ref) -> Slot | None:
-    restore = graph.origin(value)
-    if not graph.ops.get(restore.node, "").startswith("Restore"):
-        return None
-    inputs = [ref for ref in graph.inputs(restore.node) if ref.output != CONTROL]
-    keys = string_constant(graph, inputs[1]) if len(inputs) > 1 else []
-    slices = string_constant(graph, inputs[2]) if len(inputs) > 2 else []
-    if restore.output >= len(keys):
-        return None
-    return parse_slot(keys[restore.output], slices[restore.output] if restore.output < len(slices) else "")
-
-
-def saver_reads_only_v1(model: Model) -> bool:
-    """Whether the model's saver is from before TensorFlow 0.12, and so cannot read today's checkpoints."""
-    found, graph = saver(model), model.graph
-    needed = graph.needed([Ref(found.restore, CONTROL)]) if found else []
-    return any(graph.ops[name] in ("Restore", "RestoreSlice") for name in needed)
+def saver_sets(model: Model) -> Assignments:
+    """What the model's own saver restores. It is empty if there is no saver."""
+    graph = model.graph
+    if graph not in _SAVER_SETS:
+        found = saver(model)
+        _SAVER_SETS[graph] = assignments(model, found.restore if found else None)
+    return _SAVER_SETS[graph]
 
 
 def saver_slots(model: Model) -> dict[str, Slot]:
     """Where the model's own saver restores each variable from."""
-    found = saver(model)
-    return {name: slot for name, slot in assignments(model, found.restore).items() if slot} if found else {}
+    return {name: slot for name, slot in saver_sets(model).variables.items() if slot}
+
+
+def table_entries(model: Model) -> dict[str, tuple[str, str]]:
+    """The entries of a checkpoint for each mutable table's keys and values: the saver's, else TensorFlow's default."""
+    own = saver_sets(model).tables
+    return {name: own.get(name, (f"{name}-keys", f"{name}-values")) for name in mutable_tables(model)}
 
 
 def saved_keys(model: Model) -> dict[str, str]:
@@ -216,11 +204,6 @@ def nearby_checkpoint(model: Model) -> Nearby | None:
         if len(slots) > len(best.variables if best else ()) and not misfits(model, checkpoint, slots):
             best = Nearby(f"--checkpoint {quoted(checkpoint.prefix)}", set(slots))
     return best
-
-
-def string_constant(graph: Graph, ref: Ref) -> list[str]:
-    node = graph.nodes.get(graph.origin(ref).node)
-    return [] if node is None else [each.decode(errors="replace") for each in attr(node, "value").tensor.string_val]
 
 
 def initialisers(model: Model) -> dict[str, str]:

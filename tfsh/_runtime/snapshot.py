@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,10 +33,8 @@ class Snapshot(NamedTuple):
     files: list[str]  # with the one last that makes it a checkpoint: the index, or for V1 the only file
 
 
-def write_checkpoint(client: Any, prefix: str, old: Any = None) -> Any:
+def write_checkpoint(client: Client, prefix: str) -> Snapshot:
     """Write the checkpoint at the local path `prefix`: as V2, unless the model's saver can only read V1."""
-    if old is not None:
-        return write_checkpoint(Client(client, old), prefix)[0], []
     model = client.model
     if model.source.format == "checkpoint" and model.checkpoint is not None:
         keys = list(model.checkpoint.entries)
@@ -52,7 +51,7 @@ def write_checkpoint(client: Any, prefix: str, old: Any = None) -> Any:
 
 
 def _by_saver(client: Client, session: Session, prefix: str, ready: list[str]) -> int:
-    """The model's own saver also knows tables and TF2's object graph. Returns 0 if it cannot be used."""
+    """The model's own saver also knows iterators and TF2's object graph. Returns 0 if it cannot be used."""
     model, every = session.model, session_variables(session).all
     saver, save, saved = state.saver(model), _save_tensor(model), state.saver_slots(model)
     unset = set(every).difference(ready)
@@ -86,12 +85,25 @@ def _by_name(client: Client, session: Session, prefix: str, ready: list[str]) ->
     count = len(values)
     if own and model.checkpoint is not None and OBJECT_GRAPH in model.checkpoint.entries:
         (values[Slot(OBJECT_GRAPH)],) = read_saved(client, [OBJECT_GRAPH])
-    _save(client, prefix, values, v1=state.saver_reads_only_v1(model))
+    for name, entries in state.table_entries(model).items():
+        contents = session.once((_by_name, name), partial(_table_exporter, session, name)).run([], client.cancel)
+        values.update(zip(map(Slot, entries), contents, strict=True))
+    _save(client, prefix, values, v1=state.saver_sets(model).only_v1)
     if unset := [name for name in variables.all if name not in ready]:
         client.note(f"left out {counted(len(unset), 'variable')} with no value: {listed(unset, 4)}")
-    if tables := state.mutable_tables(model):
-        client.note(f"left out the contents of {counted(len(tables), 'table')}: {listed(tables, 4)}")
+    known = {OBJECT_GRAPH, *(slot.key for slot in [*values, *own.values()])}
+    if others := [key for key in state.saver_sets(model).keys if key not in known]:
+        client.note(f"left out state that only the model's own saver can write: {listed(others, 4)}")
     return count
+
+
+def _table_exporter(session: Session, name: str) -> Step:
+    """A step that fetches a table's keys and values as a saver stores them."""
+    table, builder = session.model.graph.nodes[name], Builder(session.scope())
+    key_type, value_type = state.table_types(table)
+    keys = builder.node(state.table_op("LookupTableExport", table), name, Tkeys=key_type, Tvalues=value_type)
+    session.extend(builder.new)
+    return Step(session, [], [keys, Ref(keys.node, 1)])
 
 
 def _text(path: str) -> Tensor:

@@ -29,7 +29,8 @@ def read_weights(client: Client, names: Sequence[str]) -> dict[str, Tensor]:
     if client.workspace.live_session is None:
         recipe = Recipe(model, client.options)
         if not _needs_session(recipe, names):
-            return _read(client, {name: recipe.slots[name] for name in names if name in recipe.slots})
+            saved = [name for name in names if name in recipe.slots and name not in recipe.misfits]
+            return _read(client, {name: recipe.slots[name] for name in saved})
     variables = session_variables(client.session())
     ready = set(variables.initialised())
     return variables.read([name for name in names if name in ready])
@@ -46,6 +47,8 @@ def _needs_session(recipe: Recipe, names: Sequence[str]) -> bool:
     if recipe.options.connect:
         return True
     computed = recipe.set_by_main_op | recipe.initialised | recipe.restored.difference(recipe.slots)
+    if recipe.restore_op:  # whether a saver takes another shape is for TensorFlow to say
+        computed |= recipe.restored.intersection(recipe.misfits)
     return not computed.isdisjoint(names)
 
 

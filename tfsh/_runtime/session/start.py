@@ -44,6 +44,7 @@ def restore(session: Session, cancel: Cancel) -> list[str]:
     """Overwrite the session's variables with the saved values. Returns notes for the user."""
     recipe = Recipe(session.model, session.options._replace(init=False))
     work = chores(recipe, session.scope(), after_loader=False)
+    session.extend(work.added)
     for chore in work.runs:
         if chore.restores:
             _run(session, recipe, chore, (), cancel)

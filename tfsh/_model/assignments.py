@@ -1,0 +1,67 @@
+"""What an op such as a saver's restore op sets, and from which entries of a checkpoint."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfsh._graph import functions as fn
+from tfsh._graph.attrs import attr
+from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref
+from tfsh._model.model import Model
+from tfsh._model.slots import Slot, parse_slot
+
+ASSIGNS = ("Assign", "AssignVariableOp")
+_RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
+
+
+class Assignments(NamedTuple):
+    variables: dict[str, Slot | None]  # each with its slot, if it is restored as it is
+    tables: dict[str, tuple[str, str]]  # each restored table, with the entries that hold its keys and its values
+    keys: list[str]  # every entry that is read
+    only_v1: bool  # whether it reads with the ops from before TensorFlow 0.12, which know no V2 checkpoints
+
+
+def assignments(model: Model, op: str | None) -> Assignments:
+    """The work of the node `op`, through its calls."""
+    found = Assignments({}, {}, [], only_v1=False)
+    if op is None:
+        return found
+    from tfsh._graph.rewrite.flatten import flatten
+
+    roots = [Ref(op, CONTROL)]
+    flat = flatten(model.graph, roots, model.op_defs.get)
+    for name in flat.needed(roots):
+        node = flat.nodes[name]
+        inputs = [flat.origin(ref) for ref in flat.inputs(name) if ref.output != CONTROL]
+        variables = [ref.node for ref in inputs if flat.ops.get(ref.node) in VARIABLES]
+        if node.op in _RESTORES and len(inputs) > 1:
+            found.keys.extend(string_constant(flat, inputs[1]))
+            found = found._replace(only_v1=found.only_v1 or node.op != "RestoreV2")
+        elif node.op in ASSIGNS and len(inputs) > 1 and inputs[0].node in variables:
+            found.variables[inputs[0].node] = _slot(flat, inputs[1]) or found.variables.get(inputs[0].node)
+        elif node.op.startswith("LookupTableImport") and len(inputs) == 3:
+            keys, values = _slot(flat, inputs[1]), _slot(flat, inputs[2])
+            if keys and values:
+                found.tables[inputs[0].node] = (keys.key, values.key)
+        elif variables and any(each.op in ASSIGNS for each in fn.with_bodies([node], flat.functions)[1:]):
+            for variable in variables:  # a branch or a loop is trusted to set the variables that it is given
+                found.variables.setdefault(variable, None)
+    return found
+
+
+def _slot(graph: Graph, value: Ref) -> Slot | None:
+    """Where `value` is read from, if it is an output of a restore op."""
+    if graph.ops.get(value.node) not in _RESTORES:
+        return None
+    inputs = [ref for ref in graph.inputs(value.node) if ref.output != CONTROL]
+    keys = string_constant(graph, inputs[1]) if len(inputs) > 1 else []
+    slices = string_constant(graph, inputs[2]) if len(inputs) > 2 else []
+    if value.output >= len(keys):
+        return None
+    return parse_slot(keys[value.output], slices[value.output] if value.output < len(slices) else "")
+
+
+def string_constant(graph: Graph, ref: Ref) -> list[str]:
+    """The strings at `ref`, or none if it is not a constant."""
+    node = graph.nodes.get(graph.origin(ref).node)
+    return [] if node is None else [each.decode(errors="replace") for each in attr(node, "value").tensor.string_val]
