@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_node, shape_proto, text_attr
+from tfsh._graph import protos
+from tfsh._graph.attrs import text_attr
 from tfsh._graph.graph import Ref, source
+
+if TYPE_CHECKING:
+    from tfsh._graph.builder import Builder
+    from tfsh._graph.dtypes import DType
 
 ENTERS = ("Enter", "RefEnter")
 EXITS = ("Exit", "RefExit")
@@ -96,11 +100,7 @@ def loop_name(frame: str) -> str:
     return frame.removesuffix("/").removesuffix("/while_context")
 
 
-def or_nothing(name: str, ref: Ref, dtype: dtypes.DType | None) -> list[protos.NodeDef]:
-    """Nodes that make a tensor in a branch safe to fetch: `name:0` is it, unless `name:1` is 1."""
-    empty = protos.TensorProto(dtype=dtype and dtype.enum, tensor_shape=shape_proto((0,)))  # type: ignore[arg-type]
-    return [
-        make_node(f"{name}/settled", "ControlTrigger", [f"^{ref.node}"]),  # it fires after a dead input too
-        make_node(f"{name}/nothing", "Const", [f"^{name}/settled"], dtype=dtype, value=empty),
-        make_node(name, "Merge", [ref, f"{name}/nothing"], T=dtype, N=2),
-    ]
+def or_nothing(b: Builder, ref: Ref, dtype: DType) -> Ref:
+    """A tensor in a branch, made safe to fetch. Output 1 of the node is 1 if the branch was not taken."""
+    settled = b.node("ControlTrigger", after=[ref])  # it fires after a dead input too
+    return b.node("Merge", ref, b.constant([], dtype, after=[settled]), T=dtype, N=2)

@@ -16,6 +16,7 @@ from tfsh._graph.dtypes import INT64, DType
 from tfsh._graph.graph import Ref
 
 Loops = tuple[str, ...]  # the names of nested frames, outermost first; () is outside all loops
+_MIXER = 0x5851F42D4C957F2D  # a multiplier whose small multiples lie far apart
 
 
 class Frames:
@@ -72,6 +73,13 @@ class Frames:
     def iteration(self, loops: Loops) -> list[Ref]:
         """The counter of each of `loops`, as seen in the innermost."""
         return [self.enter(self.counter(loops[:end]), INT64, loops, end) for end in range(1, len(loops) + 1)]
+
+    def mixed(self, numbers: Sequence[Ref], loops: Loops) -> Ref:
+        """One int64 that stands for several, such as the counters of nested loops."""
+        b, result = self.builder, numbers[0] if numbers else self.number(0, loops)
+        for number in numbers[1:]:
+            result = b.node("AddV2", b.node("Mul", result, self.number(_MIXER, loops), T=INT64), number, T=INT64)
+        return result
 
     def count(self, loops: Loops) -> Ref:
         """How often the innermost loop ran its body. This tensor lies outside that loop."""

@@ -7,275 +7,307 @@ are only there for an effect are left out. What the copy cannot make repeatable 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tfsh._graph import dtypes, flow, protos
-from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, make_node, make_placeholder, text_attr
-from tfsh._graph.dtypes import DType
-from tfsh._graph.effects import RANDOM, Effects
+from tfsh._graph.attrs import attr
+from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import Catalog
+from tfsh._graph.dtypes import INT64, DType
+from tfsh._graph.effects import RANDOM
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
-from tfsh._graph.rewrite.flat import Flat, rewired
+from tfsh._graph.rewrite import gauges
+from tfsh._graph.rewrite.flat import rewired
+from tfsh._graph.rewrite.frames import Frames, Loops
+from tfsh._graph.rewrite.gauges import Gauge
+from tfsh._graph.rewrite.shadows import Shadow, add_shadow, read_variable
+from tfsh._graph.rewrite.survey import SEEDED, Survey
+from tfsh._graph.rewrite.taps import Tap, Taps
 
-Gauge = Literal["health", "size"]  # counts of the values that are not finite, or of all elements
-
-_CONCISE_HEALTH = 3  # a TensorDebugMode: [id, elements, -inf, +inf, NaN]
-# The op that takes a seed, and where among its inputs.
-_SEEDED = {
-    "RandomUniform": ("StatelessRandomUniform", 1),
-    "RandomUniformInt": ("StatelessRandomUniformInt", 1),
-    "RandomStandardNormal": ("StatelessRandomNormal", 1),
-    "TruncatedNormal": ("StatelessTruncatedNormal", 1),
-    "Multinomial": ("StatelessMultinomial", 2),
-}
-_ON_VARIABLES = re.compile(r"Resource|.*Variable|Assign|(Sparse)?Apply|Scatter|CountUpTo|Rng|Stateful")
-_PREPARES = re.compile("MakeIterator|Delete|InitializeTable|LookupTableImport")  # what later ops of the run rely on
-_PASSES_ON = frozenset({"Identity", *flow.SWITCHES})
-_CARRIES = frozenset({*_PASSES_ON, *flow.ENTERS, *flow.EXITS, *flow.MERGES, *flow.BACK_EDGES})
+_PASSES_ON = frozenset({"Identity", *flow.SWITCHES, *flow.CROSSINGS})
+_CARRIES = frozenset({*_PASSES_ON, *flow.EXITS, *flow.MERGES})
+_ROLE = re.compile(r"(.*)/\.(?:value|wrote)[0-9]*")
 
 
-class Shadow(NamedTuple):
-    """The nodes that look after a private variable."""
+class Logs(NamedTuple):
+    """What is kept of the gauges in loops."""
 
-    is_set: Ref
-    fill: str
-    drop: str | None
+    tables: list[tuple[list[Ref], Tap]]  # for health: the tensors of one loop, and a table with a row for each
+    each: dict[Ref, Tap]  # for shape and range: every reading
+    evidence: dict[Ref, dict[Ref, Tap]]  # for a tensor in a loop that cannot be repeated: itself and its op's inputs
+    total: Ref  # the bytes that all these were offered
 
 
 class Replica:
-    """Refs are those of `flat`, plus a few for the values of variables. `locate` gives their names in the session."""
+    """Refs are those of `flat`, plus a few for the values of variables. `locate` gives their names in the session.
+
+    With `alone` it shares no node with the model. `constant` gives a top-level Const with its value.
+    """
 
     def __init__(
-        self,
-        constant: Callable[[str], protos.NodeDef],
-        flat: Flat,
-        roots: Sequence[Ref],
-        scope: str,
-        lookup: fn.OpLookup,
-        gauge: Gauge,
+        self, survey: Survey, constant: Callable[[str], protos.NodeDef], scope: str, gauge: Gauge, *, alone: bool
     ) -> None:
-        self.flat, self._constant, self._scope, self._lookup, self._gauge = flat, constant, scope, lookup, gauge
-        needed = {name: flat.nodes[name] for name in flat.needed(roots)}
-        self.order = flow.in_order(needed)
-        self.nesting = flow.nesting(needed)
-        self._effects = Effects(flat.functions, lookup)
-        self._writes = self._effects.writes(needed.values())
-        self._shared = {name for name, node in needed.items() if self._is_shared(node)}
-        self.seed = Ref(f"{scope}.seed")
-        self.nodes = [make_placeholder(self.seed.node, dtypes.INT64, (2,))]
+        self.survey, self.flat, self.order, self.gauge = survey, survey.flat, survey.order, gauge
+        self._constant, self._scope = constant, scope
+        self._catalog: Catalog = survey.catalog
+        self._shared = set() if alone else {name for name in self.order if self._is_shared(name)}
+        # The originals stand in for their copies until those are made, so that their frames are known.
+        self._b = b = Builder(scope, {scope + name: self.flat.nodes[name] for name in self.order})
+        self._frames = Frames(b, {scope + name: place for name, place in survey.nesting.items()})
+        self.seed = b.placeholder(INT64, (2,), name=".seed")
         self.inputs: dict[str, list[Ref]] = {}  # data only, with a variable's value in place of its handle
         self.outputs: dict[str, list[Ref]] = {}  # with the values of the variables that it writes
         self.types: dict[Ref, DType | None] = {}
-        self.gauges: dict[Ref, Ref] = {}  # each is empty if its tensor's branch is not taken
+        self.gauges: dict[Ref, Ref] = {}  # outside loops
+        self.absent: dict[Ref, Ref] = {}  # for each of those in a branch, whether that was not taken
         self.unseen: set[Ref] = set()  # tensors without a gauge that may hold what their inputs hold
+        self.opaque: set[Ref] = set()  # those of them that are lists, and hold values of other iterations too
+        self.carried: dict[Ref, list[Ref]] = {}  # tensors that only show, in or after a loop, what others computed
         self.written: dict[str, Ref] = {}  # the last value of each variable that the run writes
-        self.variable_of: dict[Ref, str] = {}  # for every value that is written
+        self.variable_of: dict[Ref, str] = {}  # for every value that is written, or read between writes
         self.shadows: dict[str, Shadow] = {}
         self.unsteady: dict[Ref, Ref] = {}  # tensors that differ from run to run, and how to fetch each safely
-        self.skipped: list[str] = []
-        self.acting: list[str] = []  # nodes that change state and have to run all the same
         self.draws = 0
-        self._waits: dict[Ref, list[str]] = {}
+        self._values: dict[str, list[Ref]] = {}  # every value of each variable
+        self._looped: dict[Loops, dict[Ref, Ref]] = {}  # the gauges in each loop
+        self._waits: dict[Ref, list[Ref]] = {}
         self._flows: set[Ref] = set()
-        self._stand_ins: dict[Ref, str] = {}
-        looped = [node for name, node in needed.items() if self._nested(name).loops]
-        self._unsteady_loops = self._is_unsteady(looped)
+        self._loose: set[Ref] = set()  # tensors that differ from run to run and cannot be fed
+        self._stand_ins: dict[Ref, Ref] = {}
         for name in self.order:
-            self._copy(needed[name])
+            self._copy(self.flat.nodes[name])
+        self.logs = self._keep_logs()
+        self.nodes = b.new
 
     def locate(self, ref: Ref) -> Ref:
         return ref if ref.node in self._shared else Ref(self._scope + ref.node, ref.output)
 
-    def _nested(self, name: str) -> flow.Nesting:
-        return self.nesting.get(name, flow.Nesting())
+    def loops(self, ref: Ref) -> Loops:
+        """The frames in which a tensor has its values."""
+        return self._place(ref).loops
 
-    def _is_shared(self, node: protos.NodeDef) -> bool:
-        own = node.op in PLACEHOLDERS or (self._writes and node.op in VARIABLES)
-        return not (own or node.input or node.name in self.flat.inner or node.name in self.flat.calls)
+    def _place(self, ref: Ref) -> flow.Nesting:
+        # A variable's first value is read before the run, wherever its node is.
+        return flow.Nesting() if ref.node.endswith("/.value") else self.survey.place(owner(ref))
 
-    def _other_effects(self, nodes: Collection[protos.NodeDef]) -> bool:
-        return self._writes and any(not _ON_VARIABLES.match(op) for op in self._effects.changing(nodes))
-
-    def _is_unsteady(self, nodes: Collection[protos.NodeDef]) -> bool:
-        return self._other_effects(nodes) or any(map(RANDOM.match, self._effects.ops(nodes)))
-
-    def _add(self, name: str, op: str, *inputs: str | Ref, **attrs: object) -> str:
-        self.nodes.append(make_node(self._scope + name, op, inputs, attrs))
-        return self._scope + name
+    def _is_shared(self, name: str) -> bool:
+        node = self.flat.nodes[name]
+        own = node.op in PLACEHOLDERS or (self.survey.writes and node.op in VARIABLES)
+        return not (node.input or own or name in self.flat.inner or name in self.flat.calls)
 
     def _copy(self, node: protos.NodeDef) -> None:
-        name, inputs = node.name, self.flat.inputs(node.name)
+        name, op, survey = node.name, node.op, self.survey
+        inputs = self.flat.inputs(name)
         data = [ref for ref in inputs if ref.output != CONTROL]
         outputs = self._describe(node, data)
-        variables = {ref: origin for ref in data if (origin := self._variable(ref))}
-        self.inputs[name] = [self._value(variables[ref]) if ref in variables else ref for ref in data]
         self.outputs[name] = list(outputs)
-        if node.op in VARIABLES:
+        if op in VARIABLES:
+            self.inputs[name] = []
             self._add_variable(node)
             return
-        copy = node if name in self._shared else self._replacement(node, inputs, bool(outputs))
+        variables = {ref: origin for ref in data if (origin := self._variable(ref))}
+        self.inputs[name] = [self._value(variables[ref]) if ref in variables else ref for ref in data]
+        # In and after a loop, no one write says what a variable holds, so it is read where it is used.
+        moving = {ref: each for ref, each in variables.items() if op not in _CARRIES and self._is_moving(name, each)}
+        reads = self._read_first(name, inputs, moving) if op != "ReadVariableOp" else []
+        if name not in self._shared:
+            op = self._replace(node, inputs, reads)
         for ref in outputs:
-            hidden = self._nested(name).loops or ref in self._flows or self.types[ref] == dtypes.VARIANT
-            if hidden or copy.op in _PASSES_ON or (variables and node.op == "ReadVariableOp"):
-                self.unseen.add(ref)
-            else:
-                self._measure(ref, name)
-        if variables and self._writes and self._effects.writes([node]):
-            for variable in dict.fromkeys(variables.values()):
-                self._after_write(name, variable)
-        if self._other_effects([copy]):
-            self.acting.append(name)
-        if not self._nested(name).loops and (
-            self._unsteady_loops if node.op in flow.EXITS else self._is_unsteady([copy])
-        ):
-            self._pin(node, outputs)
+            if moving and op == "ReadVariableOp":
+                self.carried[ref] = self._values[moving[data[0]]]
+            elif op in flow.EXITS or (op in flow.MERGES and survey.is_loop_variable(name)):
+                self.carried[ref] = data
+            self._watch(ref, is_copy=op in _PASSES_ON or (op == "ReadVariableOp" and bool(variables) and not moving))
+        if variables and survey.writes and survey.effects.writes([node]):
+            for handle, variable in variables.items():
+                self._after_write(name, handle, variable)
+        self._steady(node, outputs)
 
     def _describe(self, node: protos.NodeDef, data: list[Ref]) -> list[Ref]:
-        functions = self.flat.functions
-        op = functions[node.op].signature if node.op in functions else self._lookup(node.op)
-        attrs = fn.with_defaults(op, dict(node.attr)) if op else {}
-        kinds = [(arg.name, each) for arg in (op.output_arg if op else ()) for each in fn.arg_dtypes(arg, attrs)]
-        outputs = [Ref(node.name, at) for at in range(len(kinds))]
-        for ref, (label, dtype) in zip(outputs, kinds, strict=True):
-            self.types[ref] = dtype
+        outputs = []
+        for at, port in enumerate(self._catalog.outputs(node)):
+            outputs.append(ref := Ref(node.name, at))
+            self.types[ref] = port.dtype
             # A TensorArray's 'flow' is a float that stands for the array's contents.
-            is_flow = node.op.startswith("TensorArray") and label.startswith("flow")
-            if is_flow or (node.op in _CARRIES and not self._flows.isdisjoint(data)):
+            is_flow = node.op.startswith("TensorArray") and port.arg.name.startswith("flow")
+            if is_flow or (self._flows and node.op in _CARRIES and not self._flows.isdisjoint(data)):
                 self._flows.add(ref)
         return outputs
 
-    def _replacement(self, node: protos.NodeDef, inputs: list[Ref], gives: bool) -> protos.NodeDef:
-        name, op = node.name, node.op
-        if op == "Const" and name not in self.flat.inner:
-            node = self._constant(name)
-        texts = [self._stand_ins.get(ref) or str(self.locate(ref)) for ref in inputs]
+    def _replace(self, node: protos.NodeDef, inputs: list[Ref], after: list[Ref]) -> str:
+        """Add the node's copy, and return its op."""
+        b, name, op = self._b, node.name, node.op
+        located = [self._stand_ins.get(ref) or self.locate(ref) for ref in inputs]
+        data = [ref for ref in located if ref.output != CONTROL]
+        after = [*(ref for ref in located if ref.output == CONTROL), *after]
         # A tensor is measured before it is used. Otherwise it could be kept until the end, along with all the others.
         if op not in flow.MERGES:
-            texts += dict.fromkeys(f"^{gauge}" for ref in inputs for gauge in self._waits.get(ref, ()))
-        effect_only = not (gives or op in flow.LOOPS or _PREPARES.match(op)) and self._other_effects([node])
-        if effect_only or op in ("Assert", "PrintV2") or (op in PLACEHOLDERS and not self.flat.is_helper(name)):
-            self.skipped += [name] if effect_only else []
-            copy = make_node(name, "NoOp", dict.fromkeys(f"^{text.lstrip('^').partition(':')[0]}" for text in texts))
+            after += [gauge for ref in inputs for gauge in self._waits.get(ref, ())]
+        is_unfed = op in PLACEHOLDERS and not self.flat.is_helper(name)
+        if name in self.survey.skipped or op in ("Assert", "PrintV2") or is_unfed:
+            b.group([*data, *after], name=name)
         elif op.startswith("CheckNumerics"):  # it would end the run at the very thing that is looked for
-            copy = make_node(name, "Identity", texts, T=attr(node, "T"))
-        elif op in _SEEDED and not self._nested(name).loops:
-            copy = self._seeded(node, texts)
+            b.node("Identity", *data, name=name, after=after, T=attr(node, "T"))
+        elif op in SEEDED:
+            op, position = SEEDED[op]
+            data.insert(position, self._next_seed(self.survey.loops(name)))
+            attrs = {"dtype" if key == "Tout" else key: node.attr[key] for key in node.attr if key[0] in "Tdo"}
+            b.node(op, *data, name=name, after=after, attrs=attrs, Tseed=INT64)
         else:
-            copy = rewired(node, texts)
+            node = self._constant(name) if op == "Const" and name not in self.flat.inner else node
+            copy = rewired(node, [*data, *dict.fromkeys(Ref(ref.node, CONTROL) for ref in after)])
+            copy.name = self._scope + name
             if "_class" in copy.attr:
                 del copy.attr["_class"]
-        copy.name = self._scope + name
-        self.nodes.append(copy)
-        return copy
+            b.add(copy)
+        return b.nodes[self._scope + name].op
 
-    def _seeded(self, node: protos.NodeDef, inputs: list[str]) -> protos.NodeDef:
+    def _next_seed(self, loops: Loops) -> Ref:
+        """A seed that no other op has, nor this one in another iteration."""
+        b, frames = self._b, self._frames
         self.draws += 1
-        value = protos.TensorProto(dtype=dtypes.INT64.enum, int64_val=[self.draws])  # type: ignore[arg-type]
-        offset = self._add(f"{node.name}/.offset", "Const", dtype=dtypes.INT64, value=value)
-        op, position = _SEEDED[node.op]
-        inputs.insert(position, self._add(f"{node.name}/.seed", "AddV2", self.seed, offset, T=dtypes.INT64))
-        attrs = {"dtype" if key == "Tout" else key: node.attr[key] for key in node.attr if key[0] in "Tdo"}
-        return make_node(node.name, op, inputs, attrs, Tseed=dtypes.INT64)
+        seed = b.node("AddV2", self.seed, b.constant(self.draws, INT64), T=INT64)
+        if not loops:
+            return seed
+        offset = b.node("Pack", frames.number(0, loops), frames.mixed(frames.iteration(loops), loops), T=INT64, N=2)
+        return b.node("AddV2", frames.enter(seed, INT64, loops), offset, T=INT64)
 
-    def _measure(self, ref: Ref, owner: str) -> None:
-        dtype, name, tensor = self.types[ref], f"{ref.node}/.gauge{ref.output}", str(self.locate(ref))
-        if dtype is None or dtype.kind == "opaque":
-            return
-        if self._gauge == "size":
-            gauge = self._add(name, "Size", tensor, T=dtype, out_type=(result := dtypes.INT64))
-        elif dtype.kind in ("float", "complex"):
-            plain = dtypes.FLOAT64 if dtype.size == 16 else dtypes.FLOAT32
-            if dtype.kind == "complex":
-                tensor, dtype = self._add(f"{name}/parts", "Bitcast", tensor, T=dtype, type=plain), plain
-            elif dtype.size == 1:
-                tensor, dtype = self._add(f"{name}/wide", "Cast", tensor, SrcT=dtype, DstT=plain), plain
-            mode = {"tensor_debug_mode": _CONCISE_HEALTH, "tensor_id": 0, "output_dtype": (result := dtypes.FLOAT64)}
-            gauge = self._add(name, "DebugNumericSummaryV2", tensor, T=dtype, **mode)
+    def _watch(self, ref: Ref, *, is_copy: bool) -> None:
+        if ref in self._flows or self.types[ref] == dtypes.VARIANT:
+            self.opaque.add(ref)
+            self.unseen.add(ref)
+        elif is_copy and not (self.gauge == "shape" and self.survey.has_every_iteration(ref.node)):
+            self.unseen.add(ref)
         else:
+            self._measure(ref, ref)
+
+    def _measure(self, ref: Ref, before: Ref | None) -> Ref | None:
+        """Add the gauge of `ref`. What uses the tensor or control input `before` waits for it."""
+        dtype, place = self.types[ref], self._place(ref)
+        if dtype is None or (place.loops and self.gauge == "size"):
+            return None
+        gauge = gauges.add_gauge(self._b, self.gauge, f"{ref.node}/.gauge{ref.output}", self.locate(ref), dtype)
+        if gauge is None:
+            return None
+        if before and (before.output == CONTROL or not place.loops):  # a loop limits how far ahead it runs
+            self._waits.setdefault(before, []).append(gauge)
+        if place.loops:
+            self._looped.setdefault(place.loops, {})[ref] = gauge
+        elif place.branches:
+            self.gauges[ref] = flow.or_nothing(self._b, gauge, gauges.gauge_dtype(self.gauge))
+            self.absent[ref] = Ref(self.gauges[ref].node, 1)
+        else:
+            self.gauges[ref] = gauge
+        return gauge
+
+    def _keep_logs(self) -> Logs | None:
+        if not self._looped:
+            if self.draws:  # a seed may need a counter
+                self._frames.close()
+            return None
+        taps = Taps(self._frames)
+        logs = Logs([], {}, {}, taps.total)
+        for loops, found in self._looped.items():
+            if self.gauge != "health":
+                for ref, gauge in found.items():
+                    logs.each[ref] = taps.add(gauge, gauges.gauge_dtype(self.gauge), loops, (None,) * len(loops))
+                continue
+            logs.tables.append((list(found), gauges.health_table(taps, loops, list(found.values()))))
+            for ref in found if loops[0] in self.survey.unsteady_loops else ():
+                if ref not in self.carried:
+                    shown = {each: dtype for each, dtype in self.with_inputs(ref).items() if self.loops(each) == loops}
+                    located = [(self.locate(each), dtype) for each, dtype in shown.items()]
+                    logs.evidence[ref] = dict(zip(shown, gauges.evidence(taps, loops, found[ref], located), strict=True))
+        taps.close()
+        return logs
+
+    def with_inputs(self, ref: Ref) -> dict[Ref, DType]:
+        """The inputs of the op that gives `ref`, and then `ref`, as far as they have values to show."""
+        found = {each: self.types.get(each) for each in [*self.inputs[owner(ref)], ref] if each not in self.opaque}
+        return {each: dtype for each, dtype in found.items() if dtype and dtype.kind != "opaque"}
+
+    def _steady(self, node: protos.NodeDef, outputs: list[Ref]) -> None:
+        """Arrange for a later run to be given what it could not compute again."""
+        name, survey = node.name, self.survey
+        if survey.loops(name):
+            if survey.loops(name)[0] in survey.unsteady_loops:
+                self._loose.update(ref for ref in self.outputs[name] if ref in self.variable_of)
             return
-        self._waits.setdefault(ref if ref.node == owner else Ref(owner, CONTROL), []).append(gauge)
-        self.gauges[ref] = self._fetchable(Ref(gauge), result, owner)
-
-    def _fetchable(self, located: Ref, dtype: DType | None, owner: str) -> Ref:
-        if not self._nested(owner).branches:
-            return located
-        name = f"{self._scope}.or_nothing{len(self.nodes)}"
-        self.nodes += flow.or_nothing(name, located, dtype)
-        return Ref(name)
-
-    def _pin(self, node: protos.NodeDef, outputs: list[Ref]) -> None:
-        values = [ref for ref in outputs if (dtype := self.types[ref]) and dtype.kind != "opaque"]
-        self.unsteady.update((ref, self._fetchable(self.locate(ref), self.types[ref], node.name)) for ref in values)
+        sources = [*self.inputs[name], *(each for ref in outputs for each in self.carried.get(ref, ()))]
+        if name not in survey.unsteady and self._loose.isdisjoint(sources):
+            return
+        values = []
+        for ref in outputs:
+            if ref in self.opaque or (dtype := self.types[ref]) is None or dtype.kind == "opaque":
+                self._loose.add(ref)
+                continue
+            values.append(ref)
+            located = self.locate(ref)
+            self.unsteady[ref] = flow.or_nothing(self._b, located, dtype) if survey.place(name).branches else located
         if values and node.op not in flow.LOOPS:  # once its outputs are fed, no control edge may run it again
-            done = self._add(f"{node.name}/.done", "Identity", self.locate(values[0]), T=self.types[values[0]])
-            self._stand_ins[Ref(node.name, CONTROL)] = f"^{done}"
+            done = self._b.identity(self.locate(values[0]), self.types[values[0]], name=f"{name}/.done")
+            self._stand_ins[Ref(name, CONTROL)] = Ref(done.node, CONTROL)
 
     def _variable(self, ref: Ref) -> str | None:
         """The variable that `ref` is a handle of, or a reference to."""
-        if ref not in self.types or (
-            self.types[ref] != dtypes.RESOURCE and self.flat.nodes[ref.node].op not in VARIABLES
-        ):
+        if not self._values or (self.types.get(ref) != dtypes.RESOURCE and ref.node not in self._values):
             return None
         origin = self.flat.origin(ref).node
-        return origin if self.flat.nodes[origin].op in VARIABLES else None
+        return origin if origin in self._values else None
 
     def _value(self, variable: str) -> Ref:
-        return self.written.get(variable, Ref(f"{variable}/.value"))
+        return self.written.get(variable, self._values[variable][0])
 
-    def _read(self, name: str, variable: str, handle: str | Ref, *after: str) -> Ref:
-        node, ref = self.flat.nodes[variable], Ref(name)
-        self.types[ref] = dtype = dtypes.from_enum(attr(node, "dtype").type)
-        if node.op == "VarHandleOp":
-            self._add(name, "ReadVariableOp", handle, *after, dtype=dtype)
-        else:
-            self._add(name, "Identity", handle, *after, T=dtype)
-        return ref
+    def _is_moving(self, user: str, variable: str) -> bool:
+        in_loop = self.survey.loops(user) or self.loops(self._value(variable))
+        return bool(in_loop) and variable in self.survey.rewritten
+
+    def _read(self, name: str, variable: str, handle: Ref, after: Sequence[Ref] = ()) -> Ref:
+        node = self.flat.nodes[variable]
+        read_variable(self._b, node, handle, name, after)
+        self.types[Ref(name)] = dtypes.from_enum(attr(node, "dtype").type)
+        return Ref(name)
+
+    def _read_first(self, name: str, inputs: list[Ref], variables: dict[Ref, str]) -> list[Ref]:
+        """Read the variables that a node uses just before it runs. Returns what it must then wait for."""
+        waits = []
+        for at, ref in enumerate(inputs):
+            if ref in variables:
+                after = [self._stand_ins.get(each) or self.locate(each) for each in inputs if each != ref]
+                value = self._read(f"{name}/.value{at}", variables[ref], self.locate(ref), after)
+                self.inputs[name][at], self.carried[value] = value, self._values[variables[ref]]
+                self.variable_of[value] = variables[ref]
+                waits.append(self._measure(value, None) or self.locate(value))
+        return waits
 
     def _add_variable(self, node: protos.NodeDef) -> None:
-        name, live, dtype = node.name, node.name, attr(node, "dtype")
-        private = self._scope + name
+        name, b = node.name, self._b
+        live = Ref(name)
         if name in self.flat.inner:
-            self.nodes.append(rewired(node, []))
-            self.nodes[-1].name = live = f"{private}/.live"
-        if name not in self._shared:
-            copy = rewired(node, map(self.locate, self.flat.inputs(name)))
-            copy.name = private
-            if "_class" in copy.attr:
-                del copy.attr["_class"]
-            if self._writes:
-                copy.attr["shared_name"].s = (self._scope + (text_attr(node, "shared_name") or name)).encode()
-            self.nodes.append(copy)
+            original = rewired(node, [])
+            original.name = f"{self._scope}{name}/.live"
+            live = b.add(original)
         value = self._read(f"{name}/.value", name, live)
-        self.outputs[name] = [value]
-        self._measure(value, value.node)
-        if self._writes and node.op == "VarHandleOp":
-            self.shadows[name] = Shadow(
-                Ref(self._add(f"{name}/.is_set", "VarIsInitializedOp", live)),
-                self._add(f"{name}/.fill", "AssignVariableOp", private, self.locate(value), dtype=dtype),
-                self._add(f"{name}/.drop", "DestroyResourceOp", private, ignore_lookup_error=True),
-            )
-        elif self._writes:
-            self.shadows[name] = Shadow(
-                Ref(self._add(f"{name}/.is_set", "IsVariableInitialized", live, dtype=dtype)),
-                self._add(f"{name}/.fill", "Assign", private, self.locate(value), T=dtype, validate_shape=False),
-                None,
-            )
+        self.outputs[name], self._values[name] = [value], [value]
+        self._measure(value, None)
+        if name not in self._shared:
+            inputs = list(map(self.locate, self.flat.inputs(name)))
+            if shadow := add_shadow(b, node, inputs, live, self.locate(value), private=self.survey.writes):
+                self.shadows[name] = shadow
 
-    def _after_write(self, writer: str, variable: str) -> None:
-        if self._nested(writer).loops:
-            self.written[variable] = value = Ref(writer, CONTROL)
-            self.unseen.add(value)
-            return
+    def _after_write(self, writer: str, handle: Ref, variable: str) -> None:
+        done = Ref(writer, CONTROL)
         name = f"{writer}/.wrote{len(self.outputs[writer])}"
-        after = str(self.locate(Ref(writer, CONTROL)))
-        self.written[variable] = value = self._read(name, variable, self.locate(Ref(variable)), after)
+        self.written[variable] = value = self._read(name, variable, self.locate(handle), [self.locate(done)])
         self.outputs[writer].append(value)
+        self._values[variable].append(value)
         self.variable_of[value] = variable
-        self._measure(value, writer)
+        if not self._measure(value, done):
+            self._waits.setdefault(done, []).append(self.locate(value))
 
 
 def owner(ref: Ref) -> str:
     """The node of the model that gives `ref`, which may be the value of a variable."""
-    name, _, role = ref.node.rpartition("/.")
-    return name if role.startswith(("value", "wrote")) else ref.node
+    found = _ROLE.fullmatch(ref.node) if "/." in ref.node else None
+    return found[1] if found else ref.node

@@ -19,7 +19,6 @@ from tfsh._graph.rewrite.frames import Frames, Loops
 MAX_BYTES = 1 << 30  # for all the taps of a run; the values are copied several times on their way to the user
 
 _ENTRY_BYTES = 200  # what an entry costs besides its values
-_MIXER = 0x5851F42D4C957F2D  # joins the counters of nested loops into one key
 _PLAIN = {1: dtypes.UINT8, 2: dtypes.BY_NAME["uint16"], 4: INT32}
 
 
@@ -52,26 +51,23 @@ class Taps:
 
     def add(self, ref: Ref, dtype: DType, loops: Loops, selector: Selector) -> Tap:
         """Keep the values that `selector` may mean. Which is the last is known only afterwards."""
-        frames, key = self.frames, self.frames.number(0, loops)
-        is_first = True
+        frames, slots = self.frames, []
         for counter, part in zip(frames.iteration(loops), selector, strict=True):
-            if part is None or part < -1:
-                slot = counter if part is None else self._math("FloorMod", counter, frames.number(-part, loops))
-                key = slot if is_first else self.mixed(key, slot, loops)
-                is_first = False
+            if part is None:
+                slots.append(counter)
+            elif part < -1:
+                slots.append(self._math("FloorMod", counter, frames.number(-part, loops)))
+        key = frames.mixed(slots, loops)
         chosen = frames.is_at(loops, selector)
         value = self._only(ref, dtype, chosen) if chosen else ref
         overwrites = any(part is not None and part < 0 for part in selector)
-        return self._store(self._table(), value, dtype, loops, key, counted=not is_first, overwrites=overwrites)
+        return self._store(self._table(), value, dtype, loops, key, counted=bool(slots), overwrites=overwrites)
 
     def add_first(self, ref: Ref, dtype: DType, loops: Loops, key: Ref) -> Tap:
         """For each value of the int64 scalar `key`, keep what `ref` was when the key first had it."""
         table = self._table()
         is_new = self._b.node("Equal", self._held(table, key, loops), self.frames.number(0, loops), T=INT64)
         return self._store(table, self._only(ref, dtype, is_new), dtype, loops, key, counted=True, overwrites=False)
-
-    def mixed(self, key: Ref, part: Ref, loops: Loops) -> Ref:
-        return self._math("AddV2", self._math("Mul", key, self.frames.number(_MIXER, loops)), part)
 
     def _math(self, op: str, first: Ref, second: Ref) -> Ref:
         return self._b.node(op, first, second, T=INT64)

@@ -10,6 +10,7 @@ from tfsh._cancel import Cancel
 from tfsh._errors import StatusError, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
+from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import FLOAT32, Spec
 from tfsh._graph.graph import PLACEHOLDERS, Graph, Ref
 from tfsh._model.names import Names
@@ -133,11 +134,10 @@ class Plan:
         wanted = {ref: ref for ref in self._wanted}
         doubtful = [ref for ref in wanted if ref in self._in_branches]
         if doubtful:
-            scope, nodes = self.session.scope(), []
-            for at, (ref, spec) in enumerate(zip(doubtful, self.session.specs(doubtful), strict=True)):
-                nodes += flow.or_nothing(f"{scope}{at}", ref, spec.dtype)
-                wanted[ref] = Ref(f"{scope}{at}")
-            self.session.extend(nodes)
+            b = Builder(self.session.scope())
+            for ref, spec in zip(doubtful, self.session.specs(doubtful), strict=True):
+                wanted[ref] = flow.or_nothing(b, ref, spec.dtype or FLOAT32)
+            self.session.extend(b.new)
         flags = [Ref(wanted[ref].node, 1) for ref in doubtful]
         feeds = list(self.feeds.values())
         return Step(self.session, feeds, [*wanted.values(), *flags, *self._taps], self.targets, may_block(self.ops))

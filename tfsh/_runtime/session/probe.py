@@ -5,46 +5,72 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TypedDict
 
 import numpy as np
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, listed
 from tfsh._graph import dtypes
-from tfsh._graph.graph import Ref
-from tfsh._graph.rewrite.replica import Gauge, Replica, owner
+from tfsh._graph.graph import Graph, Ref
+from tfsh._graph.iterations import Iteration, Selector, widened
+from tfsh._graph.rewrite.gauges import Gauge, gauge_dtype
+from tfsh._graph.rewrite.replica import Replica, owner
+from tfsh._graph.rewrite.survey import Survey
+from tfsh._graph.rewrite.taps import Tap
+from tfsh._runtime.session.graft import graft
 from tfsh._runtime.session.plan import Plan
+from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
-from tfsh._runtime.session.traffic import traffic
+from tfsh._runtime.session.watch import History, Watch, Watcher, check_total, history
 from tfsh._values.tensor import Array, Tensor
+
+# From this many nodes on, TensorFlow's optimiser takes longer over a replica than everything else together.
+_TOO_LONG_TO_OPTIMISE = 2_000
+_UNOPTIMISED = "graph_options { rewrite_options { disable_meta_optimizer: true } }"
+
+
+class _Named(TypedDict):
+    tensor: str  # the full path
+    name: str  # what is enough to type
+    op: str
+
+
+class Identity(_Named, total=False):
+    variable: str  # if the tensor is the value of one
 
 
 class Trial:
     """`names` reach every tensor of `replica`. `feeds` and `fetches` are the plan's, as tensors of the replica."""
 
     def __init__(self, plan: Plan, gauge: Gauge) -> None:
-        self._plan, self._session = plan, plan.session
+        self._plan = plan
         wiring, model = plan.wiring, plan.session.model
         wanted = wiring.ends._replace(fetches={name: wiring.ends.fetches[name] for name in plan.fetches})
-        flat, ends = wanted.opened({name: spec.dtype for name, spec in plan.feed_specs.items()})
+        flat, ends = wanted.opened({name: spec.dtype for name, spec in plan.feed_specs.items()}, loops=True)
         self.names, self.feeds, self.fetches = ends.names, ends.feeds, ends.fetches
-        roots = [*self.fetches.values(), *wiring.targets]
-        self.replica = Replica(
-            lambda name: model.whole.graph.nodes[name], flat, roots, self._session.scope(), self.names.lookup, gauge
+        survey = Survey(flat, [*self.fetches.values(), *wiring.targets], self.names.lookup)
+        alone = len(survey.order) > _TOO_LONG_TO_OPTIMISE and not (
+            survey.needs_state or survey.closed or model.source.slim or plan.session.link
         )
-        self._session.extend(self.replica.nodes, producer=model.graph_def.versions.producer)
+        self._session = _unoptimised(plan.session) if alone else plan.session
+        scope = self._session.scope()
+        self.replica = Replica(survey, lambda name: model.whole.graph.nodes[name], scope, gauge, alone=alone)
+        self._session.extend(self.replica.nodes, producer=model.graph_def.versions.producer, rehearse=not alone)
         self._lock = threading.Lock()  # the private variables serve one command at a time
         self._given: dict[Ref, Tensor] = {}
+        self._measured: dict[Ref, Tensor] = {}
         self._unset: set[str] = set()
         self._cancel = Cancel()
 
     @contextmanager
     def using(self, feeds: Mapping[str, Tensor], seed: int | None, cancel: Cancel) -> Iterator[None]:
-        """`measure`, and then `fetch`, are called inside this."""
-        replica = self.replica
-        with cancel.holding(self._lock), traffic(self._session).using(self._plan.queue_uses):
+        """`measure`, and then whatever else gives values, are called inside this."""
+        replica, live = self.replica, self._plan.session
+        with cancel.holding(self._lock), live.traffic.using(self._plan.queue_uses):
             self._cancel = cancel
-            self._session.used |= bool(replica.acting)
+            live.used |= bool(replica.survey.acting)
             given = {replica.locate(ref): feeds[name] for name, ref in self.feeds.items() if ref in replica.types}
             self._given = {**given, replica.seed: Tensor(dtypes.INT64, np.array([seed or 0, 0], np.int64))}
             flags = self._run([shadow.is_set for shadow in replica.shadows.values()])
@@ -52,7 +78,7 @@ class Trial:
             try:
                 yield
             finally:
-                self._given, self._cancel = {}, Cancel()
+                self._given, self._measured, self._cancel = {}, {}, Cancel()
                 with suppress(Error):
                     self._run([], [shadow.drop for shadow in replica.shadows.values() if shadow.drop])
 
@@ -65,55 +91,128 @@ class Trial:
         )
         return step.run(list(self._given.values()), self._cancel)
 
-    def _afresh(self, fetches: Sequence[Ref]) -> list[Tensor]:
+    def _afresh(self, fetches: Sequence[Ref]) -> dict[Ref, Tensor]:
         self._run([], [shadow.fill for name, shadow in self.replica.shadows.items() if name not in self._unset])
-        return self._run(fetches)
+        wanted = list(dict.fromkeys(fetches))
+        return dict(zip(wanted, self._run(wanted), strict=True))
 
     def measure(self) -> dict[Ref, Array]:
-        """The gauge of each tensor that the run computes. Later fetches see the same run."""
-        replica = self.replica
+        """The gauge of each tensor outside loops that the run computes. Later fetches see the same run."""
+        replica, logs = self.replica, self.replica.logs
         unset = {ref for name in self._unset for ref in replica.outputs[name]}
         gauges = {ref: gauge for ref, gauge in replica.gauges.items() if ref not in unset}
         # Output 1 of a tensor's stand-in says that its branch was not taken.
         flags = {ref: Ref(safe.node, 1) for ref, safe in replica.unsteady.items() if safe != replica.locate(ref)}
-        wanted = [*gauges.values(), *replica.unsteady.values(), *flags.values()]
-        results = dict(zip(wanted, self._afresh(wanted), strict=True))
+        wanted = [*gauges.values(), *replica.absent.values(), *replica.unsteady.values(), *flags.values()]
+        if logs:
+            taps = [*(tap for _, tap in logs.tables), *logs.each.values()]
+            taps += [tap for shown in logs.evidence.values() for tap in shown.values()]
+            wanted += [logs.total, *(ref for tap in taps for ref in tap)]
+        self._measured = results = self._afresh(wanted)
+        if logs:
+            check_total(results[logs.total])
         for ref, safe in replica.unsteady.items():
             if ref not in flags or not results[flags[ref]].array:
                 self._given[replica.locate(ref)] = results[safe]
-        return {ref: results[gauge].array for ref, gauge in gauges.items() if results[gauge].array.size}
+        absent = {ref for ref, flag in replica.absent.items() if results[flag].array}
+        return {ref: results[gauge].array for ref, gauge in gauges.items() if ref not in absent}
+
+    def _logged(self, tap: Tap, like: Ref, dtype: dtypes.DType) -> dict[Iteration, Tensor]:
+        found = history(tap, dtype, len(self.replica.loops(like)), self._measured)
+        return {iteration: found.tensor(at) for at, iteration in enumerate(found.iterations)}
+
+    def tables(self) -> Iterator[tuple[Iteration, list[Ref], Array]]:
+        """After `measure`: iterations that were bad in a new way, their loop's tensors, and a health gauge for each."""
+        for refs, tap in self.replica.logs.tables if self.replica.logs else ():
+            for iteration, table in self._logged(tap, refs[0], dtypes.FLOAT64).items():
+                yield iteration, refs, table.array
+
+    def readings(self) -> dict[Ref, dict[Iteration, Array]]:
+        """In place of `measure`, for shape and range: every reading, in order. Outside loops the iteration is ()."""
+        found: dict[Ref, dict[Iteration, Array]] = {ref: {(): gauge} for ref, gauge in self.measure().items()}
+        for ref, tap in self.replica.logs.each.items() if self.replica.logs else ():
+            if logged := self._logged(tap, ref, gauge_dtype(self.replica.gauge)):
+                found[ref] = {iteration: tensor.array for iteration, tensor in logged.items()}
+        return found
 
     def fetch(self, refs: Sequence[Ref]) -> dict[Ref, Tensor]:
         """None of `refs` may be in a loop, or in a branch that is not taken."""
         located = {ref: self.replica.locate(ref) for ref in refs}
         wanted = [ref for ref in located.values() if ref not in self._given]
-        results = {**self._given, **dict(zip(wanted, self._afresh(wanted) if wanted else [], strict=True))}
+        results = {**self._given, **(self._afresh(wanted) if wanted else {})}
         return {ref: results[each] for ref, each in located.items()}
 
-    def identify(self, ref: Ref) -> dict[str, str]:
-        """`tensor` is the full path, and `name` what is enough to type. A written value also has its `variable`."""
+    def can_repeat(self, ref: Ref) -> bool:
+        """Whether the loop around `ref` gives the same values, and does no harm, if it is run again."""
+        return self.replica.loops(ref)[0] not in self.replica.survey.unsteady_loops
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph({node.name: node for node in self.replica.nodes}, self.replica.flat.functions)
+
+    def histories(self, refs: Sequence[Ref], selector: Selector = ()) -> dict[Ref, History]:
+        """The values of tensors in loops that `can_repeat`. `selector` picks iterations, from the outermost loop in."""
+        replica, watches = self.replica, {}
+        for ref in refs:
+            depth, dtype = len(replica.loops(ref)), replica.types[ref] or dtypes.FLOAT32
+            watches[ref] = Watch(replica.locate(ref), dtype, widened(selector[:depth], depth))
+
+        def add() -> tuple[Watcher, list[Ref]]:
+            watcher = Watcher(self._graph, list(watches.values()))
+            locate = graft(self._session, watcher.graph, watcher.edited, watcher.fetches, lambda ref: ref)
+            return watcher, [locate(ref) for ref in watcher.fetches]
+
+        watcher, fetches = self._session.once((self, *watches.values()), add)
+        results = self._afresh(fetches)
+        readings = watcher.read([results[ref] for ref in fetches])
+        return {ref: readings.history(watch) for ref, watch in watches.items()}
+
+    def around(self, ref: Ref, iteration: Iteration) -> dict[Ref, Tensor]:
+        """The inputs of the op that gave `ref` in that iteration, and then `ref`. A few may be missing."""
+        replica, logs = self.replica, self.replica.logs
+        dtype_of = replica.with_inputs(ref)
+        found = self.fetch([each for each in dtype_of if not replica.loops(each)])
+        if iteration and self.can_repeat(ref):
+            for each, values in self.histories([each for each in dtype_of if each not in found], iteration).items():
+                found.update({each: values.tensor(0)} if values.iterations else {})
+        elif iteration and logs:
+            for each, tap in logs.evidence.get(ref, {}).items():
+                logged = self._logged(tap, each, dtype_of[each])
+                found.update({each: logged[iteration]} if iteration in logged else {})
+        return {each: found[each] for each in dtype_of if each in found}
+
+    def identify(self, ref: Ref) -> Identity:
         flat, names = self.replica.flat, self.names
-        while flat.is_helper(ref.node) and flat.nodes[ref.node].op == "Identity":
+        while flat.is_helper(ref.node) and flat.nodes[ref.node].op in ("Identity", "Enter"):
             ref = flat.inputs(ref.node)[0]
         name = next((name for name, each in self.feeds.items() if each == ref), None)
         if name is not None:
-            shown = self._plan.wiring.names.tensor(name, "feed")
+            shown = self._plan.wiring.ends.feeds[name]
         else:
             shown = flat.unref(ref) if owner(ref) == ref.node else Ref(owner(ref))
         op = (flat.calls.get(shown.node) or flat.nodes[shown.node]).op
-        found = {"tensor": str(shown), "name": name or names.label(shown, "fetch"), "op": op}
-        variable = self.replica.variable_of.get(ref)
-        return found if variable is None else {**found, "variable": names.short(variable)}
+        found = Identity(tensor=str(shown), name=name or names.label(shown, "fetch"), op=op)
+        if ref in self.replica.variable_of:
+            found["variable"] = names.short(self.replica.variable_of[ref])
+        return found
 
     def notes(self) -> list[str]:
-        """How the replica departs from the model's own run."""
+        """How the replica departs from the model's own run, besides what the plan says of itself."""
         replica, short = self.replica, self.names.short
-        notes = {
-            "random ops drew from --seed, so another seed may give another answer": replica.draws,
-            f"left out for their side effects: {listed(map(short, replica.skipped), 4)}": replica.skipped,
-            f"ran, with effects that cannot be undone: {listed(map(short, replica.acting), 4)}": replica.acting,
-        }
-        return [text for text, applies in notes.items() if applies]
+        survey, notes = replica.survey, []
+        if replica.draws:
+            notes.append("random ops drew from --seed, so another seed may give another answer")
+        if survey.skipped:
+            notes.append(f"left out for their side effects: {listed(map(short, survey.skipped), 4)}")
+        if survey.acting:
+            notes.append(f"ran, with effects that cannot be undone: {listed(map(short, survey.acting), 4)}")
+        return notes + [note for note in replica.flat.notes(replica.order) if note not in self._plan.wiring.notes]
+
+
+def _unoptimised(session: Session) -> Session:
+    """A session without the model's state, and without the optimiser, which cannot be turned off for one run."""
+    options = session.options._replace(config=f"{_UNOPTIMISED}", checkpoint=None, functions=())
+    return session.keep(_unoptimised, lambda: session.companion(options, Cancel()))
 
 
 def trial(plan: Plan, gauge: Gauge) -> Trial:

@@ -85,6 +85,16 @@ class History(NamedTuple):
         )
 
 
+def check_total(offered: Tensor) -> None:
+    """Refuse the taps of a run if they had to leave values out."""
+    if int(offered.array) > taps.MAX_BYTES:
+        size, limit = int(offered.array) / 2**30, taps.MAX_BYTES / 2**30
+        raise TooMuch(
+            f"the values in loops come to {size:,.2f} GiB, which is more than the limit of {limit:g} GiB",
+            "the run was completed without them; fetch fewer tensors, or single iterations: NAME@7, NAME@-1",
+        )
+
+
 def history(tap: Tap, dtype: DType, depth: int, fetched: Mapping[Ref, Tensor]) -> History:
     """All that a tap in `depth` loops kept."""
     rows, values = fetched[tap.iterations].array, fetched[tap.values].array
@@ -132,13 +142,7 @@ class Watcher:
     def read(self, results: Sequence[Tensor]) -> Readings:
         """`results` are the values of `fetches`."""
         fetched = dict(zip(self.fetches, results, strict=True))
-        total = int(fetched[self._total].array)
-        if total > taps.MAX_BYTES:
-            size, limit = total / 2**30, taps.MAX_BYTES / 2**30
-            raise TooMuch(
-                f"the values in loops come to {size:,.2f} GiB, which is more than the limit of {limit:g} GiB",
-                "the run was completed without them; fetch fewer tensors, or single iterations: NAME@7, NAME@-1",
-            )
+        check_total(fetched[self._total])
         found = {watch: history(tap, watch.dtype, len(watch.selector), fetched) for watch, tap in self._taps.items()}
         counts: dict[tuple[Loops, Iteration], int] = {}
         for (loops, outer), tap in self._counts.items():

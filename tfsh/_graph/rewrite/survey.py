@@ -1,0 +1,97 @@
+"""What has to be known of a run before it is copied: its order, its loops, and what it does besides computing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+from tfsh._graph import flow, protos
+from tfsh._graph import functions as fn
+from tfsh._graph.catalog import Catalog, writes_variable
+from tfsh._graph.effects import RANDOM, Effects
+from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref
+from tfsh._graph.rewrite.flat import Flat
+from tfsh._graph.rewrite.frames import Loops
+
+# For a random op, the op that takes a seed instead, and where among its inputs.
+SEEDED = {
+    "RandomUniform": ("StatelessRandomUniform", 1),
+    "RandomUniformInt": ("StatelessRandomUniformInt", 1),
+    "RandomStandardNormal": ("StatelessRandomNormal", 1),
+    "TruncatedNormal": ("StatelessTruncatedNormal", 1),
+    "Multinomial": ("StatelessMultinomial", 2),
+}
+_PREPARES = re.compile("MakeIterator|Delete|InitializeTable|LookupTableImport")  # what later ops of the run rely on
+_ON_VARIABLES = frozenset({"DisableCopyOnRead", "DestroyResourceOp", "TemporaryVariable", "DestroyTemporaryVariable"})
+_OUTSIDE = flow.Nesting()
+
+
+class Survey:
+    """Of the nodes of `flat` that `roots` need."""
+
+    def __init__(self, flat: Flat, roots: Sequence[Ref], lookup: fn.OpLookup) -> None:
+        self.flat, self.catalog = flat, Catalog(cache(lookup), flat.functions)
+        needed = {name: flat.nodes[name] for name in flat.needed(roots)}
+        self.order = flow.in_order(needed)
+        self.nesting = flow.nesting(needed)
+        self.effects = Effects(flat.functions, lookup)
+        self.writes = self.effects.writes(needed.values())
+        self.skipped: dict[str, None] = {}  # nodes that are only there for an effect, and can be left out
+        self.acting: list[str] = []  # nodes that change state and have to run all the same
+        self.unsteady: set[str] = set()  # nodes outside loops whose results differ from run to run
+        self.unsteady_loops: set[str] = set()  # the outermost frames of such nodes inside loops
+        self.rewritten: set[str] = set()  # the variables that the run writes
+        self.closed: list[str] = []  # nodes that compute with ops which cannot be seen
+        ops = self.effects.ops(needed.values())
+        self.needs_state = self.writes or any(self._holds_state(op) for op in ops)
+        if self.writes or flat.functions or any(RANDOM.match(op) or op == "XlaCallModule" for op in ops):
+            for name in self.order:
+                self._classify(needed[name])
+        for name in self.order if self.unsteady_loops else ():
+            if needed[name].op in flow.EXITS and not self.loops(name):
+                if self.loops(flat.inputs(name)[0].node)[0] in self.unsteady_loops:
+                    self.unsteady.add(name)
+
+    def _holds_state(self, op: str) -> bool:
+        definition = self.catalog(op)
+        is_source = definition is None or (definition.is_stateful and not definition.input_arg)
+        return is_source and op not in PLACEHOLDERS
+
+    def _classify(self, node: protos.NodeDef) -> None:
+        name, op, flat = node.name, node.op, self.flat
+        has_functions = any(fn.mentioned(node, flat.functions))
+        if has_functions or op == "XlaCallModule" or (op.startswith("IteratorGetNext") and flat.functions):
+            self.closed.append(name)
+        changing = self.effects.changing([node]) if self.writes else []
+        if changing:
+            origins = (flat.origin(ref).node for ref in flat.inputs(name) if ref.output >= 0)
+            self.rewritten.update(each for each in origins if flat.nodes[each].op in VARIABLES)
+        acts = any(not (writes_variable(each) or each in _ON_VARIABLES) for each in changing)
+        # A loop may end only because of its own effects, so none is left out there.
+        is_needed = bool(self.catalog.outputs(node) or self.loops(name) or _PREPARES.match(op)) if acts else True
+        if not is_needed and op not in flow.LOOPS:
+            self.skipped[name] = None
+            return
+        if acts:
+            self.acting.append(name)
+        ops = self.effects.ops([node]) if has_functions else [op]
+        if acts or (op not in SEEDED and any(map(RANDOM.match, ops))):
+            if loops := self.loops(name):
+                self.unsteady_loops.add(loops[0])
+            else:
+                self.unsteady.add(name)
+
+    def place(self, name: str) -> flow.Nesting:
+        return self.nesting.get(name, _OUTSIDE)
+
+    def loops(self, name: str) -> Loops:
+        return self.place(name).loops
+
+    def is_loop_variable(self, merge: str) -> bool:
+        return any(self.flat.nodes[ref.node].op in flow.BACK_EDGES for ref in self.flat.inputs(merge))
+
+    def has_every_iteration(self, name: str) -> bool:
+        """Whether the node's outputs arrive in each iteration. Waiting for any other would never end."""
+        node = self.flat.nodes[name]
+        return node.op not in flow.CROSSINGS or ("is_constant" in node.attr and node.attr["is_constant"].b)
