@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
 
 from tfsh._graph import flow
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref
+from tfsh._graph.iterations import Iteration
+from tfsh._graph.rewrite.frames import Loops
 from tfsh._graph.rewrite.replica import Replica, owner
 from tfsh._values.tensor import Array
 
+_T = TypeVar("_T")
 Kind = Literal["op", "loop", "feed", "weight", "constant"]
+Table = tuple[Iteration, Sequence[Ref], Array]  # the health gauges of one loop's tensors, or of those outside loops
 
 _DECIDES = frozenset({"ArgMax", "ArgMin", "TopKV2", "Cast"})  # a NaN ends in these, and spoils what they give
 _SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+_FLAWS = ("neg_inf", "pos_inf", "nan")
 
 
 class Counts(NamedTuple):
@@ -23,95 +29,186 @@ class Counts(NamedTuple):
     nan: int
 
 
+class Sighting(NamedTuple):
+    """A tensor that is not finite in one iteration, which is () outside loops."""
+
+    ref: Ref
+    iteration: Iteration
+
+
+class _Ever(NamedTuple):
+    """All the sightings of a tensor with one flaw, for when it is not known which iteration a value came from."""
+
+    ref: Ref
+    flaw: str
+
+
+_Cause = Sighting | _Ever
+
+
 class Origin(NamedTuple):
     """A tensor that is not finite, though what it is made of is."""
 
-    ref: Ref
+    at: Sighting
     kind: Kind
     counts: Counts
-    loop: str | None  # the While node, or the frame of a TF1 loop
     reaches: bool  # whether it spoils an output or a variable
     deliberate: bool
 
 
 class Search:
-    def __init__(self, replica: Replica, gauges: Mapping[Ref, Array], outputs: Iterable[Ref]) -> None:
-        self._replica = replica
-        self._op = {name: replica.flat.nodes[name].op for name in replica.order}
-        self.bad = {ref: Counts(*map(int, gauge[1:])) for ref, gauge in gauges.items() if gauge[2:].any()}
-        self._causes = {name: self._trace(replica.inputs[name]) for name in map(owner, self.bad)}
-        ends = self._trace([*outputs, *replica.written.values()])[0]
-        for name, op in self._op.items() if self.bad else ():
-            if op in _DECIDES and not any(ref in self.bad for ref in replica.outputs[name]):
-                ends += [ref for ref in self._trace(replica.inputs[name])[0] if self.bad[ref].nan]
-        self._reaching = set(ends)
-        while ends:
-            for ref in self._causes[owner(ends.pop())][0]:
-                if ref not in self._reaching:
-                    self._reaching.add(ref)
-                    ends.append(ref)
+    """`tables` need only have the first iteration with each pattern of flaws. With `nan_only`, an infinity is fine."""
 
-    def _trace(self, refs: Iterable[Ref]) -> tuple[list[Ref], str | None]:
-        """The bad tensors that `refs` are or hold, and a loop that lies between."""
-        replica, found, loop = self._replica, [], None
-        stack = list(dict.fromkeys(refs))
+    def __init__(self, replica: Replica, tables: Iterable[Table], outputs: Iterable[Ref], *, nan_only: bool) -> None:
+        self._replica, self._flaws = replica, ("nan",) if nan_only else _FLAWS
+        self.bad: dict[Sighting, Counts] = {}
+        self._recorded: set[tuple[Loops, Iteration]] = {((), ())}
+        sizes: dict[Loops, int] = {}
+        for iteration, refs, table in tables:
+            sizes[replica.loops(refs[0])] = len(refs)
+            self._recorded.add((replica.loops(refs[0]), iteration))
+            for row in table[:, -len(self._flaws) :].any(axis=1).nonzero()[0]:
+                self.bad[Sighting(refs[row], iteration)] = Counts(*map(int, table[row, 1:]))
+        self.checked = sum(sizes.values())
+        self._in_order = sorted(self.bad, key=self._time)
+        self._causes: dict[_Cause, list[_Cause]] = {}
+        self._first: dict[Ref, Iteration] = {}
+        for sighting in self._in_order:
+            self._first.setdefault(sighting.ref, sighting.iteration)
+            for flaw in self._flaws_of(sighting):
+                self._causes.setdefault(_Ever(sighting.ref, flaw), []).append(sighting)
+        for sighting in self._in_order:
+            self._causes[sighting] = self._causes_of(sighting)
+        self._reaching = _closure(self._ends(outputs), self._causes) if self.bad else set()
+
+    def _op(self, name: str) -> str:
+        return self._replica.flat.nodes[name].op
+
+    def _flaws_of(self, cause: _Cause) -> list[str]:
+        if isinstance(cause, _Ever):
+            return [cause.flaw]
+        return [flaw for flaw in self._flaws if getattr(self.bad[cause], flaw)]
+
+    def _has_nan(self, cause: _Cause) -> bool:
+        return "nan" in self._flaws_of(cause)
+
+    @cached_property
+    def _positions(self) -> dict[str | Loops, int]:
+        """Of each node in dependency order. A loop stands where the last of its inputs enters it."""
+        found: dict[str | Loops, int] = {}
+        for at, name in enumerate(self._replica.order):
+            found[name] = at
+            if self._op(name) in flow.ENTERS:
+                found[self._replica.survey.loops(name)] = at
+        return found
+
+    def _time(self, sighting: Sighting) -> list[int]:
+        loops, time = self._replica.loops(sighting.ref), []
+        for depth, number in enumerate(sighting.iteration, 1):
+            time += [self._positions[loops[:depth]], number]
+        return [*time, self._positions[owner(sighting.ref)]]
+
+    def _causes_of(self, sighting: Sighting) -> list[_Cause]:
+        if sighting.ref in self._replica.carried:
+            return self._trace(self._replica.carried[sighting.ref], None, self._flaws_of(sighting))
+        return self._trace(self._replica.inputs[owner(sighting.ref)], sighting.iteration, self._flaws)
+
+    def _trace(self, refs: Iterable[Ref], iteration: Iteration | None, flaws: Sequence[str]) -> list[_Cause]:
+        """The bad tensors that `refs` are or hold in an iteration, or with None in any."""
+        replica, found = self._replica, list[_Cause]()
+        stack = [(ref, iteration) for ref in dict.fromkeys(refs)]
         seen = set(stack)
         while stack:
-            ref = stack.pop()
-            if ref in self.bad:
-                found.append(ref)
+            ref, when = stack.pop()
+            if ref in self._first:
+                found += self._sightings(ref, when, flaws)
             elif ref in replica.unseen:
-                loop = loop or self._loop(ref.node)
-                new = [each for each in replica.inputs[ref.node] if each not in seen]
-                seen.update(new)
+                new = {(each, None if ref in replica.opaque else when) for each in replica.inputs[ref.node]} - seen
+                seen |= new
                 stack += new
-        return found, loop
+        return found
 
-    def _loop(self, name: str) -> str | None:
-        frames = self._replica.nesting.get(name, flow.Nesting()).loops
-        return frames[0] if frames else name if self._op[name] in flow.LOOPS else None
+    def _sightings(self, ref: Ref, iteration: Iteration | None, flaws: Sequence[str]) -> list[_Cause]:
+        if iteration is not None:
+            loops = self._replica.loops(ref)
+            exact = Sighting(ref, iteration[: len(loops)])
+            if (loops, exact.iteration) in self._recorded:
+                return [exact] if exact in self.bad else []
+            # An iteration of an outer loop that was left out is like one before it.
+            if len(loops) <= len(iteration) and exact.iteration < self._first[ref]:
+                return []
+        return [_Ever(ref, flaw) for flaw in flaws if _Ever(ref, flaw) in self._causes]
+
+    def _ends(self, outputs: Iterable[Ref]) -> list[_Cause]:
+        replica = self._replica
+        ends = self._trace([*outputs, *replica.written.values()], None, self._flaws)
+        for name in replica.order:
+            if self._op(name) in _DECIDES and not any(ref in self._first for ref in replica.outputs[name]):
+                ends += self._trace(replica.inputs[name], None, ["nan"])
+        return ends
 
     def spoiled(self, ref: Ref) -> bool:
-        return bool(self._trace([ref])[0])
+        return bool(self.bad and self._trace([ref], None, self._flaws))
+
+    @cached_property
+    def _varying(self) -> set[str]:
+        """The nodes whose values come of feeds or variables."""
+        replica, users = self._replica, dict[str, list[str]]()
+        for name in replica.order:
+            for ref in replica.inputs[name] if self._op(name) not in _SHAPES else ():
+                users.setdefault(owner(ref), []).append(name)
+        given = [name for name in replica.order if self._op(name) in PLACEHOLDERS or self._op(name) in VARIABLES]
+        # What changes from one iteration to the next is no constant either.
+        return _closure([*given, *(name for name in replica.order if self._op(name) in flow.BACK_EDGES)], users)
+
+    def _starts(self) -> Iterator[Origin]:
+        for sighting in self._in_order:
+            name, counts, causes = owner(sighting.ref), self.bad[sighting], self._causes[sighting]
+            op = self._op(name)
+            # A loop that cannot be opened often starts from an infinity. A NaN is still its own.
+            if causes and not (op in flow.LOOPS and counts.nan and not any(map(self._has_nan, causes))):
+                continue
+            if name in self._varying:
+                deliberate = (op in PLACEHOLDERS or op in VARIABLES) and not (counts.nan or counts.pos_inf)
+            else:  # a constant with some NaN among its values is a weight that has gone bad
+                deliberate = not counts.nan or (op == "Const" and counts.nan == counts.size)
+            deliberate &= op not in flow.LOOPS
+            yield Origin(sighting, _kind(op, deliberate), counts, sighting in self._reaching, deliberate)
 
     def origins(self) -> list[Origin]:
-        """Likeliest culprit first: those that reach an output, then in dependency order, with masks last."""
-        replica, found = self._replica, []
-        varying: set[str] = set()
-        for name in replica.order if self.bad else ():
-            op = self._op[name]
-            is_given = op in PLACEHOLDERS or op in VARIABLES
-            if is_given or (op not in _SHAPES and any(owner(ref) in varying for ref in replica.inputs[name])):
-                varying.add(name)
-            for ref in (ref for ref in replica.outputs[name] if ref in self.bad):
-                counts, (causes, loop) = self.bad[ref], self._causes[name]
-                loop = self._loop(name) or loop
-                # A loop often starts from an infinity, as a running maximum does. A NaN is still its own.
-                if causes and not (loop and counts.nan and not any(self.bad[each].nan for each in causes)):
-                    continue
-                if name in varying:
-                    deliberate = is_given and not (counts.nan or counts.pos_inf)
-                else:  # a constant with some NaN among its values is a weight that has gone bad
-                    deliberate = not counts.nan or (op == "Const" and counts.nan == counts.size)
-                kind = _kind(op, loop, deliberate)
-                found.append(Origin(ref, kind, counts, loop, ref in self._reaching, deliberate and not loop))
-        return sorted(found, key=lambda origin: (not origin.reaches, origin.deliberate))
+        """One for each tensor, likeliest culprit first: those that reach an output, then by time, with masks last."""
+        found: dict[Ref, Origin] = {}
+        for origin in sorted(self._starts(), key=lambda origin: (not origin.reaches, origin.deliberate)):
+            found.setdefault(origin.at.ref, origin)
+        return list(found.values())
 
-    def first_nan(self, origin: Origin) -> Ref | None:
+    def first_nan(self, origin: Origin) -> Sighting | None:
         """Where the infinities of `origin` turn into NaN."""
-        below = {origin.ref}
-        for name in self._replica.order if not origin.counts.nan else ():
-            if name in self._causes and not below.isdisjoint(self._causes[name][0]):
-                outputs = [ref for ref in self._replica.outputs[name] if ref in self.bad]
-                below.update(outputs)
-                if not any(self.bad[ref].nan for ref in self._causes[name][0]):
-                    for ref in (ref for ref in outputs if self.bad[ref].nan):
-                        return ref
+        if origin.counts.nan:
+            return None
+        effects: dict[_Cause, list[_Cause]] = {}
+        for effect, causes in self._causes.items():
+            for cause in causes:
+                effects.setdefault(cause, []).append(effect)
+        below = _closure([origin.at], effects)
+        for sighting in self._in_order:
+            if sighting in below and self.bad[sighting].nan and not any(map(self._has_nan, self._causes[sighting])):
+                return sighting
         return None
 
 
-def _kind(op: str, loop: str | None, deliberate: bool) -> Kind:
-    if loop:
+def _closure(starts: Iterable[_T], edges: Mapping[_T, Sequence[_T]]) -> set[_T]:
+    found = set(starts)
+    stack = list(found)
+    while stack:
+        new = set(edges.get(stack.pop(), ())) - found
+        found |= new
+        stack += new
+    return found
+
+
+def _kind(op: str, deliberate: bool) -> Kind:
+    if op in flow.LOOPS:
         return "loop"
     if op == "Const":
         return "constant" if deliberate else "weight"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tfsh._errors import counted, listed
+from tfsh._graph.iterations import at_iteration
 from tfsh._values.blocks import index_text
 from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import Display, tensors_view
@@ -14,6 +15,7 @@ from tfsh._views.terminal.screen import Line, Screen, Span
 _LABEL = 12
 _FIGURES = 60  # cells for a shape, a range and a count
 _VERBS = {"op": "first appears in", "loop": "first appears in the loop", "constant": "comes from the constant"}
+_REASONS = {"closed": "cannot be opened", "left out": "left out"}
 
 
 def _what(origin: Document) -> str:
@@ -21,13 +23,10 @@ def _what(origin: Document) -> str:
 
 
 def _named(item: Document) -> list[Span]:
-    if "loop" in item:
+    if item.get("kind") == "loop":
         return [(item["loop"]["name"], "name")]
-    return (
-        [(item["name"], "name")]
-        if item.get("kind", "op") != "op"
-        else [(item["name"], "name"), "  ", (item["op"], "op")]
-    )
+    name: Span = at_iteration(item["name"], item["iteration"]), "name"
+    return [name, "  ", (item["op"], "op")] if item.get("kind", "op") == "op" else [name]
 
 
 def _number(value: object) -> str:
@@ -53,16 +52,35 @@ def nan_view(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
     if found["found"]:
         yield from _culprit(found, tensors, screen)
     else:
-        yield [("no NaN or Inf", "good"), (f" to blame among {counted(found['checked'], 'tensor')}", "quiet")]
+        verdict = "no NaN" if found["nan_only"] else "no NaN or Inf"
+        extent = f" to blame among {counted(found['checked'], 'tensor')}"
+        extent += f" in {counted(found['rows'], 'row')}" if "rows" in found else ""
+        if found["complete"]:
+            yield [(verdict, "good"), (extent, "quiet")]
+        else:
+            yield [verdict + extent, ", but ", ("the search was not complete", "bad")]
     yield from _origins("also", found["others"], screen)
     yield from _origins("harmless", found["harmless"], screen)
+    unseen: list[Line] = [
+        [(each["name"], "name"), (f" ({each['op']}, {_REASONS[each['reason']]})", "quiet")]
+        for each in found["not_inspected"]
+    ]
+    yield from block("  not seen", flowed(unseen, screen.width - _LABEL, 3), screen)
 
 
 def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
+    if "batch" in found:
+        first, last = found["batch"]
+        yield [(f"rows {first} to {last}", "bad"), f" together, from {found['place']}"]
+    elif "row" in found:
+        yield [(f"row {found['row']}", "bad"), f"  {found['place']}"]
     verb = _VERBS.get(found["kind"], f"is already in the {found['kind']}")
     yield screen.fit([(_what(found), "bad"), f" {verb} ", *_named(found)])
     if found["tensor"].removesuffix(":0") != found["name"] and found["kind"] != "feed":
         yield from block("  path", [found["tensor"]], screen._replace(terminal=False))
+    if found["iteration"]:
+        iteration = ",".join(map(str, found["iteration"]))
+        yield from block("  loop", [[(found["loop"]["name"], "name"), f", iteration {iteration}"]], screen)
     yield from block("  writes", [found["variable"]] if "variable" in found else [], screen)
     if found["index"] is not None:
         result: list[Span] = [(_number(found["value"]), "bad")]
@@ -73,7 +91,7 @@ def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
     output, *inputs = _summaries(tensors, screen._replace(width=screen.width - _LABEL))
     yield from block("  inputs", [line for lines in inputs for line in lines], screen)
     yield from block("  output" if found["kind"] in ("op", "loop") else "  value", output, screen)
-    if body := found.get("loop", {}).get("body"):
+    if body := found["kind"] == "loop" and found["loop"]["body"]:
         yield from block("  body", [[body, (f"  (`show {body}` lists it)", "quiet")]], screen)
     if found["becomes_nan"]:
         yield from block("  NaN from", [_named(found["becomes_nan"])], screen)

@@ -87,6 +87,16 @@ class Replica:
         """The frames in which a tensor has its values."""
         return self._place(ref).loops
 
+    def source(self, ref: Ref) -> Ref:
+        """The tensor that `ref` only brings into a call, a branch or a loop, or else `ref`."""
+        flat = self.flat
+        while node := flat.nodes.get(ref.node):
+            is_gate = node.op in flow.SWITCHES and flat.nodes[flat.inputs(ref.node)[1].node].op != "LoopCond"
+            if not (node.op in flow.ENTERS or (flat.is_helper(ref.node) and (node.op == "Identity" or is_gate))):
+                break
+            ref = flat.inputs(ref.node)[0]
+        return ref
+
     def _place(self, ref: Ref) -> flow.Nesting:
         # A variable's first value is read before the run, wherever its node is.
         return flow.Nesting() if ref.node.endswith("/.value") else self.survey.place(owner(ref))

@@ -121,11 +121,16 @@ class Trial:
         found = history(tap, dtype, len(self.replica.loops(like)), self._measured)
         return {iteration: found.tensor(at) for at, iteration in enumerate(found.iterations)}
 
-    def tables(self) -> Iterator[tuple[Iteration, list[Ref], Array]]:
-        """After `measure`: iterations that were bad in a new way, their loop's tensors, and a health gauge for each."""
+    def health(self) -> list[tuple[Iteration, list[Ref], Array]]:
+        """In place of `measure`: tensors and their gauges, outside loops and in iterations that are bad in a new way."""
+        gauges = self.measure()
+        found: list[tuple[Iteration, list[Ref], Array]] = []
+        if gauges:
+            found.append(((), list(gauges), np.array(list(gauges.values()))))
         for refs, tap in self.replica.logs.tables if self.replica.logs else ():
             for iteration, table in self._logged(tap, refs[0], dtypes.FLOAT64).items():
-                yield iteration, refs, table.array
+                found.append((iteration, refs, table.array))
+        return found
 
     def readings(self) -> dict[Ref, dict[Iteration, Array]]:
         """In place of `measure`, for shape and range: every reading, in order. Outside loops the iteration is ()."""
@@ -183,8 +188,7 @@ class Trial:
 
     def identify(self, ref: Ref) -> Identity:
         flat, names = self.replica.flat, self.names
-        while flat.is_helper(ref.node) and flat.nodes[ref.node].op in ("Identity", "Enter"):
-            ref = flat.inputs(ref.node)[0]
+        ref = self.replica.source(ref)
         name = next((name for name, each in self.feeds.items() if each == ref), None)
         if name is not None:
             shown = self._plan.wiring.ends.feeds[name]
@@ -197,7 +201,7 @@ class Trial:
         return found
 
     def notes(self) -> list[str]:
-        """How the replica departs from the model's own run, besides what the plan says of itself."""
+        """How the replica departs from the model's own run."""
         replica, short = self.replica, self.names.short
         survey, notes = replica.survey, []
         if replica.draws:
@@ -206,12 +210,12 @@ class Trial:
             notes.append(f"left out for their side effects: {listed(map(short, survey.skipped), 4)}")
         if survey.acting:
             notes.append(f"ran, with effects that cannot be undone: {listed(map(short, survey.acting), 4)}")
-        return notes + [note for note in replica.flat.notes(replica.order) if note not in self._plan.wiring.notes]
+        return notes + replica.flat.notes(replica.order)
 
 
 def _unoptimised(session: Session) -> Session:
     """A session without the model's state, and without the optimiser, which cannot be turned off for one run."""
-    options = session.options._replace(config=f"{_UNOPTIMISED}", checkpoint=None, functions=())
+    options = session.options._replace(config=_UNOPTIMISED, checkpoint=None, functions=())
     return session.keep(_unoptimised, lambda: session.companion(options, Cancel()))
 
 

@@ -1,0 +1,1 @@
+"""Find where the first NaN or infinity comes from."""

@@ -1,0 +1,139 @@
+"""Search one run, or the rows of a data set, for the op, feed or weight behind the first NaN or infinity."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from tfsh._analysis.nan import Origin, Search
+from tfsh._errors import InputError
+from tfsh._runtime.client import Client
+from tfsh._runtime.session.plan import Plan
+from tfsh._runtime.session.probe import Trial, trial
+from tfsh._tasks.nan import explain
+from tfsh._tasks.nan.documents import Nan
+from tfsh._tasks.request import RunRequest, prepare
+from tfsh._values.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfsh._tasks.score.rows import Batch, Data, Rows
+
+_OUTPUTS = RunRequest()
+
+
+class Searched(NamedTuple):
+    document: Nan
+    tensors: dict[str, Tensor]  # the bad tensor and then its op's inputs, by name
+
+
+def nan(client: Client, request: RunRequest = _OUTPUTS, *, nan_only: bool = False, data: Data | None = None) -> Searched:
+    """Variables stay as they were. The tensors of a finding become the client's last results."""
+    searcher = _Searcher(client, request.seed, nan_only)
+    if data is None:
+        prepared = prepare(client, request)
+        with client.progress("searching"):
+            trial(prepared.plan, "health")
+            client.start_clock(request.timeout)
+            searched = searcher.search(prepared.plan, prepared.feeds)
+    else:
+        from tfsh._tasks.score.rows import open_rows
+
+        with open_rows(client, request, data) as rows:
+            trial(rows.plan, "health")
+            client.start_clock(request.timeout)
+            searched = _on_rows(client, searcher, rows)
+    for note in searcher.notes:
+        client.note(note)
+    if searched.tensors:
+        client.recent.results = {name: tensor.detached() for name, tensor in searched.tensors.items()}
+    return searched
+
+
+class _Searcher:
+    def __init__(self, client: Client, seed: int | None, nan_only: bool) -> None:
+        self._client, self._seed, self._nan_only = client, seed, nan_only
+        self.notes: dict[str, None] = {}
+
+    def search(self, plan: Plan, feeds: Mapping[str, Tensor], *, values: bool = True) -> Searched:
+        """Without `values`, a finding has no inputs, and takes no second run."""
+        attempt = trial(plan, "health")
+        with attempt.using(feeds, self._seed, self._client.cancel):
+            tables, nan_only = attempt.health(), self._nan_only
+            search = Search(attempt.replica, tables, attempt.fetches.values(), nan_only=nan_only)
+            origins = search.origins()
+            harmless = [each for each in origins if _is_harmless(each)]
+            if origins == harmless and any(counts.nan for counts in search.bad.values()) and not nan_only:
+                # A mask is harmless, but an op that makes NaN of it is not.
+                search, nan_only = Search(attempt.replica, tables, attempt.fetches.values(), nan_only=True), True
+                origins = search.origins()
+            culprits = [each for each in origins if not _is_harmless(each)]
+            document = self._document(attempt, search, culprits[1:], harmless)
+            tensors: dict[str, Tensor] = {}
+            if culprits:
+                details, tensors = explain.evidence(attempt, culprits[0], nan_only=nan_only) if values else ({}, {})
+                later = search.first_nan(culprits[0])
+                details["becomes_nan"] = later and explain.seen(attempt, later)
+                document = cast(Nan, {**document, "found": True, **explain.start(attempt, culprits[0]), **details})
+        self.notes.update(dict.fromkeys(attempt.notes()))
+        return Searched(document, tensors)
+
+    def _document(self, attempt: Trial, search: Search, others: list[Origin], harmless: list[Origin]) -> Nan:
+        unseen = explain.not_inspected(attempt)
+        return Nan(
+            found=False,
+            tensor=None,
+            op=None,
+            iteration=None,
+            outputs=[name for name, ref in attempt.fetches.items() if search.spoiled(ref)],
+            others=[explain.start(attempt, each) for each in others],
+            harmless=[explain.start(attempt, each) for each in harmless],
+            checked=search.checked,
+            complete=not unseen,
+            not_inspected=unseen,
+            nan_only=self._nan_only,
+        )
+
+
+def _is_harmless(origin: Origin) -> bool:
+    return origin.deliberate and not origin.reaches
+
+
+def _gravity(document: Nan) -> int:
+    return document["found"] + document.get("reaches_output", False)
+
+
+def _on_rows(client: Client, searcher: _Searcher, rows: Rows) -> Searched:
+    """The first row that spoils an output, or else the first with any finding."""
+
+    def glance(batch: Batch) -> Nan:
+        return searcher.search(batch.plan, batch.feeds, values=False).document
+
+    worst: tuple[Batch, Nan] | None = None
+    done = 0
+    with client.progress("searching", rows.total, "rows") as advance:
+        for batch in rows:
+            document = batch.attempt(glance)
+            if worst is None or _gravity(document) > _gravity(worst[1]):
+                worst = batch, document
+            done += len(batch)
+            advance(len(batch), rows.total)
+            if document.get("reaches_output"):
+                break
+        if worst is None:
+            raise InputError("the data has no rows, so nothing was searched")
+        batch, document = worst
+        if not document["found"]:
+            document["rows"], document["row"] = done, None
+            return Searched(document, {})
+        while len(batch) > 1:
+            halves = batch.slice(0, len(batch) // 2), batch.slice(len(batch) // 2, len(batch))
+            guilty = next((half for half in halves if _gravity(half.attempt(glance)) >= _gravity(document)), None)
+            if guilty is None:
+                break
+            batch = guilty
+        document, tensors = searcher.search(batch.plan, batch.feeds)
+    first, last = int(batch.numbers[0]), int(batch.numbers[-1])
+    document["rows"], document["row"], document["place"] = done, first if first == last else None, batch.place(0)
+    if first != last:
+        document["batch"] = [first, last]
+    return Searched(document, tensors)
