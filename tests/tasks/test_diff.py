@@ -87,7 +87,7 @@ def test_attributes_ops_and_loop_bodies(diff):
     found = diff("body")
     (change,) = found["nodes"]
     assert change["name"].startswith("spin/body/") and (change["a"]["values"], change["b"]["values"]) == (0.5, 0.25)
-    assert found["first_divergence"]["op"].endswith("While")
+    assert (found["first_divergence"]["op"], found["first_divergence"]["iteration"]) == ("Mul", [0])
 
 
 def test_renumbered_layers_are_paired(diff):

@@ -127,7 +127,7 @@ def test_branches_checks_and_dtypes(nan, signature, x, op):
 
 def test_loops_are_named(nan, shell):
     found = nan("looped", "x=[1e30,2]")
-    assert (found["kind"], found["loop"]["name"], found["index"]) == ("loop", "spin", [1])
+    assert (found["op"], found["loop"]["name"], found["iteration"], found["index"]) == ("Log", "spin", [2], [1])
     assert "Log" in shell(f"show {found['loop']['body']}").out
     assert nan("listed", "x=[1,-1]")["loop"]["name"] == "map/while"  # though the NaN leaves it in a list
     assert nan("listed", "x=[1,nan]")["kind"] == "feed"

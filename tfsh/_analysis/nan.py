@@ -70,7 +70,7 @@ class Search:
             for row in table[:, -len(self._flaws) :].any(axis=1).nonzero()[0]:
                 self.bad[Sighting(refs[row], iteration)] = Counts(*map(int, table[row, 1:]))
         self.checked = sum(sizes.values())
-        self._in_order = sorted(self.bad, key=self._time)
+        self._in_order = sorted(self.bad, key=lambda sighting: replica.time(*sighting))
         self._causes: dict[_Cause, list[_Cause]] = {}
         self._first: dict[Ref, Iteration] = {}
         for sighting in self._in_order:
@@ -91,22 +91,6 @@ class Search:
 
     def _has_nan(self, cause: _Cause) -> bool:
         return "nan" in self._flaws_of(cause)
-
-    @cached_property
-    def _positions(self) -> dict[str | Loops, int]:
-        """Of each node in dependency order. A loop stands where the last of its inputs enters it."""
-        found: dict[str | Loops, int] = {}
-        for at, name in enumerate(self._replica.order):
-            found[name] = at
-            if self._op(name) in flow.ENTERS:
-                found[self._replica.survey.loops(name)] = at
-        return found
-
-    def _time(self, sighting: Sighting) -> list[int]:
-        loops, time = self._replica.loops(sighting.ref), []
-        for depth, number in enumerate(sighting.iteration, 1):
-            time += [self._positions[loops[:depth]], number]
-        return [*time, self._positions[owner(sighting.ref)]]
 
     def _causes_of(self, sighting: Sighting) -> list[_Cause]:
         if sighting.ref in self._replica.carried:

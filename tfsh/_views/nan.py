@@ -88,7 +88,7 @@ def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
             result.insert(0, f"{found['op']}({', '.join(_number(each['value']) for each in found['inputs'])}) = ")
         at = f"{index_text(tuple(found['index']))}  " if found["index"] else ""
         yield from block("  at", [[at, *result]], screen)
-    output, *inputs = _summaries(tensors, screen._replace(width=screen.width - _LABEL))
+    output, *inputs = _summaries(tensors, screen._replace(width=screen.width - _LABEL)) if tensors else [["not kept"]]
     yield from block("  inputs", [line for lines in inputs for line in lines], screen)
     yield from block("  output" if found["kind"] in ("op", "loop") else "  value", output, screen)
     if body := found["kind"] == "loop" and found["loop"]["body"]:

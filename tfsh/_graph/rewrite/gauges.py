@@ -19,6 +19,7 @@ from tfsh._graph.rewrite.taps import Tap, Taps
 Gauge = Literal["health", "size", "shape", "range"]
 
 HEALTH_WIDTH = 5
+_ENTRY_ELEMENTS = 64
 _CONCISE_HEALTH = 3  # a TensorDebugMode
 
 
@@ -47,6 +48,15 @@ def add_gauge(b: Builder, gauge: Gauge, name: str, tensor: Ref, dtype: DType) ->
         tensor, dtype = b.node("Cast", tensor, name=f"{name}/wide", SrcT=dtype, DstT=plain), plain
     mode = {"tensor_debug_mode": _CONCISE_HEALTH, "tensor_id": 0, "output_dtype": FLOAT64}
     return b.node("DebugNumericSummaryV2", tensor, name=name, attrs=mode, T=dtype)
+
+
+def total_size(taps: Taps, loops: Loops, size: Ref) -> Ref:
+    """The sum of a size gauge over all iterations, with an allowance for what it costs to keep each value."""
+    b, frames = taps.frames.builder, taps.frames
+    total = taps.variable(b.constant(0, INT64), INT64)
+    cost = b.node("AddV2", size, frames.number(_ENTRY_ELEMENTS, loops), T=INT64)
+    frames.wait(b.node("AssignAddVariableOp", frames.enter(total, RESOURCE, loops), cost, dtype=INT64), loops)
+    return b.read(total, INT64, after=[taps.done])
 
 
 def health_table(taps: Taps, loops: Loops, gauges: Sequence[Ref]) -> Tap:

@@ -17,6 +17,7 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import INT64, DType
 from tfsh._graph.effects import RANDOM
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
+from tfsh._graph.iterations import Iteration
 from tfsh._graph.rewrite import gauges
 from tfsh._graph.rewrite.flat import rewired
 from tfsh._graph.rewrite.frames import Frames, Loops
@@ -59,7 +60,7 @@ class Replica:
         self.inputs: dict[str, list[Ref]] = {}  # data only, with a variable's value in place of its handle
         self.outputs: dict[str, list[Ref]] = {}  # with the values of the variables that it writes
         self.types: dict[Ref, DType | None] = {}
-        self.gauges: dict[Ref, Ref] = {}  # outside loops
+        self.gauges: dict[Ref, Ref] = {}  # outside loops; and for a size in a loop, the sum over its iterations
         self.absent: dict[Ref, Ref] = {}  # for each of those in a branch, whether that was not taken
         self.unseen: set[Ref] = set()  # tensors without a gauge that may hold what their inputs hold
         self.opaque: set[Ref] = set()  # those of them that are lists, and hold values of other iterations too
@@ -86,6 +87,13 @@ class Replica:
     def loops(self, ref: Ref) -> Loops:
         """The frames in which a tensor has its values."""
         return self._place(ref).loops
+
+    def time(self, ref: Ref, iteration: Iteration) -> list[int]:
+        """A key that sorts values so that each comes after those that it is made of."""
+        positions, loops, time = self.survey.positions, self.loops(ref), []
+        for depth, number in enumerate(iteration, 1):
+            time += [positions[loops[:depth]], number]
+        return [*time, positions[owner(ref)]]
 
     def source(self, ref: Ref) -> Ref:
         """The tensor that `ref` only brings into a call, a branch or a loop, or else `ref`."""
@@ -195,7 +203,7 @@ class Replica:
     def _measure(self, ref: Ref, before: Ref | None) -> Ref | None:
         """Add the gauge of `ref`. What uses the tensor or control input `before` waits for it."""
         dtype, place = self.types[ref], self._place(ref)
-        if dtype is None or (place.loops and self.gauge == "size"):
+        if dtype is None:
             return None
         gauge = gauges.add_gauge(self._b, self.gauge, f"{ref.node}/.gauge{ref.output}", self.locate(ref), dtype)
         if gauge is None:
@@ -219,6 +227,9 @@ class Replica:
         taps = Taps(self._frames)
         logs = Logs([], {}, {}, taps.total)
         for loops, found in self._looped.items():
+            if self.gauge == "size":
+                self.gauges.update((ref, gauges.total_size(taps, loops, gauge)) for ref, gauge in found.items())
+                continue
             if self.gauge != "health":
                 for ref, gauge in found.items():
                     logs.each[ref] = taps.add(gauge, gauges.gauge_dtype(self.gauge), loops, (None,) * len(loops))
@@ -228,7 +239,9 @@ class Replica:
                 if ref not in self.carried:
                     shown = {each: dtype for each, dtype in self.with_inputs(ref).items() if self.loops(each) == loops}
                     located = [(self.locate(each), dtype) for each, dtype in shown.items()]
-                    logs.evidence[ref] = dict(zip(shown, gauges.evidence(taps, loops, found[ref], located), strict=True))
+                    logs.evidence[ref] = dict(
+                        zip(shown, gauges.evidence(taps, loops, found[ref], located), strict=True)
+                    )
         taps.close()
         return logs
 

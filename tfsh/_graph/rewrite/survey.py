@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from tfsh._graph import flow, protos
 from tfsh._graph import functions as fn
@@ -81,6 +81,16 @@ class Survey:
                 self.unsteady_loops.add(loops[0])
             else:
                 self.unsteady.add(name)
+
+    @cached_property
+    def positions(self) -> dict[str | Loops, int]:
+        """Of each node in dependency order. A loop stands where the last of its inputs enters it."""
+        found: dict[str | Loops, int] = {}
+        for at, name in enumerate(self.order):
+            found[name] = at
+            if self.flat.nodes[name].op in flow.ENTERS:
+                found[self.loops(name)] = at
+        return found
 
     def place(self, name: str) -> flow.Nesting:
         return self.nesting.get(name, _OUTSIDE)

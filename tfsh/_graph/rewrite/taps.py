@@ -35,13 +35,13 @@ class Taps:
     def __init__(self, frames: Frames) -> None:
         self.frames = frames
         self._b = b = frames.builder
-        self._done = b.name("done")
+        self.done = b.name("done")
         self._total = self.variable(b.constant(0, INT64), INT64)
-        self.total = b.read(self._total, INT64, after=[self._done])
+        self.total = b.read(self._total, INT64, after=[self.done])
 
     def close(self) -> None:
         b = self._b
-        b.group([self.frames.close()], name=self._done.removeprefix(b.scope))
+        b.group([self.frames.close()], name=self.done.removeprefix(b.scope))
 
     def variable(self, value: Ref, dtype: DType) -> Ref:
         """The handle of a variable that each run has to itself, and which starts as `value`."""
@@ -117,7 +117,7 @@ class Taps:
         inputs = frames.enter(places, RESOURCE, loops), key, place
         frames.wait(b.node("LookupTableInsertV2", *inputs, after=[stored], Tin=INT64, Tout=INT64), loops)
 
-        keys = b.node("LookupTableExportV2", table, after=[self._done], Tkeys=INT64, Tvalues=STRING)
+        keys = b.node("LookupTableExportV2", table, after=[self.done], Tkeys=INT64, Tvalues=STRING)
         absent = b.constant([0] * len(counters), INT64)
         return Tap(b.node("LookupTableFindV2", places, keys, absent, Tin=INT64, Tout=INT64), Ref(keys.node, 1))
 

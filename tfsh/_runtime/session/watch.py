@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ class History(NamedTuple):
         if found.dtype == self.dtype:
             return found
         return Tensor(self.dtype, found.array.view(numpy_dtype(self.dtype)))
+
+    def only(self, wanted: Container[Iteration]) -> History:
+        kept = [at for at, iteration in enumerate(self.iterations) if iteration in wanted]
+        return History(self.dtype, [self.iterations[at] for at in kept], [self.serialised[at] for at in kept])
 
     def stacked(self, each: Spec) -> Tensor | None:
         """All values on a new first axis, or None if their shapes differ. `each` gives the shape if there are none."""
@@ -174,11 +178,11 @@ class Readings:
         backwards = [(depth, part) for depth, part in enumerate(watch.selector) if part is not None and part < 0]
         if not backwards:
             return found
-        kept = []
-        for at, iteration in enumerate(found.iterations):
+        kept = set()
+        for iteration in found.iterations:
             if all(iteration[depth] - part == self._extent(watch, iteration[:depth]) for depth, part in backwards):
-                kept.append(at)
-        return History(found.dtype, [found.iterations[at] for at in kept], [found.serialised[at] for at in kept])
+                kept.add(iteration)
+        return found.only(kept)
 
     def why_none(self, watch: Watch, name: str, labels: Sequence[str]) -> tuple[StatusError, bool]:
         """Why a watch found nothing, and whether an iteration that it names is missing. `labels` name its loops."""

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 from tfsh._analysis.diff.documents import Errors, TensorErrors
 from tfsh._analysis.diff.errors import Tolerance
 from tfsh._analysis.diff.pairing import Pairing, Side
 from tfsh._analysis.diff.weights import batches
+from tfsh._errors import listed
+from tfsh._graph import flow
+from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import PLACEHOLDERS, Ref
+from tfsh._graph.iterations import Iteration
 from tfsh._graph.rewrite.replica import owner
 from tfsh._runtime.session.probe import Trial
+from tfsh._runtime.session.watch import History, TooMuch
 from tfsh._tasks.diff.pair import Pair, Run
 from tfsh._values.tensor import Tensor
+
+_T = TypeVar("_T")
 
 
 class Twins(NamedTuple):
@@ -23,6 +31,7 @@ class Twins(NamedTuple):
     other: Ref
     a: Tensor
     b: Tensor
+    iterations: Sequence[Iteration] | None = None  # in a loop, what the first axis of both stands for
 
 
 class Inside:
@@ -37,29 +46,72 @@ class Inside:
             [(ours.feeds[name], theirs.feeds[other]) for name, other in pair.inputs.items()],
             [(ours.fetches[name], theirs.fetches[other]) for name, other in pair.outputs.items()],
         )
-        self.pairs = {ref: pairing.counterpart(ref) for ref in _computed(ours)}
+        found = ((ref, pairing.counterpart(ref)) for ref in sorted(_computed(ours), key=self._earliest))
+        self.pairs = {
+            ref: other for ref, other in found if len(ours.replica.loops(ref)) == len(theirs.replica.loops(other))
+        }
+
+    def _earliest(self, ref: Ref) -> list[int]:
+        replica = self._ours.replica
+        return replica.time(ref, (0,) * len(replica.loops(ref)))
 
     def twins(self, a: Run, b: Run) -> Iterator[Twins]:
         """Those that both runs computed. They are fetched some at a time, so that they need not all fit in memory."""
-        beside = self._pair.other.beside
-        ours, theirs = beside(a.open, b.open)
-        pairs = {ref: other for ref, other in self.pairs.items() if ref in a.sizes and other in b.sizes}
-        for refs in batches((ref, max(a.sizes[ref], b.sizes[other])) for ref, other in pairs.items()):
-            first, second = beside(lambda: ours.fetch(refs), lambda: theirs.fetch([pairs[ref] for ref in refs]))  # noqa: B023
+        ours, theirs = self._pair.other.beside(a.open, b.open)
+        sizes = []
+        for ref, other in self.pairs.items():
+            if ref not in a.sizes or other not in b.sizes:
+                continue
+            if not ours.replica.loops(ref) or (ours.can_repeat(ref) and theirs.can_repeat(other)):
+                sizes.append((ref, max(a.sizes[ref], b.sizes[other])))
+            else:
+                loop = ours.names.short(flow.loop_name(ours.replica.loops(ref)[0]))
+                self._pair.note_once(f"only what leaves the loop {loop} was compared, as it cannot be run twice alike")
+        for refs in batches(sizes):
+            plain = [ref for ref in refs if not ours.replica.loops(ref)]
+            first, second = self._both(Trial.fetch, plain)
+            looped = self._histories([ref for ref in refs if ref not in first])
             for ref in refs:
-                yield Twins(ref, pairs[ref], first[ref], second[pairs[ref]])
+                if ref in first:
+                    yield Twins(ref, self.pairs[ref], first[ref], second[self.pairs[ref]])
+                elif ref in looped:
+                    yield from _in_common(ref, self.pairs[ref], *looped.pop(ref))
             del first, second
+
+    def _both(self, read: Callable[[Trial, list[Ref]], _T], refs: list[Ref]) -> tuple[_T, _T]:
+        others = [self.pairs[ref] for ref in refs]
+        return self._pair.other.beside(lambda: read(self._ours, refs), lambda: read(self._theirs, others))
+
+    def _histories(self, refs: list[Ref]) -> dict[Ref, tuple[History, History]]:
+        if not refs:
+            return {}
+        try:
+            first, second = self._both(Trial.histories, refs)
+        except TooMuch:
+            names = listed(self._ours.identify(ref)["name"] for ref in refs)
+            self._pair.note_once(f"not compared, as the values of all iterations are too large to keep: {names}")
+            return {}
+        return {ref: (first[ref], second[self.pairs[ref]]) for ref in refs}
 
     def named(self, ref: Ref, other: Ref, errors: Errors) -> TensorErrors:
         names = {**self._ours.identify(ref), "other_tensor": self._theirs.identify(other)["tensor"]}
         return cast(TensorErrors, {**names, **errors})
 
     def first_divergence(self, a: Run, b: Run, tolerance: Tolerance) -> TensorErrors | None:
+        """In a loop, the earliest iteration counts for more than the order of the tensors."""
+        found, earliest = None, None
         for twins in self.twins(a, b):
-            errors = tolerance.between(twins.a, twins.b)
-            if not errors["same"]:
-                return self.named(twins.ref, twins.other, errors)
-        return None
+            if earliest is not None and self._earliest(twins.ref) > earliest:
+                break
+            if apart := _first_apart(twins, tolerance):
+                iteration, errors = apart
+                time = self._ours.replica.time(twins.ref, iteration)
+                if earliest is None or time < earliest:
+                    found, earliest = self.named(twins.ref, twins.other, errors), time
+                    found["iteration"] = list(iteration)
+                if not iteration:
+                    break
+        return found
 
     def output(self, name: str, errors: Errors) -> TensorErrors | None:
         """For when nothing diverges before an output does."""
@@ -74,9 +126,36 @@ def _computed(attempt: Trial) -> list[Ref]:
     fed = {ref.node for ref in attempt.feeds.values()}
     found = []
     for name in replica.order:
-        if replica.flat.nodes[name].op not in PLACEHOLDERS and (
-            not fed.isdisjoint(map(owner, replica.inputs[name])) or (replica.inputs[name] and not attempt.feeds)
-        ):
+        op, inputs = replica.flat.nodes[name].op, replica.inputs[name]
+        is_fed = not fed.isdisjoint(map(owner, inputs)) or (inputs and not attempt.feeds)
+        # A loop's variable may start as a constant, and meet the feeds on its way round.
+        if op not in PLACEHOLDERS and (is_fed or (op in flow.MERGES and replica.survey.is_loop_variable(name))):
             fed.add(name)
-            found += [] if replica.flat.is_wiring(name) else replica.outputs[name]
+            found += replica.outputs[name] if op in flow.EXITS or not replica.flat.is_wiring(name) else []
     return found
+
+
+def _in_common(ref: Ref, other: Ref, a: History, b: History) -> Iterator[Twins]:
+    """The iterations that both have, in one stack if their shapes allow. What made one go elsewhere differs earlier."""
+    shared = set(a.iterations).intersection(b.iterations)
+    a, b = a.only(shared), b.only(shared)
+    first, second = a.stacked(Spec()), b.stacked(Spec())
+    if shared and first and second:
+        yield Twins(ref, other, first, second, a.iterations)
+        return
+    for at, iteration in enumerate(a.iterations):
+        first, second = (Tensor(each.dtype, each.tensor(at).array[None]) for each in (a, b))
+        yield Twins(ref, other, first, second, [iteration])
+
+
+def _first_apart(twins: Twins, tolerance: Tolerance) -> tuple[Iteration, Errors] | None:
+    def between(part: int | slice) -> Errors:
+        return tolerance.between(*(Tensor(each.dtype, each.array[part, ...]) for each in (twins.a, twins.b)))
+
+    errors = tolerance.between(twins.a, twins.b)
+    if errors["same"]:
+        return None
+    if twins.iterations is None:
+        return (), errors
+    at = bisect_left(range(len(twins.iterations)), True, key=lambda end: not between(slice(end + 1))["same"])
+    return twins.iterations[at], between(at)

@@ -117,9 +117,9 @@ class _Layers:
 
     def add(self, a: Run, b: Run, batch: Batch | None = None) -> None:
         self._inside = self._inside or Inside(self._pair, a, b)
-        for ref, _, ours, theirs in self._inside.twins(a, b):
+        for ref, _, ours, theirs, iterations in self._inside.twins(a, b):
             tally = self._tallies.setdefault(ref, Tally(self._tolerance, percentile=False))
-            by_row = batch and _by_row(batch, ref.node, ours, theirs)
+            by_row = _by_row(batch, ref.node, ours, theirs) if batch and iterations is None else None
             if batch and by_row:
                 tally.add(*by_row, batch.numbers)
             else:

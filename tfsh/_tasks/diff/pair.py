@@ -109,7 +109,7 @@ class Pair:
             if not self.outputs:
                 raise InputError(f"there is no output named {listed(ours.fetches)}", "name tensors that both have")
             fetches, given = list(self.outputs.values()), list(self.inputs.values())
-            self._extra = Wiring(names, fetches, given).missing
+            self._extra = Wiring(names, fetches, given, loops=True).missing
             self.theirs = plan(other.client.session(), names, fetches, [*given, *self._extra])
         self._repeatable = _is_repeatable(ours), _is_repeatable(self.theirs)
         self.vanished = self._vanished()
@@ -155,7 +155,7 @@ class Pair:
             b = Run(self.theirs, other_feeds, self._seed, self.client.cancel, second)
             yield a, b
             for note in [*a.notes, *b.notes]:
-                self._note_once(note)
+                self.note_once(note)
 
     def results(self, a: Run, b: Run) -> dict[str, tuple[Tensor, Tensor]]:
         """Each output in both models. One that only a side gives, as from a loop that ran longer, has vanished."""
@@ -168,14 +168,14 @@ class Pair:
             if name in self.vanished or (name in self.ours.fetches and name not in self.outputs):
                 continue
             if tensor.dtype.kind == "opaque":
-                self._note_once(f"{name} was not compared, as only TensorFlow can read a {tensor.dtype}")
+                self.note_once(f"{name} was not compared, as only TensorFlow can read a {tensor.dtype}")
             elif counterpart in second:
                 found[name] = tensor, second[counterpart]
             else:
                 self.vanished[name] = Errors(same=False, dtype=tensor.dtype.name, shape=tensor.shape, change="removed")
         return found
 
-    def _note_once(self, text: str) -> None:
+    def note_once(self, text: str) -> None:
         if text not in self._notes:
             self._notes[text] = None
             self.client.note(text)
@@ -188,6 +188,6 @@ def _counterparts(words: Sequence[str], names: Names, other: Names, role: Role) 
         if names.keyed(word) and not (other.keyed(word) or (word not in found and word in other.model.graph.nodes)):
             continue  # a key such as 'y' is also the suffix of many a constant
         with suppress(InputError):
-            other.reaching([word]).tensor(word, role)
+            other.reaching([word], loops=True).tensor(word, role)
             found[word] = word
     return {word: found[word] for word in words if word in found}

@@ -63,7 +63,7 @@ class Nan(_Verdict, total=False):
     neg_inf: int
     index: list[int] | None  # of the first bad element
     value: Any
-    output: dict[str, Any]
+    output: dict[str, Any] | None
     inputs: list[dict[str, Any]]
     becomes_nan: Seen | None
     rows: int  # of a data set, that were searched

@@ -59,6 +59,8 @@ def evidence(attempt: Trial, origin: Origin, *, nan_only: bool) -> tuple[dict[st
     """What the document says of the culprit's values, and its output and inputs by name."""
     ref, iteration = origin.at
     replica, values = attempt.replica, attempt.around(ref, iteration)
+    if ref not in values:  # in a loop that cannot be repeated, values are kept only when a tensor first goes bad
+        return {"index": None, "value": None, "output": None, "inputs": []}, {}
     named = attempt.identify(ref)
     index = _first_bad(values[ref], nan_only)
     output = _summary(values[ref], index)

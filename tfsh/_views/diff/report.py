@@ -96,7 +96,7 @@ def _runs(found: Document, everything: bool, cells: int, narrow: bool, screen: S
     elif needed:
         yield from block("tolerance", [[("none would make the outputs agree", "quiet")]], screen)
     if first := found["first_divergence"]:
-        place = [f"  iteration {','.join(map(str, first['iteration']))}"] if "iteration" in first else []
+        place = [f"  iteration {','.join(map(str, first['iteration']))}"] if first.get("iteration") else []
         place += [f"  in row {first['row']}"] if "row" in first else []
         head: Line = [(first["name"], "name"), "  ", (first["op"], "op"), *place]
         yield from block("diverges at", [head, *table([error_cells(first)])], screen)
