@@ -1,0 +1,65 @@
+"""browse: a model on the whole screen."""
+
+from __future__ import annotations
+
+import os
+
+from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.declare import Args, Command, Option, Reply, said
+from tfsh._commands.kit.options import SIG, STEPS, TIMEOUT, VALUES
+from tfsh._errors import InputError
+from tfsh._tasks.request import RunRequest
+from tfsh._text import quoted
+
+
+def _require_terminal(context: Context) -> None:
+    console = context.console
+    at_terminal = console.stdin is not None and os.isatty(console.stdin) and os.isatty(console.stdout)
+    if context.job is not None or not at_terminal or console.environment.get("TERM", "") in ("", "dumb", "unknown"):
+        command = f"tfsh summary {quoted(context.model.source.path)}" if context.one_shot else "summary"
+        raise InputError(
+            "browse needs a terminal that it can fill",
+            f"`{command}` lists the layers as text",
+            code="FAILED_PRECONDITION",
+        )
+
+
+def _request(context: Context, args: Args) -> RunRequest:
+    if not args.steps:  # reading values takes numpy, which the first screen does without
+        return RunRequest(sig=args.sig, seed=args.seed, timeout=args.timeout)
+    from tfsh._commands.kit.words import run_request
+    from tfsh._tasks.look.peek import with_feeds_read
+
+    request = run_request(context, args)
+    return with_feeds_read(context, request) if request.feeds or request.files else request
+
+
+def _browse(context: Context, args: Args) -> Reply:
+    _require_terminal(context)
+    overlay = args.overlay or ("diff" if args.against else None)
+    name = context.runner.browse(context, _request(context, args), args.against, overlay)
+    return said({"name": name}, quoted(name))
+
+
+COMMAND = Command(
+    "browse",
+    "Look",
+    "Explore the layers, nodes and values on the whole screen",
+    _browse,
+    [STEPS],
+    [
+        Option(
+            "--overlay",
+            "choice",
+            "what to colour the tree by at first",
+            choices=("parameters", "macs", "time", "range", "check", "diff"),
+        ),
+        Option("--against", "path", "the model that the diff overlay compares with", "OTHER"),
+        SIG,
+        TIMEOUT,
+        *VALUES,
+    ],
+    ["browse", "browse image=@circle.png --scale 0,1 --overlay range", "browse --against cnn-v2"],
+    """/ searches, ? lists the keys, and q leaves and prints the selected name. Values and overlays are for the given
+    feeds, or else for generated ones. It needs a terminal; `summary` lists the layers as text.""",
+)

@@ -1,0 +1,224 @@
+"""The browser on a terminal: prompt_toolkit brings the keys, the mouse and the size, and paints the frames."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from prompt_toolkit.application import Application, create_app_session
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.input.vt100 import Vt100Input
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout import Layout, UIContent, UIControl, Window
+from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from tfsh._commands.kit.context import Context, Exit
+from tfsh._errors import Interrupted
+from tfsh._shell.browser import keys
+from tfsh._shell.browser.atlas import Atlas
+from tfsh._shell.browser.drawing import PANES_TOP, fit_to, frame
+from tfsh._shell.browser.errands import Delivery, Errands
+from tfsh._shell.browser.state import Browser
+from tfsh._tasks.request import RunRequest
+from tfsh._views.terminal.screen import Screen, Span
+
+if TYPE_CHECKING:
+    from prompt_toolkit.key_binding.key_bindings import NotImplementedOrNone
+
+# The terminal's own palette, and one grey that shows on both black and white.
+_STYLES = {
+    "": "",
+    "title": "bold",
+    "name": "bold",
+    "op": "ansiblue",
+    "type": "ansicyan",
+    "quiet": "#808080",
+    "command": "ansigreen",
+    "good": "ansigreen",
+    "warning": "bold ansimagenta",
+    "bad": "bold ansired",
+    "bar": "ansiblue",
+    "warm": "ansimagenta",
+    "hot": "ansired",
+    "banner": "reverse",
+    "selected": "reverse bold",
+    "left": "bold underline",
+}
+_DEPTHS = {0: ColorDepth.MONOCHROME, 16: ColorDepth.ANSI_COLORS_ONLY, 256: ColorDepth.DEPTH_8_BIT}
+_TICK = 0.2  # seconds between looks at the clock, the size and whether the client is still there
+_SWITCH_INTERVAL = 0.0005
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+def browse(context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str:
+    """Returns the name that was selected on leaving."""
+    with _without_pauses():
+        with context.progress("laying out"):
+            browser = Browser(Atlas(context.names(request.sig), request), other)
+        browser.overlay = overlay
+        gc.freeze()
+        gc.enable()
+        with ExitStack() as stack:
+            console = context.console
+            assert console.stdin is not None
+            reader = stack.enter_context(open(console.stdin, encoding="utf-8", closefd=False))
+            writer = stack.enter_context(open(console.stdout, "w", encoding="utf-8", closefd=False))
+
+            def size() -> Size:
+                screen = console.screen()
+                return Size(screen.height, screen.width)
+
+            output = Vt100_Output(writer, size, console.environment.get("TERM"), enable_cpr=False)
+            stack.enter_context(create_app_session(Vt100Input(reader), output))
+            stack.enter_context(context.cancel)
+            asyncio.run(_Display(context, request, browser).run())
+    return browser.atlas.name(browser.tree.selected)
+
+
+@contextmanager
+def _without_pauses() -> Iterator[None]:
+    """A garbage collection that looks at a large graph takes many keys' time, and so does waiting for a busy thread."""
+    interval = sys.getswitchinterval()
+    gc.disable()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.unfreeze()
+        gc.enable()
+
+
+class _Display(UIControl):
+    """One control fills the screen."""
+
+    def __init__(self, context: Context, request: RunRequest, browser: Browser) -> None:
+        self._context, self._browser = context, browser
+        self._errands = Errands(context, request, browser, self._post)
+        self._screen = context.console.screen()
+        self._is_local = threading.current_thread() is threading.main_thread()  # rather than in a named session
+        self._app: Application[None] = Application(
+            Layout(Window(self, always_hide_cursor=True)),
+            key_bindings=self._bindings(),
+            full_screen=True,
+            mouse_support=True,
+            color_depth=_DEPTHS.get(self._screen.colors, ColorDepth.TRUE_COLOR),
+            include_default_pygments_style=False,
+            terminal_size_polling_interval=_TICK,  # a named session gets no signal of a resize
+        )
+        self._app.ttimeoutlen = 0.05
+
+    async def run(self) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        loop.set_exception_handler(self._on_fault)
+        for number in _ENDING_SIGNALS if self._is_local else ():
+            loop.add_signal_handler(number, self._leave, Exit(128 + number))
+        try:
+            await self._app.run_async(self._tick, set_exception_handler=False, handle_sigint=False)
+        except EOFError:  # the terminal has gone
+            raise Exit(128 + signal.SIGHUP) from None
+        finally:
+            self._errands.close()
+
+    def _leave(self, reason: BaseException | None = None) -> None:
+        if self._app.future is None or self._app.future.done():
+            return
+        if reason is None:
+            self._app.exit()
+        else:
+            self._app.exit(exception=reason)
+
+    def _on_fault(self, _: object, fault: dict[str, Any]) -> None:
+        self._leave(fault.get("exception") or RuntimeError(fault["message"]))
+
+    def _tick(self) -> None:
+        if self._context.cancel.interrupts:
+            self._leave(Interrupted("interrupted"))
+        elif self._errands.running:
+            self._app.invalidate()
+        self._loop.call_later(_TICK, self._tick)
+
+    def _post(self, delivery: Delivery) -> None:
+        def deliver() -> None:
+            delivery()
+            self._app.invalidate()
+
+        with suppress(RuntimeError):  # the browser has been left
+            self._loop.call_soon_threadsafe(deliver)
+
+    def _bindings(self) -> KeyBindings:
+        bindings = KeyBindings()
+
+        def press(event: KeyPressEvent) -> None:
+            key = event.key_sequence[0].key
+            if key == Keys.ControlC:
+                self._leave(Interrupted("interrupted"))
+            elif key == Keys.ControlL:
+                self._app.renderer.clear()
+            elif key == Keys.ControlZ and self._is_local:
+                self._app.suspend_to_background()
+            elif key == Keys.BracketedPaste:
+                keys.paste(self._browser, event.data)
+            elif not keys.press(self._browser, key.value if isinstance(key, Keys) else key):
+                self._leave()
+
+        # Each by name, since prompt_toolkit prefers its own binding of a key to one for any key.
+        for key in set(Keys) - {Keys.Vt100MouseEvent, Keys.CPRResponse, Keys.Ignore}:
+            bindings.add(key, eager=key != Keys.Any)(press)
+        return bindings
+
+    def is_focusable(self) -> bool:
+        return True
+
+    def mouse_handler(self, mouse_event: MouseEvent) -> NotImplementedOrNone:
+        kind, (column, row) = mouse_event.event_type, mouse_event.position
+        if kind == MouseEventType.MOUSE_DOWN and mouse_event.button == MouseButton.LEFT:
+            keys.click(self._browser, column, row - PANES_TOP)
+        elif kind in (MouseEventType.SCROLL_UP, MouseEventType.SCROLL_DOWN):
+            keys.wheel(self._browser, column, -1 if kind == MouseEventType.SCROLL_UP else 1)
+        else:
+            return NotImplemented
+        return None
+
+    def create_content(self, width: int, height: int) -> UIContent:
+        screen = self._screen._replace(width=width, height=height)
+        fit_to(self._browser, screen)
+        if not self._app.is_done:
+            self._errands.follow(screen)
+        bare = screen._replace(colors=0)
+        lines = [_fragments(line, bare) for line in frame(self._browser, screen, self._errands.activity)]
+        return UIContent(lines.__getitem__, len(lines), show_cursor=False)
+
+
+def _fragments(line: list[Span], bare: Screen) -> StyleAndTextTuples:
+    return [
+        ("", bare.render(span)) if isinstance(span, str) else (_style(span[1]), bare.render(span[0])) for span in line
+    ]
+
+
+def _style(style: str) -> str:
+    """In prompt_toolkit's words. Besides the named styles, plots have colours: 'red', or '#ff0000 on color(19)'."""
+    if style in _STYLES:
+        return _STYLES[style]
+    ink, _, paper = f" {style}".partition(" on ")
+    return f"{_colour('fg', ink.strip())} {_colour('bg', paper)}"
+
+
+@lru_cache(4096)
+def _colour(ground: str, name: str) -> str:
+    if name.startswith("color("):
+        from rich.color import Color
+
+        name = Color.parse(name).get_truecolor().hex
+    return name and f"{ground}:{name if name.startswith('#') else f'ansi{name}'}"

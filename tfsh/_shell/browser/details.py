@@ -1,0 +1,145 @@
+"""What is said beside the tree about the selected item."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tfsh._analysis.layers.outline import Item
+from tfsh._errors import counted
+from tfsh._graph.attrs import attr_document
+from tfsh._graph.dtypes import FLOAT32, Spec, shape_text
+from tfsh._graph.graph import CONTROL, Ref
+from tfsh._shell.browser.atlas import MOST_EDGES, Atlas
+from tfsh._shell.browser.tint import Tint
+from tfsh._text import printable
+from tfsh._views.amounts import overlay_text
+from tfsh._views.nodes import attribute_text
+from tfsh._views.terminal.layout import flowed
+from tfsh._views.terminal.screen import Line, cut_middle
+
+INPUTS, USERS = "inputs", "used by"
+_HOLDERS = {"family": "group", "rest": "other nodes"}
+_LONGEST_TEXT = 1000
+
+
+class Entry(NamedTuple):
+    line: Line
+    section: str = ""
+    target: Item | None = None  # where it leads
+
+
+def spec_label(spec: Spec, *, brief: bool = False) -> str:
+    """With `brief`, the usual dtype goes without saying."""
+    if spec.shape is None:
+        return "" if spec.dtype is None or (brief and spec.dtype == FLOAT32) else spec.dtype.name
+    return shape_text(spec.shape) if spec.dtype is None or (brief and spec.dtype == FLOAT32) else str(spec)
+
+
+def paragraph(text: str, style: str, cells: int, indent: str = "") -> list[Line]:
+    lines = textwrap.wrap(printable(text[:_LONGEST_TEXT]), cells, initial_indent=indent, subsequent_indent=indent)
+    return [[(line, style)] for line in lines]
+
+
+class Details:
+    """The lines about one item, each at most `cells` wide but for the end of a long attribute."""
+
+    def __init__(self, atlas: Atlas, item: Item, tint: Tint | None, cells: int) -> None:
+        self._atlas, self._item, self._cells = atlas, item, cells
+        self._title = atlas.title(item)
+        self.entries = [Entry(line) for line in self._head()]
+        if tint is not None:
+            self._add(tint.overlay.title, list(self._findings(tint)))
+        members = atlas.members(item)
+        if members is None:
+            self._add("edges", self._remark("too many nodes to survey; unfold it"))
+            return
+        self._add_edges(INPUTS, atlas.inputs(members))
+        self._add_edges(USERS, atlas.users(members))
+        if item.is_node:
+            self._add("attributes", list(self._attributes()))
+        else:
+            weights = [Ref(each.path) for each in members if each.kind == "supply" and each.parameters]
+            self._add_edges("weights", [ref for ref in weights if self._is_stored(ref)][: MOST_EDGES + 1])
+            self._add("ops", list(self._ops(members)))
+
+    def _is_stored(self, ref: Ref) -> bool:
+        return not any(each.output != CONTROL for each in self._atlas.flat.inputs(ref.node))
+
+    def _add(self, section: str, entries: Sequence[Entry]) -> None:
+        if entries:
+            self.entries += [Entry(""), Entry([(section, "quiet")])]
+            self.entries += [entry._replace(section=section) for entry in entries]
+
+    def _remark(self, text: str, style: str = "quiet") -> list[Entry]:
+        return [Entry(line) for line in paragraph(text, style, self._cells, "  ")]
+
+    def _head(self) -> Iterator[Line]:
+        atlas, item = self._atlas, self._item
+        yield from paragraph(self._title, "name", self._cells)
+        call = atlas.flat.calls.get(item.path) if item.kind != "family" else None
+        what = atlas.flat.ops[item.path] if item.is_node else call.op if call else _HOLDERS.get(item.kind, item.kind)
+        facts: list[Line] = [[(what, "op")]]
+        if not item.is_node:
+            facts.append(counted(item.size or len(item.children), "node"))
+        if item.parameters:
+            facts.append(f"{item.parameters:,} parameter{'s' * (item.parameters > 1)}")
+        yield from flowed(facts, self._cells, 3)
+        if item.kind == "rest":
+            return
+        outputs = atlas.outputs(item)
+        for ref in outputs:
+            index = f":{ref.output} " if outputs != [Ref(ref.node)] else ""
+            keys = [key for key, each in atlas.results.get(ref.node, {}).items() if each == ref]
+            facts = [[(index, "quiet"), (label, "type")]] if (label := spec_label(atlas.spec(ref))) else []
+            facts += [[("output ", "quiet"), (key, "good")] for key in keys]
+            yield from flowed(facts, self._cells, 3)
+        if item.is_node and (device := atlas.flat.nodes[item.path].device):
+            yield [("on ", "quiet"), device]
+
+    def _findings(self, tint: Tint) -> Iterator[Entry]:
+        item, overlay = self._item, tint.overlay
+        if tint.adds_up and (figure := tint.figures.get(item)):
+            yield Entry([f"  {overlay_text(overlay.kind, figure)}", (f"  {figure / tint.total:.1%} of all", "quiet")])
+        worst = tint.culprits.get(item) or (None if tint.adds_up else tint.peaks.get(item))
+        if worst is not None and worst is not item:
+            yield self._link(Ref(worst.path))
+        if worst is not None or (item.is_node and not tint.adds_up):
+            yield from self._remark(overlay.labels.get((worst or item).path, ""), "bad" if item in tint.culprits else "")
+
+    def _add_edges(self, section: str, refs: Sequence[Ref]) -> None:
+        more = self._remark("and more") if len(refs) > MOST_EDGES else []
+        self._add(section, [*map(self._link, refs[:MOST_EDGES]), *more])
+
+    def _link(self, ref: Ref) -> Entry:
+        target = self._atlas.node(ref.node)
+        name = ref.node if target is None else self._atlas.title(target)
+        # A neighbour in the same scope needs no more than the rest of its name.
+        scope = self._title.rpartition("/")[0] if self._item.is_node else self._title
+        name = name.removeprefix(f"{scope}/")
+        name = f"^{name}" if ref.output == CONTROL else f"{name}:{ref.output}" if ref.output else name
+        label = spec_label(self._atlas.spec(ref), brief=True)
+        room = self._cells - 2
+        if len(name) + len(label) + 1 > room and len(label) > room - 18:
+            label = ""
+        name = cut_middle(name, room - len(label) - bool(label))
+        return Entry([f"  {name}".ljust(min(self._cells, 64) - len(label) - 1), (label and f" {label}", "type")], "", target)
+
+    def _attributes(self) -> Iterator[Entry]:
+        attrs = self._atlas.flat.nodes[self._item.path].attr
+        keys = [key for key in sorted(attrs) if not key.startswith("_")]
+        column = min(max(map(len, keys), default=0), self._cells // 2)
+        for key in keys:
+            text, lead = attribute_text(attr_document(attrs[key])), f"  {key}".ljust(column + 3) + " "
+            if len(lead) + len(text) <= self._cells:
+                yield Entry([lead, text])
+            else:
+                yield Entry(lead)
+                yield from map(Entry, paragraph(text, "", self._cells, "    "))
+
+    def _ops(self, members: Sequence[Item]) -> Iterator[Entry]:
+        counts = Counter(self._atlas.flat.ops[each.path] for each in members if each.kind != "supply")
+        ops: list[Line] = [[(op, "op"), f" ×{count}" if count > 1 else ""] for op, count in counts.most_common()]
+        return (Entry(["  ", *line]) for line in flowed(ops, self._cells - 2, 8))
