@@ -24,6 +24,7 @@ from tfsh._text import printable
 from tfsh._views.terminal.console import Closed, Console
 
 if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
     from tfsh._tasks.request import RunRequest
 
 _MOST_NESTED_SCRIPTS = 32
@@ -67,6 +68,7 @@ class Shell:
         self.cancel = Cancel()
         self.gone = False  # the client has left, or the session is stopping
         self._depth = 0
+        self._full_screen = False  # while it is, the library's log would scribble on the screen
         self._as_json = json  # for the command in hand
 
     def interrupt(self) -> None:
@@ -206,6 +208,8 @@ class Shell:
         def listener(line: str) -> None:
             from tfsh._library.log import is_library_log
 
+            if self._full_screen:
+                return
             if everything or (self.workspace.model.prints and not is_library_log(line)):
                 console.tell([line])
 
@@ -284,10 +288,14 @@ class Shell:
 
         return list(complete(shell, line, self.console.environment.get("TFSH_SESSION")))
 
-    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str:
+    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: Kind | None) -> str:
         from tfsh._shell.browser.app import browse
 
-        return browse(context, request, other, overlay)
+        self._full_screen = True
+        try:
+            return browse(context, request, other, overlay)
+        finally:
+            self._full_screen = False
 
 
 def help_words(command: Command, args: Args) -> list[Word]:

@@ -13,6 +13,7 @@ from tfsh._runtime.workspace import Workspace
 from tfsh._views.terminal.console import Console
 
 if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
     from tfsh._tasks.request import RunRequest
 
 
@@ -44,7 +45,7 @@ class Runner(Protocol):
 
     def complete_for(self, shell: str, line: str) -> list[str]: ...
 
-    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str: ...
+    def browse(self, context: Context, request: RunRequest, other: str | None, overlay: Kind | None) -> str: ...
 
 
 class Context(Client):

@@ -36,8 +36,8 @@ def _request(context: Context, args: Args) -> RunRequest:
 
 def _browse(context: Context, args: Args) -> Reply:
     _require_terminal(context)
-    overlay = args.overlay or ("diff" if args.against else None)
-    name = context.runner.browse(context, _request(context, args), args.against, overlay)
+    overlay = args.overlay or ("diff" if args.other else None)
+    name = context.runner.browse(context, _request(context, args), args.other, overlay)
     return said({"name": name}, quoted(name))
 
 
@@ -54,12 +54,12 @@ COMMAND = Command(
             "what to colour the tree by at first",
             choices=("parameters", "macs", "time", "range", "check", "diff"),
         ),
-        Option("--against", "path", "the model that the diff overlay compares with", "OTHER"),
+        Option("--other", "path", "the model that the diff overlay compares with", "MODEL"),
         SIG,
         TIMEOUT,
         *VALUES,
     ],
-    ["browse", "browse image=@circle.png --scale 0,1 --overlay range", "browse --against cnn-v2"],
+    ["browse  # needs a terminal", "browse image=@circle.png --scale 0,1 --overlay range  # needs a terminal"],
     """/ searches, ? lists the keys, and q leaves and prints the selected name. Values and overlays are for the given
     feeds, or else for generated ones. It needs a terminal; `summary` lists the layers as text.""",
 )

@@ -36,6 +36,8 @@ from tfsh._views.terminal.screen import Screen, Span
 if TYPE_CHECKING:
     from prompt_toolkit.key_binding.key_bindings import NotImplementedOrNone
 
+    from tfsh._tasks.look.overlays import Kind
+
 # The terminal's own palette, and one grey that shows on both black and white.
 _STYLES = {
     "": "",
@@ -61,12 +63,12 @@ _SWITCH_INTERVAL = 0.0005
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def browse(context: Context, request: RunRequest, other: str | None, overlay: str | None) -> str:
+def browse(context: Context, request: RunRequest, other: str | None, overlay: Kind | None) -> str:
     """Returns the name that was selected on leaving."""
     with _without_pauses():
         with context.progress("laying out"):
             browser = Browser(Atlas(context.names(request.sig), request), other)
-        browser.overlay = overlay
+        browser.choose_overlay(overlay)
         gc.freeze()
         gc.enable()
         with ExitStack() as stack:

@@ -10,7 +10,8 @@ from tfsh._analysis.layers.flow import data_flow, only_hands_on
 from tfsh._analysis.layers.folding import layers
 from tfsh._analysis.layers.outline import Item, Outline
 from tfsh._errors import InputError
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.attrs import attr
+from tfsh._graph.dtypes import Spec, from_enum, shape_of
 from tfsh._graph.graph import CONTROL, Ref
 from tfsh._model.names import Names
 from tfsh._model.wiring import resolve
@@ -82,10 +83,11 @@ class Atlas:
         return _first_distinct(ref for each in members for ref in self._sources[each.path] if ref.node not in inside)
 
     def users(self, members: list[Item]) -> list[Ref]:
-        """Like `inputs`, the other nodes that use `members`."""
+        """Like `inputs`, the other nodes that use what `members` compute. The saver uses a layer's weights too."""
         inside = {each.path for each in members}
+        computing = [each for each in members if each.kind != "supply"] or members
         return _first_distinct(
-            Ref(user) for each in members for user in self._users.get(each.path, ()) if user not in inside
+            Ref(user) for each in computing for user in self._users.get(each.path, ()) if user not in inside
         )
 
     def outputs(self, item: Item) -> list[Ref]:
@@ -96,13 +98,26 @@ class Atlas:
         return sorted(ref for ref in used if ref.node == path and ref.output != CONTROL) or [Ref(path)]
 
     def spec(self, ref: Ref) -> Spec:
+        """A variable has that of its value."""
         if ref.node not in self._nodes or ref.output == CONTROL:
             return Spec()
+        if self.flat.ops[ref.node] == "VarHandleOp":
+            node = self.flat.nodes[ref.node]
+            return Spec(from_enum(attr(node, "dtype").type), shape_of(attr(node, "shape").shape))
         spec = self.inferred(ref) if self.inferred else Spec()
         if spec.dtype is not None and spec.shape is not None:
             return spec
         known = known_spec(self.names, ref)
         return Spec(spec.dtype or known.dtype, known.shape)
+
+    def facing(self, here: Item, node: Item) -> Item:
+        """Where an edge from `here` to `node` leads: from a node to the node, and from a layer to the layer around it."""
+        if here.is_node or node.kind == "supply" or here in node.above():
+            return node
+        around = {*here.above(), *self.layers.wrappers}
+        return [node, *(each for each in node.above() if each not in around and each.kind not in ("rest", "family"))][
+            -1
+        ]
 
     def title(self, item: Item) -> str:
         """What a reader calls it: its path, without the calls that only wrap the model."""

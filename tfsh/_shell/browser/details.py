@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,8 @@ from tfsh._views.terminal.screen import Line, cut_middle
 INPUTS, USERS = "inputs", "used by"
 _HOLDERS = {"family": "group", "rest": "other nodes"}
 _LONGEST_TEXT = 1000
+_SHAPES_END = 56  # the column, where the pane is wider
+_LEAST_NAME = 22  # cells, below which a shape makes way
 
 
 class Entry(NamedTuple):
@@ -78,7 +81,8 @@ class Details:
 
     def _head(self) -> Iterator[Line]:
         atlas, item = self._atlas, self._item
-        yield from paragraph(self._title, "name", self._cells)
+        scopes = [cut_middle(scope, self._cells) for scope in re.findall(r"[^/]*/|[^/]+", self._title)]
+        yield from flowed([[(scope, "name")] for scope in scopes], self._cells, len(scopes), "")
         call = atlas.flat.calls.get(item.path) if item.kind != "family" else None
         what = atlas.flat.ops[item.path] if item.is_node else call.op if call else _HOLDERS.get(item.kind, item.kind)
         facts: list[Line] = [[(what, "op")]]
@@ -103,29 +107,43 @@ class Details:
         item, overlay = self._item, tint.overlay
         if tint.adds_up and (figure := tint.figures.get(item)):
             yield Entry([f"  {overlay_text(overlay.kind, figure)}", (f"  {figure / tint.total:.1%} of all", "quiet")])
-        worst = tint.culprits.get(item) or (None if tint.adds_up else tint.peaks.get(item))
+        worst = tint.culprits.get(item) or (tint.uncounted if tint.adds_up else tint.peaks).get(item)
         if worst is not None and worst is not item:
-            yield self._link(Ref(worst.path))
-        if worst is not None or (item.is_node and not tint.adds_up):
-            yield from self._remark(overlay.labels.get((worst or item).path, ""), "bad" if item in tint.culprits else "")
+            yield self._link(worst, Ref(worst.path))
+        elif not item.is_node:
+            return
+        node = worst or item
+        figure = None if tint.adds_up else tint.figures.get(node)
+        amount = overlay_text(overlay.kind, figure) if figure is not None and overlay.kind != "range" else ""
+        text = ": ".join(filter(None, [amount, overlay.labels.get(node.path)]))
+        yield from self._remark(text, "bad" if item in tint.culprits else "")
 
     def _add_edges(self, section: str, refs: Sequence[Ref]) -> None:
-        more = self._remark("and more") if len(refs) > MOST_EDGES else []
-        self._add(section, [*map(self._link, refs[:MOST_EDGES]), *more])
+        atlas, links = self._atlas, {}
+        for ref in refs[:MOST_EDGES]:
+            node = atlas.node(ref.node)
+            target = node and atlas.facing(self._item, node)
+            shown = atlas.outputs(target)[0] if target and section == USERS else ref
+            if (target, shown) not in links:
+                links[target, shown] = self._link(target, shown)
+        self._add(section, [*links.values(), *(self._remark("and more") if len(refs) > MOST_EDGES else [])])
 
-    def _link(self, ref: Ref) -> Entry:
-        target = self._atlas.node(ref.node)
+    def _link(self, target: Item | None, ref: Ref) -> Entry:
+        """`target` is None for an input that names no node."""
         name = ref.node if target is None else self._atlas.title(target)
         # A neighbour in the same scope needs no more than the rest of its name.
         scope = self._title.rpartition("/")[0] if self._item.is_node else self._title
         name = name.removeprefix(f"{scope}/")
-        name = f"^{name}" if ref.output == CONTROL else f"{name}:{ref.output}" if ref.output else name
-        label = spec_label(self._atlas.spec(ref), brief=True)
-        room = self._cells - 2
-        if len(name) + len(label) + 1 > room and len(label) > room - 18:
+        if ref.output == CONTROL:
+            name = f"^{name}"
+        elif ref.output and target and target.is_node:
+            name = f"{name}:{ref.output}"
+        label = spec_label(self._atlas.spec(ref), brief=True) if target else "missing"
+        cells = min(self._cells, max(_SHAPES_END, len(name) + len(label) + 4))
+        if min(len(name), _LEAST_NAME) + len(label) + 3 > cells:
             label = ""
-        name = cut_middle(name, room - len(label) - bool(label))
-        return Entry([f"  {name}".ljust(min(self._cells, 64) - len(label) - 1), (label and f" {label}", "type")], "", target)
+        name = cut_middle(name, cells - 2 - len(label) - bool(label))
+        return Entry([f"  {name}".ljust(cells - len(label)), (label, "type")], target=target)
 
     def _attributes(self) -> Iterator[Entry]:
         attrs = self._atlas.flat.nodes[self._item.path].attr

@@ -61,9 +61,11 @@ def _verdict(tint: Tint) -> str:
     overlay = tint.overlay
     if overlay.bad:
         return f"{overlay.title}: {counted(len(overlay.bad), 'node')} marked !"
-    if not tint.figures:
-        return f"{overlay.title}: nothing on any node"
-    return f"{overlay.title}: {'' if tint.adds_up else 'at most '}{overlay_text(overlay.kind, tint.total)}"
+    if not (tint.figures or tint.uncounted):
+        return f"{overlay.title}: none on any node"
+    if overlay.kind == "check":
+        return f"{overlay.title}: warnings on {counted(len(overlay.values), 'node')}"
+    return f"{overlay.title}: {overlay_text(overlay.kind, tint.total)}{' + ?' if tint.uncounted else ''}"
 
 
 def _panes(browser: Browser, screen: Screen) -> Iterator[Line]:
@@ -147,7 +149,7 @@ def _figure(browser: Browser, tint: Tint, item: Item, cells: int, screen: Screen
     """The number and the bar say all that the colour does. An unfolded scope leaves the bar to its children."""
     figure = tint.figures.get(item)
     text = "" if figure is None or (tint.adds_up and not figure) else overlay_text(tint.overlay.kind, figure)
-    flag: Span = (" !", "bad") if item in tint.culprits else "  "
+    flag: Span = (" !", "bad") if item in tint.culprits else (" ?", "warning") if item in tint.uncounted else "  "
     if not item.is_node and browser.tree.is_unfolded(item):
         return [(text.rjust(_FIGURE + 1), "quiet"), flag]
     heat = tint.heat(item)
@@ -181,13 +183,13 @@ def _help(browser: Browser) -> list[Line]:
         lines: list[Line] = [[(f"  {keys.ljust(column)}", "command"), meaning] for keys, meaning, _ in rows]
         groups.append([[(f" {title}", "title")], *lines, ""])
     half = len(groups) // 2
-    left, right = [*chain(*groups[:half])], [*chain(*groups[half:])]
+    left = [*chain(*groups[:half]), " The mouse selects, folds and scrolls.", ""]
+    right = [*chain(*groups[half:])][:-1]
     if browser.columns < 2 * _HELP_COLUMN:
         lines = [*left, *right]
     else:
         pairs = zip(chain(left, repeat("")), right, strict=False)
         lines = [[*_filled(first, _HELP_COLUMN + 1), *spans(second)] for first, second in pairs]
-    lines.append(" The mouse selects, folds, follows edges and scrolls.")
     browser.help_top = top = max(min(browser.help_top or 0, len(lines) - browser.height), 0)
     return lines[top : top + browser.height]
 

@@ -23,6 +23,7 @@ from tfsh._tasks.request import RunRequest
 from tfsh._views.terminal.screen import Line, Screen
 
 if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
     from tfsh._values.tensor import Tensor
 
 # What an errand has found is put into the browser by such a function, on the thread that draws.
@@ -136,21 +137,27 @@ class Errands:
 
         threading.Thread(target=run, daemon=True).start()
 
-    def _overlay(self, kind: str, errand: Errand) -> Delivery:
-        from tfsh._tasks.look.overlays import overlay
+    def _overlay(self, kind: Kind, errand: Errand) -> Delivery:
+        from tfsh._tasks.look.overlays import overlay, parameters_overlay
 
         browser = self._browser
         other = errand.path(browser.other) if kind == "diff" and browser.other else None
-        tint = Tint(browser.atlas, overlay(errand, kind, self._request, other=other))
+        atlas = browser.atlas
+        found = (
+            parameters_overlay(atlas.outline)
+            if kind == "parameters"
+            else overlay(errand, kind, self._request, other=other)
+        )
+        tint = Tint(atlas, found)
 
         def deliver() -> None:
             browser.tints[kind] = tint
-            if browser.question is None and (remarks := [*errand.notes, *tint.unplaced]):
-                browser.say("\n".join(dict.fromkeys(remarks)), "quiet")
+            if browser.question is None and errand.notes:
+                browser.say("\n".join(dict.fromkeys(errand.notes)), "quiet")
 
         return deliver
 
-    def _no_overlay(self, kind: str, reason: str) -> None:
+    def _no_overlay(self, kind: Kind, reason: str) -> None:
         browser = self._browser
         if browser.overlay == kind:
             browser.overlay = None

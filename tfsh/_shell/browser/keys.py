@@ -5,10 +5,14 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tfsh._shell.browser.details import INPUTS, USERS
 from tfsh._shell.browser.state import Browser
 from tfsh._shell.browser.tint import KINDS
+
+if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
 
 Action = Callable[[Browser], None]
 _WHEEL = 3  # rows
@@ -22,7 +26,7 @@ def _on_tree(action: Action) -> Action:
     return act
 
 
-def _overlay(kind: str | None) -> Action:
+def _overlay(kind: Kind | None) -> Action:
     return lambda browser: browser.choose_overlay(kind)
 
 
@@ -73,22 +77,7 @@ TABLE: dict[str, list[tuple[str, str, dict[str, Action]]]] = {
         ),
     ],
     "Colour by": [
-        *(
-            (str(number), meaning, {str(number): _overlay(kind)})
-            for number, kind, meaning in zip(
-                range(1, 7),
-                KINDS,
-                (
-                    "parameters",
-                    "multiply-adds",
-                    "time",
-                    "value range and NaN",
-                    "the findings of check",
-                    "error against another model",
-                ),
-                strict=True,
-            )
-        ),
+        *((str(at), meaning, {str(at): _overlay(kind)}) for at, (kind, meaning) in enumerate(KINDS.items(), 1)),
         ("0", "nothing", {"0": _overlay(None)}),
         ("!", "go to the worst, then the next", {"!": Browser.next_finding}),
     ],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tfsh._analysis.layers.outline import Item
 from tfsh._shell.browser.atlas import Atlas
@@ -12,6 +12,9 @@ from tfsh._shell.browser.search import Index
 from tfsh._shell.browser.tint import Tint
 from tfsh._shell.browser.tree import Mark, Tree, scrolled
 from tfsh._views.terminal.screen import Line
+
+if TYPE_CHECKING:
+    from tfsh._tasks.look.overlays import Kind
 
 _NARROW = 60  # columns, below which there is room for one pane
 _WIDE = 110  # and from which a value has room beside the tree
@@ -46,7 +49,7 @@ class Browser:
         self.query = ""
         self.message: tuple[str, str] | None = None  # and its style, until the next key
         self.other = other  # the model to compare with
-        self.overlay: str | None = None  # the one that is wanted, which may not be among `tints` yet
+        self.overlay: Kind | None = None  # the one that is wanted, which may not be among `tints` yet
         self.tints: dict[str, Tint] = {}
         self.form: int | None = None  # while values are shown
         self.drawn: tuple[Page, Sequence[Line]] | None = None
@@ -67,7 +70,8 @@ class Browser:
 
     def indent(self, item: Item) -> int:
         """A deep tree stops indenting, to leave room for the names."""
-        return min(2 * len(list(item.above())), self.widths[0] // 3)
+        wrappers = self.atlas.layers.wrappers
+        return min(sum(1 if holder in wrappers else 2 for holder in item.above()), self.widths[0] // 3)
 
     @property
     def details_height(self) -> int:
@@ -148,14 +152,8 @@ class Browser:
             self.say("it has no inputs" if section == INPUTS else "nothing uses it")
 
     def follow(self, entry: Entry) -> None:
-        """From a node an edge leads to a node, and from a layer to the layer at its other end."""
-        here, target = self.tree.selected, entry.target
-        if target is None:
-            return
-        if not here.is_node and here not in target.above():
-            around = set(here.above())
-            target = [target, *(holder for holder in target.above() if holder not in around)][-1]
-        self.jump(target)
+        if entry.target is not None:
+            self.jump(entry.target)
 
     def jump(self, item: Item) -> None:
         self.tree.jump(item)
@@ -203,7 +201,7 @@ class Browser:
         else:
             self.say(f"no name or op holds {self.query!r}", "bad")
 
-    def choose_overlay(self, kind: str | None) -> None:
+    def choose_overlay(self, kind: Kind | None) -> None:
         """The one that shows already is turned off."""
         self.line = None
         if kind == "diff" and self.other is None:

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfsh._analysis.layers.outline import Item
 from tfsh._shell.browser.atlas import Atlas
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Overlay
+    from tfsh._tasks.look.overlays import Kind, Overlay
 
-KINDS = ("parameters", "macs", "time", "range", "check", "diff")
+KINDS: dict[Kind, str] = {
+    "parameters": "parameters",
+    "macs": "multiply-adds",
+    "time": "time",
+    "range": "value range and NaN",
+    "check": "the findings of check",
+    "diff": "error against another model",
+}
 _DECADES = 4  # that a bar spans, where figures are magnitudes rather than shares of a whole
 _MOST_RANKED = 200
 
 
 class Tint:
-    def __init__(self, atlas: Atlas, overlay: Overlay, notes: Sequence[str] = ()) -> None:
-        self.overlay, self.notes = overlay, notes
+    def __init__(self, atlas: Atlas, overlay: Overlay) -> None:
+        self.overlay = overlay
         self.adds_up = overlay.combine == "sum"
         items = atlas.outline.items
         own = {items[path]: value for path, value in overlay.values.items() if path in items}
@@ -39,9 +45,9 @@ class Tint:
         largest = heapq.nlargest(_MOST_RANKED, own, key=own.__getitem__)
         self.ranking = list(dict.fromkeys([*bad, *(item for item in largest if own[item] > 0)]))
         self.bad = len(bad)
-        self.unplaced = [text for path, text in overlay.labels.items() if path not in items]
-        finite = filter(math.isfinite, (self.figures.get(item, 0.0) for item in atlas.layers.items))
-        self._full = max(finite, default=0.0)
+        uncounted = [items[path] for path in overlay.labels if path in items and path not in overlay.values]
+        self.uncounted = {each: item for item in reversed(uncounted) for each in (item, *item.above())}
+        self._full = max((self.figures.get(item, 0.0) for item in atlas.layers.items), default=0.0)
 
     def _pass_up(self, item: Item, parent: Item, own: dict[Item, float]) -> None:
         before, figure = self.figures.get(parent), self.figures[item]

@@ -26,13 +26,11 @@ if TYPE_CHECKING:
 
 def with_feeds_read(client: Client, request: RunRequest) -> RunRequest:
     """`request` with the given feeds read once and for all, so that a mistake in one shows before anything else."""
+    from tfsh._values.feeds.given import fixed
+
     prepared = prepare(client, request, generate=True)
     given = {name: tensor for name, tensor in prepared.feeds.items() if name not in prepared.generated}
-    return request._replace(feeds={name: _constant(tensor) for name, tensor in given.items()}, files=())
-
-
-def _constant(tensor: Tensor) -> Callable[[Spec, str], Tensor]:
-    return lambda spec, name: tensor
+    return request._replace(feeds={name: fixed(tensor) for name, tensor in given.items()}, files=())
 
 
 def inferred_specs(client: Client, request: RunRequest, asked: Ends) -> Callable[[Ref], Spec]:
@@ -42,7 +40,9 @@ def inferred_specs(client: Client, request: RunRequest, asked: Ends) -> Callable
         shapes = Shapes(client, prepared.plan.wiring.ends, prepared.feeds, strict=False)
     else:
         names = client.names(request.sig, running=True)
-        shapes = Shapes(client, resolve(names, list(asked.fetches), (), list(asked.targets), loops=True), {}, strict=False)
+        shapes = Shapes(
+            client, resolve(names, list(asked.fetches), (), list(asked.targets), loops=True), {}, strict=False
+        )
     for ref in shapes.ends.roots[:1]:
         shapes.spec(ref)  # the first question is the slow one
     return shapes.spec
