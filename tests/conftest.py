@@ -36,6 +36,7 @@ def pytest_configure(config):
         os.environ[f"XDG_{kind}"] = path
     for name in ("TFSH_SESSION", "NO_COLOR", "COLUMNS", "LC_ALL", "LC_CTYPE", "PYTHONDONTWRITEBYTECODE"):
         os.environ.pop(name, None)
+        os.unsetenv(name)  # readline sets COLUMNS without telling os.environ
     os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="", LANG="C.UTF-8")
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

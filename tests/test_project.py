@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 from helpers import EXAMPLES, ROOT
+from terminal import Terminal
 
 
 def test_the_reference_is_current():
@@ -43,7 +44,7 @@ def test_links():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_and_runs_outside_the_checkout(tmp_path, source):
+def test_it_installs_and_runs_outside_the_checkout(tmp_path, demo, source):
     """Its dependencies are those of this environment."""
 
     def run(*command):
@@ -70,8 +71,18 @@ def test_it_installs_and_runs_outside_the_checkout(tmp_path, source):
     assert (packages / "tfsh/py.typed").exists()
     assert str(packages) in run("venv/bin/python", "-c", "import tfsh; print(tfsh.__file__)")
     assert run("venv/bin/tfsh", "run", EXAMPLES / "steps.pbtxt", "sum", "a=1", "b=2", "--raw") == "3.0\n"
+    assert len(run("venv/bin/tfsh", "score", demo / "churn", demo / "customers.csv", "--limit", "3").splitlines()) == 4
+    stepping = "debug start product a=1 b=2 c=4; break sum; continue; debug set 5; continue --raw"
+    assert run("venv/bin/tfsh", EXAMPLES / "steps.pbtxt", "-c", stepping).endswith("\n20.0\n")
+    assert "TF_SessionRun" in run("venv/bin/tfsh", "snippet", EXAMPLES / "steps.pbtxt", "sum", "a=1", "b=2")
+    with Terminal(str(tmp_path / "venv/bin/tfsh"), "browse", str(demo / "cnn"), cwd=tmp_path) as terminal:
+        terminal.shows("conv2")
 
 
 def test_no_folder_has_more_modules_than_one_can_take_in():
     sizes = Counter(path.parent for path in ROOT.glob("tfsh/**/*.py") if path.stem != "__init__")
     assert {folder: size for folder, size in sizes.items() if size > 25} == {}
+
+
+def test_the_manual_has_at_most_20_pages():
+    assert len(list(ROOT.glob("docs/*.md"))) <= 20
