@@ -59,11 +59,11 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
     names = client.names(request.sig, running=True)
     if client.workspace.live_session is None and not (request.files or generate):
         # A missing feed is reported without waiting for the library.
-        Wiring(names, request.fetches, list(request.feeds), request.targets).refuse_missing()
+        Wiring(names, request.fetches, list(request.feeds), request.targets, loops=True).refuse_missing()
     session = client.session()
     ready = request.read_files(list(names.inputs), partial(feed_spec, session, names)) if request.files else {}
     given = [*request.feeds, *ready]
-    missing = Wiring(names, request.fetches, given, request.targets).missing if generate else []
+    missing = Wiring(names, request.fetches, given, request.targets, loops=True).missing if generate else []
     checked = plan(session, names, request.fetches, [*given, *missing], request.targets)
     readers = {**made_up(names, missing, request.seed), **request.feeds} if missing else request.feeds
     feeds = read_together(names, readers, checked.feed_specs, ready, client.note, rows)

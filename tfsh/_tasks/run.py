@@ -39,7 +39,7 @@ def also_fetching(client: Client, request: RunRequest, wanted: Sequence[str]) ->
     names, found = client.names(request.sig, running=True), []
     for name in wanted:
         with suppress(InputError):
-            Wiring(names, [name], [])
+            Wiring(names, [name], [], loops=True)
             found.append(name)
     if not found:
         return request

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfsh._errors import InputError, unknown
 from tfsh._graph import dtypes
@@ -23,6 +23,9 @@ from tfsh._values.literal import Call, File, Malformed, Stored
 from tfsh._values.nested import from_nested, is_base64, is_document, is_object
 from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfsh._values.files.source import Source
 
 __all__ = ["Scope", "is_open", "naming", "parse_file_word", "parse_named", "parse_value", "parse_whole"]
 
@@ -41,14 +44,18 @@ def parse_value(text: str, spec: Spec, scope: Scope, name: str = "value") -> Ten
 
 
 def parse_named(
-    text: str, specs: Mapping[str, Spec], scope: Scope, spec_of: Callable[[str], Spec]
+    text: str,
+    specs: Mapping[str, Spec],
+    scope: Scope,
+    spec_of: Callable[[str], Spec],
+    opened: tuple[Source, list[str]] | None = None,
 ) -> dict[str, Tensor]:
-    """The tensors that a bare @feeds.npz, @feeds.json, @table.csv or @- holds by name."""
+    """The tensors that a bare @feeds.npz, @feeds.json, @table.csv or @- holds by name. It may be `opened` already."""
     from tfsh._values.files.load import load_named
 
     file = parse_file_word(text)
     with naming(file.path if file.path != "-" else "standard input"):
-        found = load_named(file, specs, scope, spec_of)
+        found = load_named(file, specs, scope, spec_of, opened)
         return {name: conform(tensor, spec, name) for name, (tensor, spec) in found.items()}
 
 

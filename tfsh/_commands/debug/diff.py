@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from tfsh._commands.kit.context import Context
+from tfsh._commands.kit.data import DATA_OPTIONS, optional_data
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import ALL, SIG, TIMEOUT, VALUES
 from tfsh._urls import is_url
@@ -31,6 +32,7 @@ def _diff(context: Context, args: Args) -> Reply:
         only=args.only,
         rtol=args.rtol,
         atol=args.atol,
+        data=optional_data(context, args),
         min_agreement=args.min_agreement,
         layers=args.layers,
     )
@@ -47,11 +49,12 @@ COMMAND = Command(
         Argument("NAME=VALUE", "step", "a feed, @FILE of feeds, or a tensor to compare as an output", "*", key="steps"),
     ],
     [
-        Option("--other-lib", "path", "run the other model on this libtensorflow"),
+        Option("--other-lib", "library", "run the other model on this libtensorflow: a path, or an installed version"),
         Option("--other-checkpoint", "path", "restore the other model's variables from this checkpoint"),
         Option("--only", "list", "compare only some of structure, weights and outputs", "PART,PART"),
         Option("--rtol", "number", "relative tolerance for computed tensors", "X", default=1e-5),
         Option("--atol", "number", "absolute tolerance for computed tensors", "X", default=1e-6),
+        *DATA_OPTIONS,
         Option("--min-agreement", "number", "judge class scores by the share of rows with the same top class", "SHARE"),
         Option("--layers", "switch", "list the error of each inner tensor, in the order that data flows"),
         SIG,
@@ -59,7 +62,12 @@ COMMAND = Command(
         *VALUES,
         ALL,
     ],
-    ["diff cnn-v2", "diff cnn-v2 image=@circle.png --scale 0,1", "diff cnn-v2 --only outputs --atol 0.1"],
+    [
+        "diff cnn-v2",
+        "diff cnn-v2 image=@circle.png --scale 0,1",
+        "diff cnn-v2 --only outputs --atol 0.1",
+        "diff cnn-v2 --data photos/ --scale 0,1 --only outputs --min-agreement 0.9",
+    ],
     """It compares signatures, ops, attributes, weights, tables and assets, and exits 1 if anything differs. If
     something does, or with feeds, --data or --other-lib, it also runs both, generating the feeds that are missing, and
     reports each output's error and the first tensor that diverges. The runs leave variables as they were. The other

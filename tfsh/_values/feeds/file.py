@@ -46,7 +46,8 @@ class FeedFile:
             if values is not None:
                 feeds = python_feeds(names, values, json=True)
                 return {name: feed(spec_of(name), name) for name, feed in feeds.items()}
-        return parse_named(self._word, {name: spec_of(name) for name in inputs}, self._scope, spec_of)
+        specs = {name: spec_of(name) for name in inputs}
+        return parse_named(self._word, specs, self._scope, spec_of, (self._source, self._selectors))
 
     def _values(self, names: Names, spec_of: Callable[[str], Spec]) -> dict[str, Any] | None:
         """The JSON for each input, where a request or a ragged value means that it is not a tensor for each key."""
