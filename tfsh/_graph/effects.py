@@ -23,7 +23,7 @@ _READS = re.compile(
 # These are stateful or take references, and change nothing that outlives the run.
 _PASSING = re.compile(r"(Mutable\w*)?HashTable|TensorArray|Stack(Push|Pop|Close|V2|$)|Ref[A-Z]")
 _SPEAKS = frozenset({"Assert", "Print", "PrintV2", "CheckNumerics", "CheckNumericsV2"})
-_HOLDERS = CALLS | BRANCHES | LOOPS | VARIABLES | QUEUES
+_HOLDERS = CALLS | BRANCHES | LOOPS | VARIABLES | QUEUES | {"XlaCallModule"}  # which acts only through its functions
 
 
 class Effects:

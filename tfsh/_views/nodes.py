@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import tee
+from itertools import chain, islice, tee
 
 from tfsh._graph.attrs import attr_text
 from tfsh._text import quoted
 from tfsh._views.terminal.layout import Document, at_most, block, flowed, spec_span, spec_text
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table, width
 
 _MOST_INDENT = 24
 _MOST_BASE64 = 64
+_SAMPLE = 200  # rows
+_LEAST_SCOPE = 8  # characters that are worth leaving out
+_LEAST_INPUTS = 12  # cells in which the inputs are worth showing
 _OPAQUE: Line = [("XLA compiles it whole, so its inner tensors cannot be reached", "quiet")]
 
 
@@ -29,6 +34,9 @@ def parts_view(parts: Sequence[tuple[str, Iterable[Document]]], screen: Screen) 
 
 def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
     cells = max(screen.width - 40, screen.width // 2) if screen.terminal else 1 << 30
+    if screen.terminal:
+        legend, rows = _abbreviated(rows, screen.width // 4)
+        yield from map(screen.fit, legend)
 
     def columns(row: Document) -> Sequence[Line | Span]:
         specs = ", ".join(map(spec_text, row["outputs"])) if "outputs" in row else spec_text(row)
@@ -37,11 +45,36 @@ def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
     # The inputs are put in afterwards: nothing follows them, and measuring text that is not ASCII is slow.
     rows, again = tee(rows)
     for row, line in zip(again, table(map(columns, rows)), strict=True):
-        yield screen.fit([*spans(line)[:-1], (f"← {', '.join(row['inputs'])}", "quiet")] if row["inputs"] else line)
+        if row["inputs"]:
+            cramped = screen.terminal and width(line) + _LEAST_INPUTS > screen.width
+            line = spans(line)[:-2] if cramped else [*spans(line)[:-1], (f"← {', '.join(row['inputs'])}", "quiet")]
+        yield screen.fit(line)
+
+
+def _abbreviated(rows: Iterable[Document], cells: int) -> tuple[list[Line], Iterator[Document]]:
+    """Leave out the scope that most names are in, if any is longer than `cells`. The line says which scope."""
+    rest = iter(rows)
+    first = list(islice(rest, _SAMPLE))
+    scopes = Counter(row["name"][: slash.end()] for row in first for slash in re.finditer("/", row["name"]))
+    scope = max((each for each, count in scopes.items() if count > max(len(first) / 2, 2)), key=len, default="")
+    if len(scope) < _LEAST_SCOPE or max(len(row["name"]) for row in first) <= cells:
+        return [], chain(first, rest)
+
+    def short(name: str) -> str:
+        return f"…/{name[len(scope) :]}" if name.startswith(scope) else name
+
+    shortened = (
+        {**row, "name": short(row["name"]), "inputs": list(map(short, row.get("inputs", ())))}
+        for row in chain(first, rest)
+    )
+    return [[(f"…/ is {scope}", "quiet")]], shortened
 
 
 def tree_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
     branches: list[str] = []
+    if screen.terminal:
+        legend, rows = _abbreviated(rows, screen.width // 2)
+        yield from map(screen.fit, legend)
     for row in rows:
         depth = row["depth"]
         del branches[max(depth - 1, 0) :]
@@ -49,7 +82,7 @@ def tree_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
         stem = "".join(branches[-_MOST_INDENT:]) + ("" if not depth else "└ " if row["last"] else "├ ")
         if depth:
             branches.append("  " if row["last"] else "│ ")
-        spec = spec_text(row)
+        spec = spec_text(row.get("holds") or row)
         remark = "  (above)" if row["seen"] else "  …" if row["more"] else ""
         level = f"{depth} " if depth > _MOST_INDENT + 1 else ""
         line: Line = [

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from tfsh._errors import counted
-from tfsh._graph.dtypes import shape_text
 from tfsh._model.variable_names import attribute_path
 from tfsh._views.terminal.layout import Document, spec_span
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
-if TYPE_CHECKING:
-    from tfsh._values.tensor import Tensor
-
-_STATISTICS = 44  # the cells that a tensor's summary line needs for its least, greatest and mean value
 _UNNAMED = re.compile(r"Variable(_\d+)?")
 _BY_POSITION = re.compile(r"\w*(variables|weights)/\d+")
 
@@ -31,26 +25,6 @@ def _label(row: Document) -> str:
     return f"{row['name']} ({key})" if key and _UNNAMED.fullmatch(row["name"]) else str(row["name"])
 
 
-def _values_view(values: Mapping[str, Tensor], screen: Screen) -> Iterator[Line]:
-    """A summary line each. Where long names leave no room for that, the range matters more than the dtype."""
-    from tfsh._values.stats import summarize
-    from tfsh._views.tensor.cells import number_text
-    from tfsh._views.tensor.summary import Display, tensors_view
-
-    heads = max(map(len, values)) + max(len(str(value.spec)) for value in values.values())
-    if heads + _STATISTICS <= screen.width:
-        yield from tensors_view(values, screen, Display(brief=True))
-        return
-    rows: list[list[Span]] = []
-    for name, value in values.items():
-        summary = summarize(value)
-        bounds = ["" if each is None else number_text(each, 3) for each in (summary.min, summary.max)]
-        fault = "NaN" if summary.nan else "Inf" if summary.pos_inf or summary.neg_inf else ""
-        name = cut_middle(name, screen.width - 40) if screen.terminal else name
-        rows.append([name, (shape_text(value.shape), "type"), *bounds, (fault, "bad")])
-    yield from map(screen.fit, table(rows, ["", "", "min", "max"], right=[2, 3]))
-
-
 def variables_view(data: Document, with_values: bool, screen: Screen) -> Iterator[Line]:
     rows = data["variables"]
 
@@ -62,7 +36,9 @@ def variables_view(data: Document, with_values: bool, screen: Screen) -> Iterato
         return _telling_key(row), "quiet"
 
     if values := {_label(row): row["value"] for row in rows if "value" in row}:
-        yield from _values_view(values, screen)
+        from tfsh._views.tensor.summary import Display, tensors_view
+
+        yield from tensors_view(values, screen, Display(brief=True))
     cells: list[list[Span]] = [
         [row["name"], spec_span(row), f"{row['size']:,}", ("no value", "warning") if with_values else remark(row)]
         for row in rows

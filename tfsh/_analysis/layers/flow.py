@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._graph import flow
@@ -35,7 +35,7 @@ class Flow(NamedTuple):
     inputs: list[str]
     computed: list[str]  # the inputs, and then each node after those that it uses
     supplies: dict[str, str]  # weights and constants, each with the first computed node that uses it
-    sources: dict[str, list[Ref]]  # the data that each node takes; a loop's back edge leads to no node of the flow
+    sources: dict[str, list[Ref]]  # the data that each node takes, in a loop also from the iteration before
     results: list[Ref]  # what the roots are made of
 
 
@@ -53,13 +53,15 @@ def data_flow(names: Names, roots: Iterable[Ref] | None = None, fed: Collection[
     roots = [flat.ref(port.ref) for port in names.outputs.values()] if roots is None else list(roots)
     ops = flat.ops
     order = flat.needed(roots, fed)
-    if not set(flow.BACK_EDGES).isdisjoint(ops.values()):
+    if has_loops := not set(flow.BACK_EDGES).isdisjoint(ops.values()):
         order = flow.in_order({name: flat.nodes[name] for name in order})
     declared = [port.ref.node for port in names.inputs.values()]
     found = dict.fromkeys([ref.node for ref in fed] + [name for name in order if ops[name] in PLACEHOLDERS])
     inputs = list(dict.fromkeys([name for name in declared if name in found] + list(found)))
     sources, passed = _sources(flat, order)
-    results = [each for ref in roots for each in passed.get(ref.node, [ref])]
+    if has_loops:
+        sources = {name: _past(refs, passed) for name, refs in sources.items()}
+    results = _past(roots, passed)
     wanted = {ref.node for ref in results}
     fixed: set[str] = set()
     for name, refs in sources.items():
@@ -75,6 +77,23 @@ def signature_first(names: Names) -> list[str]:
     listed, data = dict.fromkeys(names.listing()), data_flow(names)
     first = [path for path in (*data.computed, *data.supplies) if path in listed]
     return list(dict.fromkeys([*first, *listed]))
+
+
+def for_reading(names: Names, words: Sequence[str]) -> list[str]:
+    """Names of tensors in the order that data flows, without the reads of a variable that is itself among them."""
+    names = names.reaching(words)
+    flat, data = names.flat, data_flow(names)
+    paths = {word: names.tensor(word, "feed").node for word in words}
+    place: dict[str, float] = {name: at for at, name in enumerate(data.computed)}
+    place.update((name, place[user] - 0.5) for name, user in data.supplies.items())
+    variables = {path for path in paths.values() if flat.ops[path] in VARIABLES}
+
+    def is_repeat(path: str) -> bool:
+        reads = flat.ops[path] in ("ReadVariableOp", "Identity")
+        return reads and flat.origin(flat.inputs(path)[0]).node in variables
+
+    kept = [word for word, path in paths.items() if not is_repeat(path)]
+    return sorted(kept, key=lambda word: place.get(paths[word], len(place)))
 
 
 def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[str, list[Ref]]]:
@@ -93,6 +112,18 @@ def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[s
         else:
             sources[name] = refs
     return sources, passed
+
+
+def _past(refs: list[Ref], passed: dict[str, list[Ref]]) -> list[Ref]:
+    """What `refs` stand for. A loop's back edge is met before what it hands on, and so takes several steps."""
+    found, seen, waiting = [], set(), refs[::-1]
+    while waiting:
+        if (ref := waiting.pop()).node not in passed:
+            found.append(ref)
+        elif ref.node not in seen:
+            seen.add(ref.node)
+            waiting += passed[ref.node][::-1]
+    return found
 
 
 def _first_users(computed: list[str], fixed: set[str], sources: dict[str, list[Ref]]) -> dict[str, str]:

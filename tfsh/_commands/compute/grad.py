@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
+from tfsh._analysis.layers.flow import for_reading
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, TENSORS, TIMEOUT, VALUES
@@ -14,7 +15,9 @@ from tfsh._commands.kit.words import Values, run_request, split_binding
 from tfsh._model.names import is_glob
 from tfsh._tasks.compute.grad import GradientChecks, derivative
 from tfsh._tasks.request import Feed
+from tfsh._values.tensor import Tensor
 from tfsh._views.compute import check_view
+from tfsh._views.tensor.summary import Display, tensors_view
 from tfsh._views.terminal.screen import Line, Screen
 
 
@@ -27,8 +30,19 @@ def _grad(context: Context, args: Args) -> Reply:
         results = Results(context, args, found.names)
         document = found.compute()
     named = [word for word in args.wrt if not is_glob(word)]
-    reply = results.reply(document["outputs"], document, brief=len(document["outputs"]) > max(len(named), 1))
+    brief = len(document["outputs"]) > max(len(named), 1)
+    reply = results.reply(document["outputs"], document, brief=brief)
+    if brief and args.y[:1] != "$" and not (args.all or args.output or args.expect or results.display.top):
+        reply = reply._replace(view=partial(_matches_view, context, args, document["outputs"], results.display))
     return _with_checks(reply, document["check"]) if "check" in document else reply
+
+
+def _matches_view(
+    context: Context, args: Args, gradients: Mapping[str, Tensor], display: Display, screen: Screen
+) -> Iterator[Line]:
+    """A glob's matches in the order that data flows, without the reads of variables that are among them."""
+    shown = for_reading(context.names(args.sig, running=True), list(gradients))
+    return tensors_view({name: gradients[name] for name in shown}, screen, display._replace(brief=True))
 
 
 def _filling(values: Values, text: str) -> Feed:

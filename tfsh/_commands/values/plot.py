@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply, said
-from tfsh._commands.kit.options import FORCE, VALUES
+from tfsh._commands.kit.options import ALL, FORCE, VALUES
 from tfsh._commands.kit.results import named_values
-from tfsh._errors import InputError, listed
+from tfsh._errors import InputError, counted, listed
 from tfsh._runtime.store import check_file, write_file
+from tfsh._tasks.look.contents import named_weights
 from tfsh._values.tensor import Tensor
 from tfsh._views.plot.choose import KINDS, choose_kind, plot_document, plot_png, plot_view
+from tfsh._views.terminal.screen import Line, Screen
+
+_MOST = 4  # of the last results, on a terminal
 
 
 def _chosen(context: Context, args: Args) -> dict[str, Tensor]:
     if not (args.value or context.recent.results):
         raise InputError("there is no result to plot yet", "run something first, or name a value: plot @x.npy")
-    tensors = named_values(context, args, args.value or ["$_"])
+    try:
+        tensors = named_values(context, args, args.value or ["$_"])
+    except InputError:
+        if not (weights := named_weights(context, args.value)):
+            raise
+        return weights
     if args.value in ([], ["$_"]):  # a model's labels are no reason not to draw its scores
         numeric = {name: each for name, each in tensors.items() if each.dtype.kind not in ("string", "opaque")}
         return numeric or tensors
@@ -38,10 +47,15 @@ def _plot(context: Context, args: Args) -> Reply:
         with write_file(context, args.output, args.force) as file:
             file.write(png)
         return said({"plots": documents, "saved": [args.output]}, [(f"saved {args.output}", "quiet")])
-    return Reply(
-        {"plots": documents},
-        lambda screen: [line for name, each in tensors.items() for line in plot_view(name, each, kinds[name], screen)],
-    )
+
+    def view(screen: Screen) -> list[Line]:
+        shown = list(tensors)[: _MOST if screen.terminal and not (args.all or args.value[1:]) else None]
+        lines = [line for name in shown for line in plot_view(name, tensors[name], kinds[name], screen)]
+        if rest := len(tensors) - len(shown):
+            lines.append([(f"… {counted(rest, 'more result')}; name one, or add --all", "quiet")])
+        return lines
+
+    return Reply({"plots": documents}, view)
 
 
 COMMAND = Command(
@@ -49,10 +63,11 @@ COMMAND = Command(
     "Values",
     "Draw a value as a histogram, a line, a heat map or an image",
     _plot,
-    [Argument("VALUE", "value", "what to draw; default: $_, the last results", "*")],
+    [Argument("VALUE", "value", "a value, or a weight of the model; default: $_, the last results", "*")],
     [
         Option("--kind", "choice", "default: what the shape suggests", choices=KINDS),
         Option("--output", "path", "save the plot as a PNG", "FILE.png", "-o"),
+        ALL,
         FORCE,
         *VALUES,
     ],

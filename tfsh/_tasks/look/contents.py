@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._analysis.layers.flow import TABLES
@@ -12,6 +13,7 @@ from tfsh._graph.graph import VARIABLES
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.nodes import original
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._graph import protos
@@ -53,6 +55,24 @@ def stored_values(client: Client, names: Names, path: str) -> dict[str, Tensor]:
     except (InputError, TensorFlowError) as error:  # looking works without the library, and without the weights
         client.note(f"the {'entries' if op in TABLES else 'value'} cannot be shown: {error.message}")
     return {}
+
+
+def named_weights(client: Client, words: Sequence[str]) -> dict[str, Tensor]:
+    """The values of variables and constants. Nothing, unless each of `words` names a tensor of a loaded model."""
+    try:
+        names = client.names().reaching(words, loops=True)
+        paths = {word: names.tensor(word).node for word in words}
+    except InputError:
+        return {}
+    found = {}
+    for word, path in paths.items():
+        if not holds_values(original(names, path).op):
+            raise InputError(f"{word} has a value only in a run", f"run {quoted(word)} --generate; plot")
+        values = stored_values(client, names, path)
+        if not values:
+            raise InputError(f"{word} has no value")
+        found[word] = values["value" if "value" in values else "values"]
+    return found
 
 
 def module_document(node: protos.NodeDef) -> ModuleDocument:

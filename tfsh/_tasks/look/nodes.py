@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._analysis.layers.flow import TABLES
+from tfsh._graph.attrs import attr
 from tfsh._graph.catalog import Catalog
-from tfsh._graph.dtypes import RESOURCE, Spec
+from tfsh._graph.dtypes import RESOURCE, Spec, from_enum, shape_of
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument
 from tfsh._model.names import Names
@@ -47,6 +48,14 @@ def known_spec(names: Names, ref: Ref) -> Spec:
     if node.op in TABLES and node.op.endswith("V2"):
         return Spec(RESOURCE, ())
     return Spec(Catalog(names.model.op_defs.get).dtype(node, ref.output), spec.shape)
+
+
+def held_spec(names: Names, path: str) -> Spec | None:
+    """What a resource variable holds, which tells a reader more than its handle does."""
+    node = original(names, path)
+    if node.op != "VarHandleOp":
+        return None
+    return Spec(from_enum(attr(node, "dtype").type), shape_of(attr(node, "shape").shape))
 
 
 def ref_text(names: Names, ref: Ref) -> str:

@@ -13,7 +13,7 @@ from tfsh._errors import InputError, TensorFlowError, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import CONTROL, Ref
+from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model
 from tfsh._model.names import Names
@@ -127,6 +127,8 @@ def _in_model(client: Client, name: str, shapes: bool, everything: bool, sig: st
     document = _node(client, names, name, ref, shapes, everything)
     if name == document["op"]:
         client.note(f"this is the node named {name}; `show {quoted(name)} --op` shows the op")
+    if twins := _in_loops(names, name, ref):
+        client.note(f"a loop has a node of this name too: show {quoted(twins[0])}")
     values = stored_values(client, names, ref.node)
     if "value" in values:
         document["value"] = values["value"]
@@ -134,6 +136,14 @@ def _in_model(client: Client, name: str, shapes: bool, everything: bool, sig: st
     elif values:
         document["entries"] = values
     return Shown("node", document, values)
+
+
+def _in_loops(names: Names, name: str, ref: Ref) -> list[str]:
+    """The nodes in loops that the one outside hides. Keras traces a cell once more, before its loop."""
+    if not names.is_inner(ref) or names.keyed(name) or names.looped is names:
+        return []
+    flat = names.looped.flat
+    return [flat.short(path) for path in flat.ending_with(parse_ref(name).node, anywhere=True) if flat.loop_of(path)]
 
 
 def _meant(model: Model, name: str) -> str | None:

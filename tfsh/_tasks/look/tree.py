@@ -11,10 +11,14 @@ from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.edges import consumers, sources
-from tfsh._tasks.look.nodes import ref_text
+from tfsh._tasks.look.nodes import held_spec, known_spec, ref_text
 
 
-class TreeRow(SpecDocument):
+class _Variable(TypedDict, total=False):
+    holds: SpecDocument
+
+
+class TreeRow(SpecDocument, _Variable):
     name: str
     op: str
     depth: int
@@ -45,15 +49,19 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow
         children = neighbours(flat, ref.node) if known else []
         repeated = ref.node in seen and bool(children)
         shown = flat.unref(ref)
-        yield {
+        op = (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)"
+        row: TreeRow = {
             "name": ref_text(names, ref),
-            "op": (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)",
-            **spec_document(names.declared(shown) if known and ref.output != CONTROL else Spec()),
+            "op": op,
+            **spec_document(known_spec(names, shown) if known and ref.output != CONTROL else Spec()),
             "depth": depth,
             "last": last,
             "seen": repeated,
             "more": bool(children) and depth >= limit,
         }
+        if op == "VarHandleOp" and (held := held_spec(names, shown.node)):
+            row["holds"] = spec_document(held)
+        yield row
         if not repeated and depth < limit:
             seen.add(ref.node)
             stack += [(child, depth + 1, not at) for at, child in enumerate(reversed(children))]

@@ -46,7 +46,8 @@ def picture(tensor: Tensor, summary: Summary, kind: str) -> Picture:
     notes: list[str] = []
     low, high = extent(summary)
     images = image_axes(array)
-    coloured = images.shape[3] in (3, 4) and min(images.shape[1:3]) > 1
+    # Four channels that come first are not RGBA, but something like the heads of an attention layer.
+    coloured = (images.shape[3] == 3 or (images.shape[3], *array.shape[-1:]) == (4, 4)) and min(images.shape[1:3]) > 1
     sample = np.abs(array.flat[:: array.size // _SAMPLE | 1].astype(np.float64))
     sample = sample[np.isfinite(sample)]
     signed = low < 0 < high and summary.min != summary.max

@@ -18,6 +18,7 @@ from tfsh._views.terminal.screen import Line, Screen, Span, cut, cut_middle, pla
 _TINY = 8  # elements that are quicker to read than their statistics
 _SPARKS = "▁▂▃▄▅▆▇"
 _BAR = 20
+_RANGE = 34  # the cells that a summary line needs to give the least and the greatest value
 
 
 class Display(NamedTuple):
@@ -39,6 +40,9 @@ def tensors_view(tensors: Mapping[str, Tensor], screen: Screen, display: Display
     ranked = _ranked(tensors, display)
     name_cells = min(max(map(width, tensors), default=0), screen.width // 2)
     spec_cells = max((len(str(tensor.spec)) for tensor in tensors.values()), default=0)
+    if display.brief and len(tensors) > 1 and max(map(width, tensors)) + spec_cells + _RANGE > screen.width:
+        yield from _ranges(tensors, screen, min(display.precision, 3))
+        return
     heads = {name: _head(name, tensor, screen, name_cells, spec_cells) for name, tensor in tensors.items()}
     short = {
         name: values
@@ -63,6 +67,22 @@ def tensors_view(tensors: Mapping[str, Tensor], screen: Screen, display: Display
         else:
             yield _summary(heads[name], tensor, screen, display.precision)
             yield from bodies.get(name, ())
+
+
+def _ranges(tensors: Mapping[str, Tensor], screen: Screen, precision: int) -> Iterator[Line]:
+    """Where long names leave no room for summary lines, a table of the ranges, in which float32 goes without saying."""
+    rows: list[list[Span]] = []
+    for tensor in tensors.values():
+        bounds, fault = ["", ""], ""
+        if tensor.dtype.kind not in ("string", "opaque"):
+            summary = summarize(tensor)
+            bounds = ["" if each is None else number_text(each, precision) for each in (summary.min, summary.max)]
+            fault = "NaN" if summary.nan else "Inf" if summary.pos_inf or summary.neg_inf else ""
+        rows.append([(str(tensor.spec).removeprefix("float32"), "type"), *bounds, (fault, "bad")])
+    room = screen.width - sum(max(map(width, column)) + 2 for column in zip(*rows, strict=True))
+    names = [cut_middle(name, max(room, 12)) if screen.terminal else name for name in tensors]
+    named = ([(name, "name"), *row] for name, row in zip(names, rows, strict=True))
+    return table(named, ["", "", "min", "max"], right=[2, 3])
 
 
 def _values(tensor: Tensor, display: Display, screen: Screen, lines: int | None) -> Iterable[Line]:
