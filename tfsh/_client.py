@@ -33,8 +33,8 @@ class Refused(Exception):
 
 def session_folder() -> str:
     """Checked: another user who could write there could pose as a session, and be handed our terminal."""
-    base = os.environ.get("XDG_RUNTIME_DIR")
-    if base and os.access(base, os.W_OK):
+    base = os.environ.get("XDG_RUNTIME_DIR", "")
+    if os.path.isabs(base) and os.access(base, os.W_OK):
         folder = os.path.join(base, "tfsh")
     else:
         folder = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"tfsh-{os.getuid()}")

@@ -102,6 +102,16 @@ def test_no_room_to_write(tfsh, tmp_path, monkeypatch, target):
         assert (os.listdir(tmp_path), (tmp_path / target).read_text()) == ([target], "old")
 
 
+def test_relative_xdg_paths_are_ignored(tfsh, tmp_path):
+    (tmp_path / "here").mkdir()
+    env = {f"XDG_{kind}": "here" for kind in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR")}
+    env.update(HOME=str(tmp_path / "home"), TMPDIR=str(tmp_path))
+    tfsh("set", "precision", "3", "--save", env=env)
+    assert os.listdir(tmp_path / "home/.config/tfsh") and not os.listdir(tmp_path / "here")
+    (tmp_path / "here/tfsh").mkdir(0o755)  # a folder of sessions that others can enter would be refused
+    tfsh("sessions", env=env)
+
+
 def test_a_home_that_cannot_be_written(tfsh, session, tmp_path):
     """Even root cannot make a folder under a file."""
     (tmp_path / "home").touch()

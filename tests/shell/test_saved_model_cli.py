@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -50,6 +51,15 @@ def test_outdir_has_the_same_files(original, model, tfsh, tmp_path):
         assert (tmp_path / "new/ours" / name).read_bytes() == (tmp_path / "theirs" / name).read_bytes()
     assert "--overwrite" in tfsh(*line, "--nooverwrite", status=2).err
     assert tfsh(*line, "--overwrite", "--json").outputs["n plus"] == 42
+
+
+def test_paths_from_home_and_with_accents(demo, tfsh, tmp_path):
+    home = tmp_path / "home"
+    shutil.copytree(demo / "log", home / "model")
+    np.save(tmp_path / "données.npy", [[1, -1]])
+    tfsh("run", "--dir=~/model", "--inputs", "x=données.npy", "--outdir=~/out", env={"HOME": str(home)})
+    assert np.load(home / "out/y.npy").tolist() == tfsh("run", demo / "log", "x=[[1,-1]]", "--json").outputs["y"]
+    assert "serving_default" in tfsh("show", "--dir=~/model", env={"HOME": str(home)}).out
 
 
 def test_show(model, tfsh):

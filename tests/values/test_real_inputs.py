@@ -178,6 +178,8 @@ def test_parts_that_make_no_tensor_never_reach_the_library(tf2, feeds, says):
 def test_tf1_placeholders_by_signature_and_by_name(tf, tf1, tmp_path):
     assert tf1("run x=sparse([[0,0,2]]) --json").outputs == {"y": [[8, 10]]}
     assert tf1("run x=ones --json").outputs == {"y": [[6, 9]]}
+    assert tf1("run --generate --json").array("y").shape == (1, 2)  # the graph's default shape is [-1, 3]
+    assert "1 feed missing: x.dense_shape" in tf1("run x.indices=[[0,0]] x.values=[1]", status=2).err
     result = tf1("run x.indices=zeros x.values=ones x.dense_shape=zeros --json")
     assert result.outputs == {"y": [[6, 9]]} and "x.dense_shape is not as written" in result.err
     with frozen(tf, tmp_path / "g.pb"):

@@ -23,6 +23,17 @@ def text_attr(node: protos.NodeDef, name: str) -> str:
     return attr(node, name).s.decode(errors="replace")
 
 
+def integers(constant: protos.NodeDef) -> list[int]:
+    """The first values of a constant such as a shape. There are none unless it holds int32 or int64."""
+    tensor = attr(constant, "value").tensor
+    content = memoryview(tensor.tensor_content[: 8 * dtypes.MAX_RANK])
+    if tensor.dtype == dtypes.INT32.enum and len(content) % 4 == 0:
+        return list(content.cast("i") or tensor.int_val)[: dtypes.MAX_RANK]
+    if tensor.dtype == dtypes.INT64.enum and len(content) % 8 == 0:
+        return list(content.cast("q") or tensor.int64_val)[: dtypes.MAX_RANK]
+    return []
+
+
 def declared_spec(node: protos.NodeDef, output: int = 0, producer: int = 1000) -> Spec:
     """What the node itself says about an output. Only the library can infer the rest."""
     attrs = node.attr

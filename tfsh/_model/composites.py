@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
+from tfsh._graph.attrs import integers
 from tfsh._graph.dtypes import INT32, INT64, Spec
-from tfsh._graph.graph import PLACEHOLDERS, Ref, source
+from tfsh._graph.graph import PLACEHOLDERS, Graph, Ref, source
 from tfsh._model.names import Names
 
 Kind = Literal["ragged", "sparse"]
@@ -52,6 +53,22 @@ def composite_inputs(names: Names) -> dict[str, Composite]:
 
 def composite_outputs(names: Names) -> dict[str, Composite]:
     return {} if names.signature is None else _declared(names, "outputs")
+
+
+def unknown_dense_shapes(names: Names, needed: Sequence[str]) -> list[str]:
+    """The nodes among `needed` that give a sparse input a default shape with a -1 in it, on which kernels abort."""
+    graph = names.model.graph
+    defaults = [name for name in needed if graph.ops.get(name) == "PlaceholderWithDefault"]
+    if not defaults:
+        return []
+    sparse = [whole for whole in composite_inputs(names).values() if whole.kind == "sparse"]
+    shapes = {names.tensor(whole.parts[2], "feed").node for whole in sparse}
+    return [name for name in defaults if name in shapes and _holds_negative(graph, name)]
+
+
+def _holds_negative(graph: Graph, placeholder: str) -> bool:
+    defaults = [graph.nodes[ref.node] for ref in graph.inputs(placeholder)[:1] if ref.node in graph.nodes]
+    return any(size < 0 for node in defaults for size in integers(node))
 
 
 def _declared(names: Names, side: str) -> dict[str, Composite]:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfsh._graph import protos
-from tfsh._graph.attrs import attr, declared_spec
-from tfsh._graph.dtypes import INT32, MAX_RANK, STRING, Shape, Spec
+from tfsh._graph.attrs import attr, declared_spec, integers
+from tfsh._graph.dtypes import MAX_RANK, STRING, Shape, Spec
 from tfsh._graph.graph import CONTROL, Graph
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import Parser, nodes_below, parser_among
@@ -91,17 +91,10 @@ def _shape_against(graph: Graph, node: protos.NodeDef, other: protos.NodeDef) ->
         return None
     if other.op == "Pack":  # as in [tf.shape(x)[0], 28, 28]
         items = [graph.nodes.get(ref.node) for ref in graph.inputs(other.name) if ref.output != CONTROL]
-        sizes = [next(iter(_integers(item)), -1) if item else -1 for item in items]
+        sizes = [next(iter(integers(item)), -1) if item else -1 for item in items]
     else:
-        sizes = _integers(other)
+        sizes = integers(other)
     return tuple(size if size > 0 else None for size in sizes[:MAX_RANK])
-
-
-def _integers(constant: protos.NodeDef) -> list[int]:
-    tensor = attr(constant, "value").tensor
-    if tensor.dtype != INT32.enum or len(tensor.tensor_content) % 4:
-        return []
-    return list(memoryview(tensor.tensor_content).cast("i")[:MAX_RANK]) or list(tensor.int_val)
 
 
 def sample_record(parser: Parser, text: object = "a") -> dict[str, object]:

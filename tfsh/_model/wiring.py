@@ -11,6 +11,7 @@ from tfsh._graph import flow
 from tfsh._graph.dtypes import FLOAT32, DType, Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
 from tfsh._graph.iterations import Selector, at_iteration, widened
+from tfsh._model.composites import unknown_dense_shapes
 from tfsh._model.names import Names, inside_loop
 from tfsh._model.samples import sample_feeds
 from tfsh._text import quoted
@@ -222,7 +223,9 @@ class Wiring:
     @property
     def missing(self) -> list[str]:
         """The placeholders that are needed and not fed, by the names that users know."""
-        labels = [self.names.label(Ref(name)) for name in self.needed if self.graph.nodes[name].op in PLACEHOLDERS]
+        unfed = [name for name in self.needed if self.graph.nodes[name].op in PLACEHOLDERS]
+        unfed += unknown_dense_shapes(self.names, self.needed)
+        labels = [self.names.label(Ref(name)) for name in unfed]
         order = {key: at for at, key in enumerate(self.names.signature.inputs if self.names.signature else ())}
         return sorted(labels, key=lambda label: order.get(label, len(order)))
 

@@ -15,6 +15,7 @@ from tfsh._graph import dtypes, protos
 from tfsh._model.read.find import SAVED_MODEL_FILES
 from tfsh._model.read.parse import parse_file
 from tfsh._model.reader import load_model
+from tfsh._paths import user_location, user_path
 from tfsh._shell.dispatch import Shell
 
 DENYLIST = "WriteFile,ReadFile,PrintV2"
@@ -62,13 +63,13 @@ def run(shell: Shell, command: str, argv: Sequence[str], perform: Callable[[list
         rest += ["--connect", flags["worker"]] if "worker" in flags else []
         status = perform(["run", *model, *rest, *_feeds(flags)])
         if status == 0 and flags.get("outdir"):
-            _save(shell, os.path.join(shell.cwd, flags["outdir"]), bool(flags.get("overwrite")))
+            _save(shell, user_path(shell.cwd, flags["outdir"]), bool(flags.get("overwrite")))
         return status
     if command == "show":
         line = ["info", *model, *rest, *(["--all"] if flags.get("all") or flags.get("list_ops") else [])]
     else:
         line = ["check", *model, *rest, f"--scan={flags.get('op_denylist') or DENYLIST}"]
-    tag_sets = [tags] if tags else _tag_sets(os.path.join(shell.cwd, *model)) if model else []
+    tag_sets = [tags] if tags else _tag_sets(user_location(shell.cwd, *model)) if model else []
     return max([perform([*line, f"--tags={each}"]) for each in tag_sets] or [perform(line)])
 
 
