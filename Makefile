@@ -1,6 +1,7 @@
 PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= words literal csv model scanner index request records warmup rest iterations conditions
 MANUAL ?= compare
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -42,7 +43,7 @@ build/conda:
 
 fuzz: $(DEMO)/cnn
 	$(BIN)/python -m pip install --quiet atheris
-	for target in words literal csv model scanner index request; do $(BIN)/python scripts/fuzz.py $$target $(FUZZ_SECONDS) || exit; done
+	for target in $(FUZZ_TARGETS); do $(BIN)/python scripts/fuzz.py $$target $(FUZZ_SECONDS) || exit; done
 
 lint: $(READY)
 	$(BIN)/ruff check .

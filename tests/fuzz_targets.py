@@ -3,10 +3,13 @@
 test_fuzz.py gives them seeded mutations, and scripts/fuzz.py gives them to atheris.
 """
 
+import io
 import mmap
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from tfsh._analysis.first_run import first_run
 from tfsh._analysis.overview import overview
@@ -14,14 +17,21 @@ from tfsh._commands.kit.options import EVERY_COMMAND
 from tfsh._errors import InputError
 from tfsh._graph import protos, wire
 from tfsh._graph.dtypes import FLOAT32, INT32, STRING, Spec
+from tfsh._graph.iterations import at_iteration, split_iteration
 from tfsh._model import state
 from tfsh._model.model import Source, from_message
 from tfsh._model.names import Names
 from tfsh._model.read import checkpoint, slim
 from tfsh._model.read.parse import parse_bytes, parse_file
+from tfsh._records import frame, is_records
+from tfsh._runtime.stepping.breakpoints import parse_condition
 from tfsh._shell import arguments, protocol
 from tfsh._shell.words import statements_in, tokens
+from tfsh._values.feeds.file import FeedFile
+from tfsh._values.files.requests import decode_request, encode_request
 from tfsh._values.parse import Scope, parse_value
+from tfsh._values.records.blocks import record_blocks
+from tfsh._values.tensor import Tensor
 
 _SPECS = (Spec(), Spec(FLOAT32, (None, 2)), Spec(STRING, (None,)), Spec(INT32, ()))
 _SCRATCH = tempfile.TemporaryDirectory(prefix="tfsh-fuzz-")
@@ -93,6 +103,56 @@ def request(data):
         protocol.decode(data)
 
 
+def records(data):
+    """As a file, and as the one record of a sound file, since a mutation seldom keeps the checksums."""
+    for content in (frame(data), data) if is_records(data) else (frame(data),):
+        for block in record_blocks(io.BytesIO(content), "records"):
+            for name in block.examples.titles.names:
+                for spec in _SPECS:
+                    with suppress(InputError):
+                        block.values(name, spec)
+                with suppress(InputError):
+                    assert len(block.cells(name)) == block.size
+
+
+def warmup(data):
+    decode_request(data)
+
+
+def rest(data):
+    inputs = {"x": _SPECS[1], "word": _SPECS[2]}
+    graph = protos.GraphDef()
+    for name, spec in inputs.items():
+        graph.node.add(name=name, op="Placeholder").attr["dtype"].type = spec.dtype.enum
+    names = Names(from_message(graph, Source("model", "model")), None)
+    file = FeedFile(f"@{_file('request.json', data)}", Scope(), lambda: names)
+    for name, tensor in file(list(inputs), lambda name: inputs.get(name, Spec())).items():
+        assert inputs.get(name, Spec()).admits(tensor.shape)
+
+
+def iterations(data):
+    name, selector = split_iteration(data.decode(errors="surrogateescape"))
+    assert split_iteration(at_iteration(name, selector)) == (name, selector)
+
+
+def conditions(data):
+    condition = parse_condition(data.decode(errors="surrogateescape"))
+    assert parse_condition(str(condition)) == condition
+
+
+TARGETS = (words, literal, csv, model, scanner, index, request, records, warmup, rest, iterations, conditions)
+
+
+def _examples():
+    plain, sequence = protos.Example(), protos.SequenceExample()
+    plain.features.feature["age"].float_list.value[:] = [31, 2]
+    plain.features.feature["city"].bytes_list.value[:] = [b"Oslo"]
+    sequence.context.feature["id"].int64_list.value[:] = [-7]
+    for step in ([1, 300], [2]):
+        sequence.feature_lists.feature_list["clicks"].feature.add().int64_list.value[:] = step
+    return [each.SerializeToString(deterministic=True) for each in (plain, sequence)]
+
+
 def seeds(demo):
     """For each target, inputs that it accepts, from the folder of examples/make_demo.py."""
     saved = (demo / "log/saved_model.pb").read_bytes()
@@ -119,6 +179,15 @@ def seeds(demo):
         scanner: [saved],
         index: [(demo / "log/variables/variables.index").read_bytes()],
         request: [b"0.1.0\0argv\0/\x001\0A=b\0run\0x=1"],
+        records: [b"".join(map(frame, _examples())), *_examples()],
+        warmup: [encode_request("serving_default", {"x": Tensor(FLOAT32, np.ones((1, 2), "float32"))})],
+        rest: [
+            b'{"signature_name": "", "instances": [{"x": [1, NaN], "word": {"b64": "AP8="}}]}',
+            b'{"inputs": {"x": [[1, 2.5e3]], "word": ["a"]}}',
+            b'{"context": {"id": 1}, "examples": [{"age": [31.5], "city": "Oslo"}]}',
+        ],
+        iterations: [b"loop/h:1@3,-1", b"grown@*"],
+        conditions: [b"max > 100", b"value == true", b"mean<=-1e-3"],
     }
 
 

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), st.binary(max_size=3)), max_size=4)
 
 
-@pytest.mark.parametrize("name", ["words", "literal", "csv", "model", "scanner", "index", "request"])
-def test_mutations(name, demo):
-    target = getattr(fuzz_targets, name)
+@pytest.mark.parametrize("target", fuzz_targets.TARGETS)
+def test_mutations(target, demo):
     seeds = fuzz_targets.seeds(demo)[target]
     for seed in seeds:
         target(seed)
