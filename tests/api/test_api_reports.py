@@ -28,12 +28,13 @@ def churn(demo):
         ("ls 'conv*' --op Relu --shapes", lambda model: model.ls("conv*", op="Relu", shapes=True)),
         ("vars dense/bias --values", lambda model: model.vars("dense/bias", values=True)),
         ("summary image=ones --depth 2", lambda model: model.summary({"image": IMAGE}, depth=2)),
+        ("nan image=full(nan)", lambda model: model.nan(feeds={"image": IMAGE * np.nan})),
         ("check --deny", lambda model: model.check(deny=True)),
     ],
 )
 def test_a_document_is_that_of_the_command(cnn, demo, shell, line, call):
     document = call(cnn)
-    assert document == shell(f"load {demo}/cnn; {line} --json").json
+    assert document == shell(f"load {demo}/cnn; {line} --json", status=None).json
     assert json.loads(json.dumps(document)) == document
 
 

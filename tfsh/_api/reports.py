@@ -84,6 +84,33 @@ class Reports:
 
         return self._calls.make(work)
 
+    def nan(
+        self,
+        fetches: Names = None,
+        feeds: Feeds = None,
+        *,
+        targets: Names = None,
+        nan_only: bool = False,
+        data: Path | None = None,
+        batch: int | None = None,
+        limit: int | None = None,
+        csv: str | None = None,
+        resize: str | None = None,
+        scale: str | None = None,
+        seed: int | None = None,
+        sig: str | None = None,
+        timeout: float | None = None,
+    ) -> Document:
+        """Where the first NaN or infinity comes from. The verdict is `found`, and `complete` says if all was seen."""
+        from tfsh._tasks.nan.task import nan
+
+        def work(client: Client) -> Document:
+            asked = request(client, fetches, feeds, targets, sig, timeout, seed)
+            rows = None if data is None else arguments.data_set(data, batch, limit, csv, resize, scale)
+            return document(nan(client, asked, nan_only=nan_only, data=rows).document)
+
+        return self._calls.make(work)
+
     def diff(
         self,
         other: Path | None = None,
