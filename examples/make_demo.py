@@ -1,8 +1,9 @@
 """Make the folder that the manual's examples run in: python examples/make_demo.py FOLDER
 
 It trains a small CNN to tell shapes apart, and saves it as `cnn`. `cnn-v2` is the same with a retrained last layer, and
-`photos` has pictures for it. `churn` and `churn-v2` score the made-up rows of `customers.csv`. `log` is a model that gives
-NaN for a positive second input. The text graphs and scripts beside this file are copied.
+`photos` has pictures for it. `churn` and `churn-v2` score the made-up rows of `customers.csv`. `log` is a model that
+gives NaN for a positive second input. `rnn` classifies the series in `series.csv`, and is wrong about one of them;
+`rnn-v2` is mended. The text graphs and scripts beside this file are copied.
 """
 
 import os
@@ -83,6 +84,28 @@ class Churn(tf.Module):
         return {"chances": tf.nn.softmax(tf.stack([tf.zeros_like(logit), logit], 1))}
 
 
+class Rnn(tf.Module):
+    """Whether a series is falling (0) or rising (1). Without `epsilon` it divides 0 by 0 when no unit is active."""
+
+    def __init__(self, epsilon):
+        self.epsilon = epsilon
+        self.kernel = tf.Variable([[1.0, 0.5, 0.25]], name="kernel")
+        self.recurrent = tf.Variable([[0.5, 0.0, 0.25], [0.0, 0.5, 0.0], [0.25, 0.0, 1.0]], name="recurrent")
+        self.head = tf.Variable([[0.0, 1.0], [0.0, 0.5], [1.5, 0.0]], name="head")
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 6], name="series")])
+    def classify(self, series):
+        def step(at, state):
+            reading = tf.gather(series, [at], axis=1, name="reading")
+            active = tf.nn.relu(tf.add(reading @ self.kernel, state @ self.recurrent, name="mixed"), name="active")
+            total = tf.reduce_sum(active, 1, keepdims=True, name="total")
+            return at + 1, tf.divide(active, tf.maximum(total, self.epsilon, name="scale"), name="state")
+
+        start = tf.zeros([tf.shape(series)[0], 3])
+        _, state = tf.while_loop(lambda at, state: at < 6, step, (0, start), name="cell")
+        return {"trend": tf.argmax(tf.matmul(state, self.head, name="logits"), 1)}
+
+
 def write_data(folder):
     random = np.random.default_rng(1)
     (folder / "photos").mkdir(exist_ok=True)
@@ -93,6 +116,8 @@ def write_data(folder):
         age, city = random.integers(18, 80), random.integers(len(CITIES))
         left = 1 + 0.7 * city - 0.04 * age + random.normal(0, 0.4) > 0
         rows.append(f"{number:04},{age},{CITIES[city]},{int(left)}")
+    series = ["1,2,3,4,5,6", "6,5,4,3,1,0", "1,2,3,-9,5,6", "2,2,3,3,4,4"]
+    (folder / "series.csv").write_text("\n".join(series) + "\n")
     (folder / "customers.csv").write_text("\n".join(rows) + "\n")
 
 
@@ -122,6 +147,8 @@ def main(folder):
     write_data(folder)
     for name, churn in (("churn", Churn(-0.04)), ("churn-v2", Churn(-0.0405))):
         tf.saved_model.save(churn, str(folder / name), churn.predict)
+    for name, rnn in (("rnn", Rnn(0.0)), ("rnn-v2", Rnn(1e-6))):
+        tf.saved_model.save(rnn, str(folder / name), rnn.classify)
     log = Log()
     tf.saved_model.save(log, str(folder / "log"), log.total)
     cnn = Cnn()

@@ -21,6 +21,9 @@ Input = Ref | str  # a tensor, or the text of one of a node's inputs
 Operand = Ref | float | list[int] | list[Ref]  # a list of Refs fills a list input
 Scalar = bool | int | float | str | bytes
 
+# TensorFlow's shared_name for a variable that is counted by reference, and so is shared with nothing.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
 # The field of a TensorProto that holds each dtype. A constant of any other dtype is cast from one of these.
 _FIELDS = {
     dtypes.BOOL: "bool_val",

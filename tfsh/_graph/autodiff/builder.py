@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, make_node
-from tfsh._graph.autodiff import ANONYMOUS
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import ANONYMOUS, Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Shape
 from tfsh._graph.functions import Custom

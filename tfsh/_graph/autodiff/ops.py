@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tfsh._graph import dtypes
-from tfsh._graph.autodiff.templates import from_library
 from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import REWRITES, Site, rewrite, rule
+from tfsh._graph.autodiff.templates import from_library
 from tfsh._graph.graph import Ref
 
 Grads = Sequence[Ref | None]

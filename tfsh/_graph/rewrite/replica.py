@@ -15,7 +15,6 @@ from tfsh._graph.attrs import attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import INT64, DType
-from tfsh._graph.effects import RANDOM
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
 from tfsh._graph.iterations import Iteration
 from tfsh._graph.rewrite import gauges

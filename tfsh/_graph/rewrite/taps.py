@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfsh._graph import dtypes
 from tfsh._graph.attrs import shape_proto
-from tfsh._graph.autodiff import ANONYMOUS
+from tfsh._graph.builder import ANONYMOUS
 from tfsh._graph.dtypes import INT32, INT64, RESOURCE, STRING, DType
 from tfsh._graph.graph import Ref
 from tfsh._graph.iterations import Selector

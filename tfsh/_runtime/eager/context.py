@@ -14,7 +14,7 @@ from tfsh._errors import Error, InputError, Interrupted, StatusError, counted, l
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, make_attr
-from tfsh._graph.autodiff import ANONYMOUS
+from tfsh._graph.builder import ANONYMOUS
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native

@@ -10,21 +10,13 @@ from typing import Any, TypeVar
 from tfsh._cancel import Cancel
 from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph import dtypes
-from tfsh._graph import functions as fn
 from tfsh._graph.autodiff import adjoints, control, ops  # noqa: F401  (they register their rules)
 from tfsh._graph.autodiff.backprop import backprop, tangent
 from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import NoGradient
 from tfsh._graph.dtypes import DType
-from tfsh._graph.effects import Effects
-from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref, parse_ref
-from tfsh._graph.rewrite.flat import rewired
+from tfsh._graph.graph import Ref
 from tfsh._locks import OrderedLock, Rank
-from tfsh._model.names import Names
-from tfsh._model.wiring import resolve
-from tfsh._runtime.gradients.library import Building
-from tfsh._runtime.session.session import Session
-from tfsh._runtime.session.step import Step, may_block
 from tfsh._values.tensor import Tensor
 
 _T = TypeVar("_T")
