@@ -13,6 +13,7 @@ from tfsh._model.methods import saved_methods
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.samples import paste_words
+from tfsh._model.wiring import declared_feed
 
 _DEQUEUES = ("QueueDequeue", "QueueDequeueV2")
 _ENQUEUES = ("QueueEnqueue", "QueueEnqueueV2")
@@ -61,7 +62,7 @@ def _run_signature(names: Names) -> list[str]:
     words = ["run"]
     if signature != model.signature():
         words += [f"--sig={signature.key}"] if signature.key[:1] == "-" else ["--sig", signature.key]
-    specs = {key: port.spec for key, port in names.inputs.items() if not names.is_inner(port.ref)}
+    specs = {key: declared_feed(names, key) for key, port in names.inputs.items() if not names.is_inner(port.ref)}
     return words + paste_words(names, specs)
 
 

@@ -10,6 +10,7 @@ from tfsh._graph import functions as fn
 from tfsh._graph.op_sources import likely_source
 from tfsh._model.model import Model
 from tfsh._model.state import restoring_advice
+from tfsh._text import quoted
 from tfsh._urls import with_urls
 
 PRIVATE_SCOPE = re.compile(r"\btfsh_\d+/")
@@ -67,7 +68,7 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
         given = f" with {', '.join(f'{name}={dtype.lower()}' for name, dtype in dict(types).items())}" if types else ""
         return (
             f"the library has no kernel for {op}{given}{_where(text, ' (', ')')}",
-            f"`show {op}` lists its kernels; --plugin LIB can add one",
+            f"`show {quoted(op)}` lists its kernels; --plugin LIB can add one",
         )
     if re.search(r"Retval\[\d+\] does not have value|tensor returned for \S+ was not valid", text):
         return (

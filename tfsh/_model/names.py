@@ -18,6 +18,7 @@ from tfsh._graph.iterations import Selector, at_iteration, split_iteration
 from tfsh._model import likely_ports
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._graph.rewrite.flat import Flat
@@ -308,7 +309,7 @@ class Names:
         others = [key for key, each in self.model.signatures.items() if name in each.inputs or name in each.outputs]
         what = "tensor or output" if role == "fetch" else "tensor or input"
         if others:
-            hint = f"it is a key of another signature: add --sig {others[0]}"
+            hint = f"it is a key of another signature: add --sig {quoted(others[0])}"
             return InputError(f"no {what} named {name!r}", hint, code="NOT_FOUND")
         wanted = parse_ref(name).node
         holders = [
@@ -332,12 +333,12 @@ class Names:
                 owner = self.short(path)
                 if node.op in BRANCHES and self.deep is not self and self.deep.flat.ending_with(parse_ref(name).node):
                     message = f"{name!r} is in a branch of the {node.op} node {owner}, which this command cannot enter"
-                    return InputError(message, f"use that node's outputs ({owner}:0)", code="UNIMPLEMENTED")
+                    return InputError(message, f"use that node's outputs ({quoted(owner)}:0)", code="UNIMPLEMENTED")
                 if node.op in WHILES and self.looped.flat.ending_with(parse_ref(name).node):
-                    return inside_loop(name, owner, f"use that node's outputs ({owner}:0)")
+                    return inside_loop(name, owner, f"use that node's outputs ({quoted(owner)}:0)")
                 return InputError(
                     f"{name!r} is inside {function}, which the {node.op} node {owner} may run many times or never",
-                    f"fetch that node's outputs ({owner}:0), or run the body once: call {function} ...",
+                    f"fetch that node's outputs ({quoted(owner)}:0), or run the body once: call {quoted(function)} ...",
                     code="UNIMPLEMENTED",
                 )
         model = self.model
@@ -345,6 +346,6 @@ class Names:
             nodes = (model.graph.nodes[each] for each in model.graph.needed(p.ref for p in signature.outputs.values()))
             if signature is not self.signature and set(holders).intersection(fn.reachable(nodes, model.functions)):
                 message = f"{name!r} is inside a function of another signature"
-                return InputError(message, f"add --sig {key}", code="NOT_FOUND")
+                return InputError(message, f"add --sig {quoted(key)}", code="NOT_FOUND")
         message = f"{name!r} is inside {holders[0]}, which no signature calls"
-        return InputError(message, f"run it directly: call {holders[0]} ...", code="NOT_FOUND")
+        return InputError(message, f"run it directly: call {quoted(holders[0])} ...", code="NOT_FOUND")

@@ -15,6 +15,7 @@ from tfsh._graph.graph import CONTROL, Graph
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import Parser, nodes_below, parser_among
 from tfsh._model.names import Names
+from tfsh._text import quoted
 
 _FILE_KINDS = {
     "DecodeWav": "wav",
@@ -115,7 +116,7 @@ def _items(spec: Spec) -> int:
 
 def sample_feeds(names: Names, specs: Mapping[str, Spec]) -> list[str]:
     """NAME=VALUE for each input, to show how it is written. A file's name is left for the user to fill in."""
-    return [f"{name}={text}" for name, (text, _) in _written(names, specs).items()]
+    return [f"{quoted(name)}={text}" for name, (text, _) in _written(names, specs).items()]
 
 
 def paste_words(names: Names, specs: Mapping[str, Spec]) -> list[str]:

@@ -99,12 +99,14 @@ def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
     model = names.model
     if names.signature is None and len(model.signatures) > 1:
         raise InputError(
-            "the model has several signatures and no default", f"add --sig with one of: {listed(model.signatures)}"
+            "the model has several signatures and no default",
+            f"add --sig with one of: {listed(map(quoted, model.signatures))}",
         )
     if not names.outputs:
         if model.functions and not model.graph.nodes:
             raise InputError(
-                "a function library has no graph to run", f"call a function: call {next(iter(model.functions))} ..."
+                "a function library has no graph to run",
+                f"call a function: call {quoted(next(iter(model.functions)))} ...",
             )
         raise InputError(
             "there is nothing to fetch: the model has no obvious outputs", "name a tensor; `ls` lists them"
@@ -142,7 +144,7 @@ class Wiring:
     ) -> None:
         if names.model.source.format == "checkpoint":
             raise InputError(
-                "a checkpoint holds values but no graph", f"run GRAPH --checkpoint {names.model.source.path}"
+                "a checkpoint holds values but no graph", f"run GRAPH --checkpoint {quoted(names.model.source.path)}"
             )
         words = fetches if fetches or targets else default_fetches(names.reaching(feeds, loops=loops), feeds)
         ends = resolve(names, words, feeds, targets, loops=loops)
@@ -181,7 +183,11 @@ class Wiring:
     def _in_loop(self, name: str, ref: Ref) -> InputError:
         below = self.graph.downstream([ref.node])
         exits = [each for each in self.graph.named(flow.EXITS) if each in below and not self.names.flat.is_helper(each)]
-        advice = f"use what leaves the loop: {listed(map(self.names.short, exits), 4)}" if exits else None
+        advice = (
+            f"use what leaves the loop: {listed((quoted(self.names.short(each)) for each in exits), 4)}"
+            if exits
+            else None
+        )
         return inside_loop(name, self.names.short(flow.loop_name(self._nested(ref).loops[0])), advice)
 
     def _selector(self, name: str, ref: Ref) -> Selector:

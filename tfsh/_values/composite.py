@@ -11,6 +11,7 @@ import numpy as np
 from tfsh._errors import InputError, counted
 from tfsh._graph.dtypes import INT64, Spec, shape_text
 from tfsh._model.composites import Composite
+from tfsh._text import quoted
 from tfsh._values.blocks import native
 from tfsh._values.cast import conform, from_python
 from tfsh._values.document import json_values
@@ -36,7 +37,7 @@ def split(value: Any, whole: Composite, name: str, *, json: bool = False) -> Par
     element = Spec(whole.spec.dtype)
     if isinstance(value, DenseForm):
         if whole.kind != "sparse":
-            raise InputError(f"{name} is ragged, not sparse", f"write its rows: {name}=[[1,2],[3]]")
+            raise InputError(f"{name} is ragged, not sparse", f"write its rows: {quoted(name)}=[[1,2],[3]]")
         return _without_zeros(conform(value.tensor, whole.spec, name), whole)
     if whole.kind == "sparse" and isinstance(value, Mapping) and all(field in value for field in _SPARSE_FIELDS):
         rank = None if whole.spec.shape is None else len(whole.spec.shape)
@@ -55,7 +56,7 @@ def split(value: Any, whole: Composite, name: str, *, json: bool = False) -> Par
     if whole.kind == "ragged" and name in whole.parts and depth <= 1 + len(inner) and _has_items(value):
         return {name: _tensor(value, element, name, json)}
     if not depth:
-        raise InputError(f"{name} is {whole}, but the value is a scalar", f"write its rows: {name}=[[1,2],[3]]")
+        raise InputError(f"{name} is {whole}, but the value is a scalar", f"write its rows: {quoted(name)}=[[1,2],[3]]")
     items, splits = _rows(value, max(levels, 0), whole, name)
     shape = None if whole.spec.shape is None else (None, *inner)
     return from_splits(whole, _tensor(items, Spec(element.dtype, shape), name, json), splits, name)
@@ -107,7 +108,7 @@ def _rows(value: Any, levels: int, whole: Composite, name: str) -> tuple[Any, li
         if len(rows) < len(items):
             raise InputError(
                 f"{name} is {whole}, but the value has an element where a row belongs, {counted(level, 'list')} deep",
-                f"write its rows: {name}={'[' * levels}[1,2],[3]{']' * levels}",
+                f"write its rows: {quoted(name)}={'[' * levels}[1,2],[3]{']' * levels}",
             )
         splits.append(np.cumsum([0, *map(len, rows)]))
         items = [item for row in rows for item in row]

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, Spec
+from tfsh._text import quoted
 from tfsh._values.blocks import native
 from tfsh._values.convert import convert, refuse_opaque
 from tfsh._values.limits import check_size, too_large
@@ -57,7 +58,9 @@ def call(function: str, arguments: list[Any], spec: Spec, name: str, seed: int |
         return Tensor(dtype, (np.zeros if function == "zeros" else np.ones)(shape, numpy_dtype(dtype)))
     if dtype.kind in ("int", "bool"):
         high = 2 if dtype.kind == "bool" else 10
-        raise InputError(f"{name} takes {dtype}, but {function} makes fractions", f"try {name}=randint(0,{high})")
+        raise InputError(
+            f"{name} takes {dtype}, but {function} makes fractions", f"try {quoted(name)}=randint(0,{high})"
+        )
     return Tensor(dtype, _floats(function == "rand", shape, dtype, _random(seed, name, draw)))
 
 

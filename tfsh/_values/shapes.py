@@ -6,6 +6,7 @@ from math import prod
 
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import Shape, Spec, shape_text
+from tfsh._text import quoted
 
 
 def shape_error(shape: tuple[int, ...], spec: Spec, name: str, hint: str | None = None) -> InputError:
@@ -16,7 +17,7 @@ def shape_error(shape: tuple[int, ...], spec: Spec, name: str, hint: str | None 
     if hint is None:
         if extra > 0 and spec.admits((1,) * extra + shape):
             reason = "add a batch dimension" if shape else "put it in brackets"
-            hint = f"{reason}: {name}={'[' * extra}VALUE{']' * extra}"
+            hint = f"{reason}: {quoted(name)}={'[' * extra}VALUE{']' * extra}"
         elif extra < 0 and prod(shape[:-extra]) == 1 and spec.admits(shape[-extra:]):
             hint = f"leave out the outer brackets, or index a file or a stored value with [{','.join('0' * -extra)}]"
         elif len(shape) == 2 and spec.admits(shape[::-1]):

@@ -14,7 +14,7 @@ _FORMATS = {
     "metagraph": "MetaGraphDef",
     "savedmodel": "SavedModel",
     "svg": "SVG",
-    "model-explorer": "for Model Explorer",
+    "model-explorer": "Model Explorer",
 }
 _COLUMN = 7
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tfsh._errors import counted, listed
 from tfsh._graph.iterations import at_iteration
+from tfsh._text import quoted
 from tfsh._values.blocks import index_text
 from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import Display, tensors_view
@@ -92,7 +93,7 @@ def _culprit(found: Document, tensors: Mapping[str, Tensor], screen: Screen) -> 
     yield from block("  inputs", [line for lines in inputs for line in lines], screen)
     yield from block("  output" if found["kind"] in ("op", "loop") else "  value", output, screen)
     if body := found["kind"] == "loop" and found["loop"]["body"]:
-        yield from block("  body", [[body, (f"  (`show {body}` lists it)", "quiet")]], screen)
+        yield from block("  body", [[body, (f"  (`show {quoted(body)}` lists it)", "quiet")]], screen)
     if found["becomes_nan"]:
         yield from block("  NaN from", [_named(found["becomes_nan"])], screen)
     reach = listed(found["outputs"]) or "a variable, or a choice such as ArgMax"

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, tee
 
 from tfsh._graph.attrs import attr_text
-from tfsh._text import quoted
 from tfsh._views.terminal.layout import Document, at_most, block, flowed, spec_span, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table, width
 
@@ -102,8 +101,8 @@ def node_view(node: Document, screen: Screen) -> Iterator[Line]:
         if node.get(label):
             yield [(f"  {label}".ljust(12), "quiet"), node[label]]
     if loops := node.get("loops"):
-        last = quoted(f"{node['name']}@{','.join(['-1'] * len(loops))}")
-        yield from block("  in loop", [[" › ".join(loops), (f"  its last value is {last}", "quiet")]], screen)
+        advice = f"NAME@{','.join(['-1'] * len(loops))} is its last value, and NAME all of them"
+        yield from block("  in loop", [" › ".join(loops), [(advice, "quiet")]], screen)
     yield from block("  inputs", table([each["name"], spec_span(each)] for each in node["inputs"]), screen)
     outputs = ([f":{each['index']}", spec_span(each)] for each in node["outputs"] if spec_text(each))
     yield from block("  outputs", table(outputs), screen)

@@ -25,6 +25,7 @@ from tfsh._runtime.eager.handles import Held, Home, state_of
 from tfsh._runtime.part import Part
 from tfsh._runtime.session.step import outwait
 from tfsh._runtime.workspace import Workspace
+from tfsh._text import quoted
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -282,7 +283,7 @@ class Eager(Part):
         if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", error.message):
             types = [f"{key}={dtypes.lookup(name)}" for key, name in re.findall(r"\b(\w+)=(DT_\w+)", found[2])]
             message = f"the library has no kernel for {found[1]}{f' with {listed(types)}' if types else ''}"
-            return StatusError(message, f"`show {found[1]}` lists its kernels", code=error.code)
+            return StatusError(message, f"`show {quoted(found[1])}` lists its kernels", code=error.code)
         if re.search("Could not satisfy device spec|unknown device|Malformed device", error.message, re.IGNORECASE):
             named = re.search(r"specification '([^']*)'", error.message)
             devices = [each.removeprefix("/job:localhost/replica:0/task:0/device:") for each in self.devices()]

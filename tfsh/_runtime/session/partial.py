@@ -15,6 +15,7 @@ from tfsh._model.names import Names, Role
 from tfsh._runtime.session.plan import Plan, Wiring
 from tfsh._runtime.session.session import Session, pairs
 from tfsh._runtime.session.step import Pulse
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -41,7 +42,7 @@ class PartialRun:
             fetches = fetches if fetches or targets else list(names.outputs)
             feeds = Wiring(names, fetches, [], targets).missing
         wiring = Wiring(names, fetches, feeds, targets)
-        wiring.refuse_missing(lambda missing: f"declare them all: --feeds {','.join([*feeds, *missing])}")
+        wiring.refuse_missing(lambda missing: f"declare them all: --feeds {quoted(','.join([*feeds, *missing]))}")
         for name, ref in wiring.fetches.items():
             if ref in wiring.feeds.values():
                 raise InputError(f"{name} is both fed and fetched, which a partial run cannot do")
@@ -157,7 +158,7 @@ class PartialRun:
             )
         for name in fetches:
             if lacking := [feed for feed in self.needs[name] if feed not in self.fed and feed not in feeds]:
-                samples = " ".join(f"{feed}=..." for feed in lacking)
+                samples = " ".join(f"{quoted(feed)}=..." for feed in lacking)
                 raise InputError(f"{name} waits for {listed(lacking)}", f"nothing was fed by this step; add: {samples}")
 
     def _collect(self, cancel: Cancel) -> None:

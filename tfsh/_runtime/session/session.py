@@ -27,6 +27,7 @@ from tfsh._model.options import LoadOptions
 from tfsh._runtime.session.opening import open_session
 from tfsh._runtime.session.pools import add_spare_pool
 from tfsh._runtime.session.traffic import Traffic
+from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -215,7 +216,7 @@ class Session:
             if not 0 <= ref.output < len(outputs):
                 node = failures.PRIVATE_SCOPE.sub("", ref.node)
                 if not outputs:
-                    raise InputError(f"{node} has no outputs", f"run it for its effect: run ^{node}")
+                    raise InputError(f"{node} has no outputs", f"run it for its effect: run ^{quoted(node)}")
                 message = f"{node} has {counted(len(outputs), 'output')}, so there is no {node}:{ref.output}"
                 raise InputError(message, code="OUT_OF_RANGE")
         return [outputs[ref.output] for ref, outputs in zip(refs, found, strict=True)]

@@ -15,6 +15,7 @@ from tfsh._runtime.eager.guards import refuse_fatal, refuse_unrunnable
 from tfsh._runtime.eager.tape import Draft
 from tfsh._tasks.compute.eager import Outcome, Work, eager_work, placed
 from tfsh._tasks.compute.operands import Operand, Operands
+from tfsh._text import quoted
 
 
 def find_op(client: Client, name: str) -> protos.OpDef:
@@ -23,7 +24,7 @@ def find_op(client: Client, name: str) -> protos.OpDef:
     if name in ops:
         return ops[name]
     if name in client.loaded.model.functions:
-        raise InputError(f"{name} is a function, not an op", f"call {name} ... --eager", code="NOT_FOUND")
+        raise InputError(f"{name} is a function, not an op", f"call {quoted(name)} ... --eager", code="NOT_FOUND")
     raise unknown("op", name, ops, "`ops` lists them")
 
 

@@ -10,6 +10,7 @@ from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import Shape, Spec
 from tfsh._model.composites import Composite, composite_inputs
 from tfsh._model.names import Names
+from tfsh._text import quoted
 from tfsh._values.cast import conform
 from tfsh._values.composite import fault
 from tfsh._values.feeds.given import Feed, Open
@@ -44,7 +45,7 @@ def read_together(
         if all(part in tensors for part in whole.parts) and (reason := fault(whole, tensors)):
             written = "[[1,2],[3]]" if whole.kind == "ragged" else "sparse([[0,1],[2,0]])"
             message = f"{listed(whole.parts)} make no {whole.kind} tensor: {reason}"
-            raise InputError(message, f"feed it as one value, in the form {name}={written}")
+            raise InputError(message, f"feed it as one value, in the form {quoted(name)}={written}")
     for name, follower in waiting.items():
         spec = specs[name]
         if spec.shape is None and follower.implied:

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import FLOAT32, UINT8, Shape, Spec, shape_text
+from tfsh._text import quoted
 from tfsh._values.convert import convert, from_array
 from tfsh._values.files.source import Source
 from tfsh._values.limits import MAX_PIXELS, too_large
@@ -35,7 +36,7 @@ def read_image(source: Source, spec: Spec, scope: Scope, name: str, batch: bool 
         whole = f"bytes({source.reference})"
         raise InputError(
             f"{name} takes a string, but {source.label} is a picture",
-            f"to feed the file undecoded: {name}={f'[{whole}]' if spec.shape else whole}",
+            f"to feed the file undecoded: {quoted(name)}={f'[{whole}]' if spec.shape else whole}",
         )
     layout = _layout(spec.shape, batch)
     if layout is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph.dtypes import STRING, Spec
+from tfsh._text import quoted
 from tfsh._values.convert import strings
 from tfsh._values.files.npy import read_npy, read_npz
 from tfsh._values.files.source import Source, local_path
@@ -105,7 +106,7 @@ def load_named(
         except InputError as error:
             hint = error.hint
             if specs and not (hint or "").startswith("nearest"):
-                hint = f"the inputs are {listed(specs)}; feed one with {next(iter(specs))}={source.reference}[{key}]"
+                hint = f"the inputs are {listed(specs)}; feed one with {quoted(next(iter(specs)))}={source.reference}[{key}]"
             raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
         found[key] = member(spec, key), spec
     return found
@@ -124,13 +125,13 @@ def _members(source: Source) -> dict[str, Member] | None:
 
 def _unnamed(message: str, path: str, specs: Mapping[str, Spec]) -> InputError:
     inputs = f"the inputs are {listed(specs)}; " if len(specs) > 1 else ""
-    return InputError(message, f"{inputs}to feed all of it to one input: {next(iter(specs), 'NAME')}=@{path}")
+    return InputError(message, f"{inputs}to feed all of it to one input: {quoted(next(iter(specs), 'NAME'))}=@{path}")
 
 
 def _only_key(keys: Collection[str], name: str, source: Source) -> str:
     if name in keys or len(keys) == 1:
         return name if name in keys else next(iter(keys))
-    hint = f"pick one: {name}={source.reference}[{next(iter(keys), 'KEY')}]"
+    hint = f"pick one: {quoted(name)}={source.reference}[{next(iter(keys), 'KEY')}]"
     raise InputError(f"{source.label} holds {listed(keys) or 'nothing'}, and none is named {name}", hint)
 
 

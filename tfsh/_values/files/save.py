@@ -12,6 +12,7 @@ from typing import IO
 
 from tfsh._errors import InputError, file_error, listed
 from tfsh._files import refuse_existing, write_whole
+from tfsh._text import quoted
 from tfsh._values.blocks import blocks
 from tfsh._values.convert import refuse_opaque
 from tfsh._values.document import json_pieces
@@ -32,7 +33,9 @@ def check_target(path: str, names: Sequence[str], force: bool) -> None:
     extension = _extension(path)
     parent = os.path.dirname(path.rstrip("/")) or "."
     if not os.path.isdir(parent):
-        raise InputError(f"cannot write {path}: there is no folder {parent}", f"mkdir -p {parent}", code="NOT_FOUND")
+        raise InputError(
+            f"cannot write {path}: there is no folder {parent}", f"mkdir -p {quoted(parent)}", code="NOT_FOUND"
+        )
     if extension is None:
         if os.path.lexists(path.rstrip("/") or "/") and not os.path.isdir(path):
             raise InputError(f"{path} is not a folder", "give the file an extension, such as .npz")

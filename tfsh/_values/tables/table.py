@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfsh._errors import InputError, counted
 from tfsh._graph.dtypes import STRING, Spec
+from tfsh._text import quoted
 from tfsh._values.shapes import fit_table, shape_error
 from tfsh._values.tables.block import Lists
 from tfsh._values.tables.columns import Columns
@@ -60,7 +61,7 @@ def _misfit(table: Cells, width: int, spec: Spec, name: str) -> InputError:
         layout.check_decimal_commas(None, one_column=True)
     hint = f"{table.label} has {counted(table.size, 'row')} of {counted(width, 'column')}"
     if spec.dtype == STRING and not spec.shape:
-        hint = f"to feed the whole file as one string: {name}=bytes(@{table.label})"
+        hint = f"to feed the whole file as one string: {quoted(name)}=bytes(@{table.label})"
     elif spec.dtype == STRING and not layout.header:
         hint += "; for whole lines of text, add --csv sep=none"
     elif layout.header and width > 1:
