@@ -48,7 +48,7 @@ def other_weights(ranker: str) -> str:
     if not folder.exists():
         variables = json.loads(run(TFSH, "vars", ranker, "--json"))["variables"]
         bias = next(each["name"] for each in variables if each["shape"] == [1])
-        run(TFSH, ranker, "-c", f"assign {bias}=[1]", "-c", f"export {folder}/")
+        run(TFSH, ranker, "-c", f"assign {bias} [1]", "-c", f"export {folder}/")
     return str(folder)
 
 

@@ -179,6 +179,8 @@ def _note_omissions(client: Client, other: Client, found: Diff, sig: str | None,
     """Say what the runs did not cover."""
     if min_agreement is not None and not any("min_agreement" in errors for errors in found["outputs"].values()):
         client.note("no output has a class axis in both models, so --min-agreement judged none")
+    elif min_agreement is not None and not found["same"] and all(each["same"] for each in found["outputs"].values()):
+        client.note("the outputs pass, but the models differ; to judge by the outputs alone, add --only outputs")
     ran = client.model.signature(sig)
     left_out = [key for key in client.model.signatures if ran is None or key != ran.key]
     if not left_out or sig is not None:
