@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from graphs import frozen
 
 INF = math.inf
 
@@ -43,6 +44,7 @@ def saved(tf, tmp_path_factory):
         "weighted": lambda x: tf.divide(module.w, x, name="ratio"),
         "fed_mask": lambda x: tf.nn.softmax(x),
         "guarded": lambda x: tf.where(x > 0, log(x), 0.0),
+        "hidden": lambda x: tf.where(x > 0, all_masked(x), 0.0),
         "two": lambda x: tf.where(x > 0, log(x), 0.0) + tf.sqrt(x, name="root"),
         "label": lambda x: tf.argmax(log(x)),
         "branch": lambda x: tf.cond(x[0] > 0, lambda: log(x), lambda: tf.sqrt(x, name="root")),
@@ -102,6 +104,43 @@ def test_a_mask_that_spoils_the_output_is(nan):
     assert (found["kind"], found["name"], found["becomes_nan"]["op"]) == ("constant", "mask", "Softmax")
 
 
+def test_a_nan_that_is_made_of_a_mask_counts_though_it_is_hidden(nan):
+    found = nan("hidden", "x=[-1,-1]")
+    assert (found["op"], found["reaches_output"], found["harmless"][0]["name"]) == ("Softmax", False, "mask")
+
+
+def test_nan_only(nan):
+    assert nan("weighted", "x=[2,0] --nan-only", 0)["found"] is False
+    assert nan("all_masked", "x=[-1,-1] --nan-only")["op"] == "Softmax"
+    assert nan("guarded", "x=[0,-1] --nan-only")["index"] == [1]
+
+
+def test_the_row_and_then_the_op(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "rows.pb"):
+        x = tf.compat.v1.placeholder(tf.float32, [None], name="x")
+        tf.add(tf.where(x > 0, tf.math.log(x, name="log"), 0.0), tf.sqrt(x + 5, name="root"), name="y")
+        tf.exp(tf.reduce_sum(x), name="together")
+    (tmp_path / "rows.csv").write_text("x\n50\n50\n-1\n3\n4\n-9\n-10\n")
+    shell("load rows.pb")
+    for batch in (1, 4, 64):
+        found = shell(f"nan y --data rows.csv --batch {batch} --json", status=1).json
+        assert (found["row"], found["op"], found["inputs"][0]["value"]) == (5, "Sqrt", -4)
+        assert found["place"].endswith("rows.csv, line 7")
+    found = shell("nan y --data rows.csv --limit 5 --batch 2 --json", status=1).json
+    assert (found["row"], found["rows"], found["op"], found["reaches_output"]) == (2, 5, "Log", False)
+    assert "in 2 rows" in shell("nan y --data rows.csv --limit 2").out
+    assert "rows 0 to 1 together" in shell("nan together --data rows.csv --batch 2", status=1).out
+
+
+def test_a_dataset_function_is_admitted_to_be_unseen(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "reduced.pb"):
+        x = tf.compat.v1.placeholder(tf.float32, [2], name="x")
+        rows = tf.data.Dataset.from_tensor_slices(x)
+        tf.identity(rows.reduce(0, lambda total, row: total + tf.cast(tf.sqrt(row), tf.int32)), name="y")
+    found = shell("load reduced.pb; nan y x=[1,-1] --json").json
+    assert (found["complete"], found["not_inspected"][-1]["op"]) == (False, "ReduceDataset")
+
+
 def test_what_reaches_an_output_comes_first(nan):
     found = nan("guarded", "x=[1,-1]")
     assert (found["op"], found["reaches_output"], found["outputs"]) == ("Log", False, [])
@@ -150,6 +189,9 @@ def test_variables_are_left_as_they_were(nan, shell):
 def test_other_effects_are_left_out(nan, shell):
     result = shell("nan --sig noted x=[1,-1]", status=1)
     assert "left out for their side effects" in result.err
+    found = nan("noted", "x=[1,1]", 0)
+    assert (found["complete"], [each["op"] for each in found["not_inspected"]]) == (False, ["LookupTableInsertV2"])
+    assert "the search was not complete" in shell("nan --sig noted x=[1,1]").out
     assert shell("run --sig size x=ones --json").outputs == {"y": 0}
 
 

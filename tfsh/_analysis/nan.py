@@ -16,6 +16,7 @@ from tfsh._values.tensor import Array
 _T = TypeVar("_T")
 Kind = Literal["op", "loop", "feed", "weight", "constant"]
 Table = tuple[Iteration, Sequence[Ref], Array]  # the health gauges of one loop's tensors, or of those outside loops
+Output = tuple[Ref, Iteration | None]  # with the one iteration that is fetched, if that is known
 
 _DECIDES = frozenset({"ArgMax", "ArgMin", "TopKV2", "Cast"})  # a NaN ends in these, and spoils what they give
 _SHAPES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
@@ -59,7 +60,7 @@ class Origin(NamedTuple):
 class Search:
     """`tables` need only have the first iteration with each pattern of flaws. With `nan_only`, an infinity is fine."""
 
-    def __init__(self, replica: Replica, tables: Iterable[Table], outputs: Iterable[Ref], *, nan_only: bool) -> None:
+    def __init__(self, replica: Replica, tables: Iterable[Table], outputs: Iterable[Output], *, nan_only: bool) -> None:
         self._replica, self._flaws = replica, ("nan",) if nan_only else _FLAWS
         self.bad: dict[Sighting, Counts] = {}
         self._recorded: set[tuple[Loops, Iteration]] = {((), ())}
@@ -123,16 +124,18 @@ class Search:
                 return []
         return [_Ever(ref, flaw) for flaw in flaws if _Ever(ref, flaw) in self._causes]
 
-    def _ends(self, outputs: Iterable[Ref]) -> list[_Cause]:
+    def _ends(self, outputs: Iterable[Output]) -> list[_Cause]:
         replica = self._replica
-        ends = self._trace([*outputs, *replica.written.values()], None, self._flaws)
+        ends = self._trace(replica.written.values(), None, self._flaws)
+        for ref, iteration in outputs:
+            ends += self._trace([ref], iteration, self._flaws)
         for name in replica.order:
             if self._op(name) in _DECIDES and not any(ref in self._first for ref in replica.outputs[name]):
                 ends += self._trace(replica.inputs[name], None, ["nan"])
         return ends
 
-    def spoiled(self, ref: Ref) -> bool:
-        return bool(self.bad and self._trace([ref], None, self._flaws))
+    def spoiled(self, ref: Ref, iteration: Iteration | None) -> bool:
+        return bool(self.bad and self._trace([ref], iteration, self._flaws))
 
     @cached_property
     def _varying(self) -> set[str]:

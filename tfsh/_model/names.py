@@ -269,7 +269,9 @@ class Names:
         paths = [path for path in self.listing() if glob_matches(path, pattern)]
         if depth:
             paths = [path for path in paths if len(self.loops_around(path)) >= depth]
-            paths = [path for path in paths if self.flat.nodes[path].op not in flow.CROSSINGS]
+            # The calls of a loop's own condition and body only repeat what a tensor in them gives.
+            own = {f"{self.flat.loop_of(path)}/{part}" for path in paths for part in ("cond", "body")}
+            paths = [path for path in paths if self.flat.nodes[path].op not in flow.CROSSINGS and path not in own]
         else:
             paths = [path for path in paths if not self.loops_around(path)]
         if self.signature is None:

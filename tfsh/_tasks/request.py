@@ -69,6 +69,8 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
     feeds = read_together(names, readers, checked.feed_specs, ready, client.note, rows)
     if missing:
         client.note("generated " + listed((f"{name} {feeds[name].spec}" for name in missing), 12))
+    for note in checked.wiring.notes:
+        client.note(note)
     client.remember_feeds(names, feeds)
     return Prepared(names, checked, feeds, missing)
 

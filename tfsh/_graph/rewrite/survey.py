@@ -49,9 +49,9 @@ class Survey:
             for name in self.order:
                 self._classify(needed[name])
         for name in self.order if self.unsteady_loops else ():
-            if needed[name].op in flow.EXITS and not self.loops(name):
-                if self.loops(flat.inputs(name)[0].node)[0] in self.unsteady_loops:
-                    self.unsteady.add(name)
+            leaves = needed[name].op in flow.EXITS and not self.loops(name)
+            if leaves and self.loops(flat.inputs(name)[0].node)[0] in self.unsteady_loops:
+                self.unsteady.add(name)
 
     def _holds_state(self, op: str) -> bool:
         definition = self.catalog(op)

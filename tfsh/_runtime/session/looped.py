@@ -3,37 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes, flow
 from tfsh._graph.dtypes import Spec
+from tfsh._graph.graph import Graph, Ref
 from tfsh._graph.iterations import at_iteration
-from tfsh._graph.rewrite.feeding import Fed
 from tfsh._model.wiring import Wiring
 from tfsh._runtime.session.watch import History, Readings, Watch, Watcher
 from tfsh._values.tensor import Tensor
 
 
 class Looped:
-    """`specs` are those of the fetches in loops. `watcher` has the nodes to add, and the tensors to fetch."""
+    """`fetches`, `overwritten` and `targets` are in loops of `graph`. `watcher` has what to add, and what to fetch.
 
-    def __init__(self, wiring: Wiring, fed: Fed, specs: Mapping[str, Spec]) -> None:
-        self._wiring, self._specs = wiring, specs
+    For a feed, `overwritten` has a scalar that has a value in the iterations that took it.
+    """
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        graph: Graph,
+        fetches: Mapping[str, tuple[Ref, Spec]],
+        overwritten: Mapping[str, Ref] = MappingProxyType({}),
+        targets: Sequence[Ref] = (),
+    ) -> None:
+        self._wiring, self._specs = wiring, {name: spec for name, (_, spec) in fetches.items()}
         self._fetches: dict[str, Watch] = {}
-        for name, spec in specs.items():
+        for name, (ref, spec) in fetches.items():
             if spec.dtype is None or spec.dtype.kind == "opaque":
                 raise InputError(
                     f"{name} is a {spec.dtype} in a loop, which has no values to show", code="UNIMPLEMENTED"
                 )
-            self._fetches[name] = Watch(fed.flat.ref(wiring.fetches[name]), spec.dtype, wiring.selectors[name])
+            self._fetches[name] = Watch(ref, spec.dtype, wiring.selectors[name])
         # A feed at an iteration that never comes would otherwise pass without a word.
         needed = set(wiring.needed)
         self._feeds = {
             name: Watch(taken, dtypes.BOOL, wiring.selectors[name])
-            for name, taken in fed.overwritten.items()
+            for name, taken in overwritten.items()
             if wiring.feeds[name].node in needed and None not in wiring.selectors[name]
         }
-        self.watcher = Watcher(fed.flat, [*self._fetches.values(), *self._feeds.values()], wiring.looped_targets)
+        self.watcher = Watcher(graph, [*self._fetches.values(), *self._feeds.values()], targets)
 
     def results(self, fetched: Sequence[Tensor], *, alone: bool) -> dict[str, dict[str, Tensor]]:
         """The results of each fetch by their keys. `alone` says that the run has no others."""

@@ -114,7 +114,8 @@ class Plan:
         graph: Graph = fed.flat
         edited, taps = fed.edited, []
         if wiring.selectors or wiring.looped_targets:
-            self._looped = Looped(wiring, fed, {name: specs[name] for name in fetches if name in wiring.selectors})
+            looped = {name: (ref, specs[name]) for name, ref in fetches.items() if name in wiring.selectors}
+            self._looped = Looped(wiring, graph, looped, fed.overwritten, wiring.looped_targets)
             watcher = self._looped.watcher
             graph, edited, taps = watcher.graph, edited + watcher.edited, watcher.fetches
         roots = [*fetches.values(), *fed.placeholders.values(), *wiring.targets, *taps]

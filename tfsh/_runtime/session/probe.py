@@ -11,8 +11,9 @@ from typing import TypedDict
 import numpy as np
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, listed
+from tfsh._errors import Error, InputError, listed
 from tfsh._graph import dtypes
+from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Graph, Ref
 from tfsh._graph.iterations import Iteration, Selector, widened
 from tfsh._graph.rewrite.gauges import Gauge, gauge_dtype
@@ -20,6 +21,7 @@ from tfsh._graph.rewrite.replica import Replica, owner
 from tfsh._graph.rewrite.survey import Survey
 from tfsh._graph.rewrite.taps import Tap
 from tfsh._runtime.session.graft import graft
+from tfsh._runtime.session.looped import Looped
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
@@ -122,7 +124,7 @@ class Trial:
         return {iteration: found.tensor(at) for at, iteration in enumerate(found.iterations)}
 
     def health(self) -> list[tuple[Iteration, list[Ref], Array]]:
-        """In place of `measure`: tensors and their gauges, outside loops and in iterations that are bad in a new way."""
+        """In place of `measure`: tensors and their gauges, outside loops and in each iteration that is newly bad."""
         gauges = self.measure()
         found: list[tuple[Iteration, list[Ref], Array]] = []
         if gauges:
@@ -162,15 +164,33 @@ class Trial:
             depth, dtype = len(replica.loops(ref)), replica.types[ref] or dtypes.FLOAT32
             watches[ref] = Watch(replica.locate(ref), dtype, widened(selector[:depth], depth))
 
-        def add() -> tuple[Watcher, list[Ref]]:
-            watcher = Watcher(self._graph, list(watches.values()))
-            locate = graft(self._session, watcher.graph, watcher.edited, watcher.fetches, lambda ref: ref)
-            return watcher, [locate(ref) for ref in watcher.fetches]
-
-        watcher, fetches = self._session.once((self, *watches.values()), add)
-        results = self._afresh(fetches)
-        readings = watcher.read([results[ref] for ref in fetches])
+        watcher = self._session.once((self, *watches.values()), lambda: Watcher(self._graph, list(watches.values())))
+        readings = watcher.read(self._tapped(watcher))
         return {ref: readings.history(watch) for ref, watch in watches.items()}
+
+    def _tapped(self, watcher: Watcher) -> list[Tensor]:
+        session = self._session
+        locate = session.once(watcher, lambda: graft(session, watcher.graph, watcher.edited, watcher.fetches, lambda ref: ref))
+        fetches = [locate(ref) for ref in watcher.fetches]
+        results = self._afresh(fetches)
+        return [results[ref] for ref in fetches]
+
+    def outputs(self) -> dict[str, Tensor]:
+        """What a run of the plan gives."""
+        looped = {name: ref for name, ref in self.fetches.items() if self.replica.loops(ref)}
+        plain = {name: ref for name, ref in self.fetches.items() if name not in looped}
+        values = self.fetch(list(plain.values()))
+        found = {name: values[ref] for name, ref in plain.items()}
+        if lost := [name for name, ref in looped.items() if not self.can_repeat(ref)]:
+            message = f"{listed(lost)} is in a loop with effects or draws that cannot be repeated"
+            raise InputError(message, "fetch it with `run`, or name what leaves the loop", code="UNIMPLEMENTED")
+        if looped:
+            wiring = self._plan.wiring
+            fetches = {name: (self.replica.locate(ref), Spec(self.replica.types[ref])) for name, ref in looped.items()}
+            part = self._session.once((self, Looped), lambda: Looped(wiring, self._graph, fetches))
+            for results in part.results(self._tapped(part.watcher), alone=not found).values():
+                found.update(results)
+        return found
 
     def around(self, ref: Ref, iteration: Iteration) -> dict[Ref, Tensor]:
         """The inputs of the op that gave `ref` in that iteration, and then `ref`. A few may be missing."""
@@ -201,7 +221,7 @@ class Trial:
         return found
 
     def notes(self) -> list[str]:
-        """How the replica departs from the model's own run."""
+        """How the replica departs from the model's own run, besides what the plan says of itself."""
         replica, short = self.replica, self.names.short
         survey, notes = replica.survey, []
         if replica.draws:
@@ -210,7 +230,7 @@ class Trial:
             notes.append(f"left out for their side effects: {listed(map(short, survey.skipped), 4)}")
         if survey.acting:
             notes.append(f"ran, with effects that cannot be undone: {listed(map(short, survey.acting), 4)}")
-        return notes + replica.flat.notes(replica.order)
+        return notes + [note for note in replica.flat.notes(replica.order) if note not in self._plan.wiring.notes]
 
 
 def _unoptimised(session: Session) -> Session:

@@ -81,9 +81,7 @@ class Run:
         """From the model's own graph if that is safe, since only there the optimiser fuses ops as it does in use."""
         if repeatable:
             return self.plan.run(self._feeds, self._cancel)
-        attempt = self.open()
-        values = attempt.fetch(list(attempt.fetches.values()))
-        return {name: values[ref] for name, ref in attempt.fetches.items()}
+        return self.open().outputs()
 
 
 def _is_repeatable(checked: Plan) -> bool:
@@ -113,6 +111,9 @@ class Pair:
             self.theirs = plan(other.client.session(), names, fetches, [*given, *self._extra])
         self._repeatable = _is_repeatable(ours), _is_repeatable(self.theirs)
         self.vanished = self._vanished()
+        for note in self.theirs.wiring.notes:
+            if note not in ours.wiring.notes:
+                self.note_once(note)
         if self._extra:
             client.note(f"generated {listed(self._extra)}, which only the other model takes")
         if own.signature and names.signature:

@@ -63,8 +63,6 @@ def peek(client: Client, request: RunRequest, names: Names, refs: Sequence[Ref])
         values = _on_copies(client, prepared, request.seed, labels[0])
     else:
         values = prepared.plan.run(prepared.feeds, client.cancel)
-    for note in prepared.plan.wiring.notes:
-        client.note(note)
     if prepared.plan.wiring.selectors:
         client.note("in a loop, so the first axis is the iteration")
     return {label: values[word] for label, word in zip(labels, words, strict=True)}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from tfsh._analysis.nan import Origin, Search
 from tfsh._errors import InputError
+from tfsh._graph.iterations import Iteration
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.probe import Trial, trial
@@ -57,17 +58,19 @@ class _Searcher:
     def search(self, plan: Plan, feeds: Mapping[str, Tensor], *, values: bool = True) -> Searched:
         """Without `values`, a finding has no inputs, and takes no second run."""
         attempt = trial(plan, "health")
+        outputs = {name: (ref, _iteration(plan, name)) for name, ref in attempt.fetches.items()}
         with attempt.using(feeds, self._seed, self._client.cancel):
             tables, nan_only = attempt.health(), self._nan_only
-            search = Search(attempt.replica, tables, attempt.fetches.values(), nan_only=nan_only)
+            search = Search(attempt.replica, tables, outputs.values(), nan_only=nan_only)
             origins = search.origins()
             harmless = [each for each in origins if _is_harmless(each)]
             if origins == harmless and any(counts.nan for counts in search.bad.values()) and not nan_only:
                 # A mask is harmless, but an op that makes NaN of it is not.
-                search, nan_only = Search(attempt.replica, tables, attempt.fetches.values(), nan_only=True), True
+                search, nan_only = Search(attempt.replica, tables, outputs.values(), nan_only=True), True
                 origins = search.origins()
             culprits = [each for each in origins if not _is_harmless(each)]
             document = self._document(attempt, search, culprits[1:], harmless)
+            document["outputs"] = [name for name, output in outputs.items() if search.spoiled(*output)]
             tensors: dict[str, Tensor] = {}
             if culprits:
                 details, tensors = explain.evidence(attempt, culprits[0], nan_only=nan_only) if values else ({}, {})
@@ -84,7 +87,7 @@ class _Searcher:
             tensor=None,
             op=None,
             iteration=None,
-            outputs=[name for name, ref in attempt.fetches.items() if search.spoiled(ref)],
+            outputs=[],
             others=[explain.start(attempt, each) for each in others],
             harmless=[explain.start(attempt, each) for each in harmless],
             checked=search.checked,
@@ -92,6 +95,12 @@ class _Searcher:
             not_inspected=unseen,
             nan_only=self._nan_only,
         )
+
+
+def _iteration(plan: Plan, fetch: str) -> Iteration | None:
+    selector = plan.wiring.selectors.get(fetch, ())
+    known = tuple(part for part in selector if part is not None and part >= 0)
+    return known if known == selector else None
 
 
 def _is_harmless(origin: Origin) -> bool:

@@ -103,6 +103,8 @@ class Rows:
         depth = min(max(_BATCHES_AHEAD * feeding.usual_size // self.size, 2), 64) if feeding.usual_size > 64 else 4
         ahead.start(self._pieces(feeding, first, blocks), depth)
         self.plan = plan(client.session(), names, request.fetches, [*feeds, *feeding.feed_names], request.targets)
+        for note in self.plan.wiring.notes:
+            client.note(note)
         constants = Constants(feeds, self.plan.feed_specs, feeding.fixed)
         self._batches = (Batch(piece, self.plan, feeding, constants) for piece in ahead)
 

@@ -121,7 +121,7 @@ def score_into(
 def _truth(client: Client, request: RunRequest, label: str, labels: Sequence[str] | None) -> tuple[Truth, str]:
     """How to read the labels, and the output that they are for."""
     names = client.names(request.sig, running=True)
-    ends = Wiring(names, request.fetches, list(request.feeds), request.targets).ends
+    ends = Wiring(names, request.fetches, list(request.feeds), request.targets, loops=True).ends
     if len(ends.fetches) != 1:
         example = f"score DATA {quoted(next(iter(ends.fetches), 'FETCH'))} --label {quoted(label)}"
         raise InputError(f"--label judges one output, but the run gives {listed(ends.fetches)}", f"name one: {example}")
