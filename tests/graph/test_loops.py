@@ -32,7 +32,9 @@ class Programs:
         def body(at, value):
             return at + 1, step(self.tf.cast(at, "float32"), value)
 
-        return self.tf.while_loop(lambda at, _: self.named(f"{name}_more", at < times), body, (0, start), name=name, **options)[1]
+        return self.tf.while_loop(
+            lambda at, _: self.named(f"{name}_more", at < times), body, (0, start), name=name, **options
+        )[1]
 
     def simple(self, x):
         return self.repeat(5, lambda at, value: self.named("doubled", value * 2) + 1, x)
@@ -73,7 +75,9 @@ class Programs:
         return self.repeat(6, lambda at, value: value + self.root(at, x), x * 0)
 
     def cast(self, x):
-        return self.repeat(6, lambda at, value: value + self.tf.cast(self.root(at, x), "int32"), self.tf.zeros(2, "int32"))
+        return self.repeat(
+            6, lambda at, value: value + self.tf.cast(self.root(at, x), "int32"), self.tf.zeros(2, "int32")
+        )
 
     def masked(self, x):
         return self.repeat(6, lambda at, value: value + self.tf.where(x >= at, self.root(at, x), 0.0), x * 0)
@@ -83,7 +87,9 @@ class Programs:
 
     def two(self, x):
         """The op that comes later in the body goes bad in an earlier iteration."""
-        return self.repeat(6, lambda at, value: value + self.root(at, x) + self.tf.math.log(x - 2 * at, name="log"), x * 0)
+        return self.repeat(
+            6, lambda at, value: value + self.root(at, x) + self.tf.math.log(x - 2 * at, name="log"), x * 0
+        )
 
     def deep(self, x):
         tf = self.tf
@@ -185,7 +191,9 @@ def test_each_way_to_name_iterations(tf, either):
     doubled = expected["doubled"]
     found = values(run("run y '*/doubled' '*/doubled@3' '*/doubled@-1' '*/doubled@-4' x=[1,2]"))
     assert found == [expected["y"], doubled, doubled[3], doubled[-1], doubled[-4]]
-    assert run("run 'spin/doubled@*' x=[1,2]").outputs == {f"spin/doubled@{at}": each for at, each in enumerate(doubled)}
+    assert run("run 'spin/doubled@*' x=[1,2]").outputs == {
+        f"spin/doubled@{at}": each for at, each in enumerate(doubled)
+    }
     assert values(run("run spin/spin_more x=[1,2]")) == [expected["spin_more"]] == [[True] * 5 + [False]]
     assert "ran 5 iterations" in run("run spin/doubled@5 x=[1,2]", 3).err
     assert "ran 5 iterations" in run("run y spin/doubled@5=zeros x=[1,2]", 3).err
@@ -198,7 +206,10 @@ def test_nested_loops_with_branches_and_calls(tf, either):
         assert values(run(f"run y '*/{name}' x=[1,2]")) == [expected["y"], expected[name]]
     each = run("run 'bumped@*,*' x=[1,2]").outputs
     assert each == dict(zip(["bumped@1,0", "bumped@2,0", "bumped@3,0", "bumped@3,2"], expected["bumped"], strict=True))
-    assert values(run("run bumped@3,2 bumped@-1,-1 bumped@3 x=[1,2]")) == [*[expected["bumped"][-1]] * 2, expected["bumped"][2:]]
+    assert values(run("run bumped@3,2 bumped@-1,-1 bumped@3 x=[1,2]")) == [
+        *[expected["bumped"][-1]] * 2,
+        expected["bumped"][2:],
+    ]
     assert "did not take the branch" in run("run bumped@3,1 x=[1,2]", 3).err
     assert "ran 2 iterations in iteration 2" in run("run bumped@2,2 x=[1,2]", 3).err
 
@@ -227,12 +238,15 @@ def test_the_size_limit_holds_for_stacks_and_not_for_one_iteration(on, shell, mo
 def test_results_are_values_like_any_other(tf, shell, saved):
     doubled = eagerly(tf, "simple")["doubled"]
     shell(f"load {saved} --sig simple; run doubled doubled@1 x=[1,2] -o out.npz")
-    assert {key: each.tolist() for key, each in np.load(shell.cwd / "out.npz").items()} == {"doubled": doubled, "doubled@1": doubled[1]}
+    assert {key: each.tolist() for key, each in np.load(shell.cwd / "out.npz").items()} == {
+        "doubled": doubled,
+        "doubled@1": doubled[1],
+    }
     assert values(shell("print ${doubled@1} --json")) == [doubled[1]]
     assert values(shell("print $doubled[2] --json")) == [doubled[2]]
     assert "doubled  float32[5,2]" in shell("plot $doubled").out
     shell("run x=[1,2] --expect @out.npz; run 'doubled@*' x=[1,2] --expect doubled@1=[6,10]")
-    assert "doubled@1" in shell("run x=[1,2] --expect doubled@1=[6,11]", status=1, merged=True).out
+    assert "doubled@1" in shell("run doubled@1 x=[1,2] --expect doubled@1=[6,11]", status=1, merged=True).out
 
 
 def test_the_python_api(tf, saved):
@@ -321,7 +335,9 @@ def test_a_loop_with_lasting_effects_runs_once(on):
 
 def test_each_iteration_draws_anew_and_a_finding_can_be_repeated(on):
     found = [on("nan", "drawn", f"x=[50,0.7] --seed {seed}", 1).json for seed in range(4)]
-    assert all(each["inputs"][0]["value"] < 0 for each in found) and len({tuple(each["iteration"]) for each in found}) > 1
+    assert (
+        all(each["inputs"][0]["value"] < 0 for each in found) and len({tuple(each["iteration"]) for each in found}) > 1
+    )
 
 
 def test_what_ran_uncompiled_is_said_once(on, saved):
@@ -346,7 +362,10 @@ def test_diff_names_the_first_tensor_and_iteration(tf, shell, tmp_path):
     assert first("roots")[:2] == ("Mul", [1])  # 0 times either number is 0
     assert first("roots", "--atol 0.51")[:2] == ("Mul", [2])
     assert first("deep")[:2] == ("Mul", [0, 1])
-    op, iteration, result = first("drawn", "draw@2 root@2")
-    assert (op, iteration) == ("Mul", [0]) and [each["same"] for each in result.json["outputs"].values()] == [True, False]
+    op, iteration, result = first("drawn", "RandomUniform@2 root@2")
+    assert (op, iteration) == ("Mul", [0]) and [each["same"] for each in result.json["outputs"].values()] == [
+        True,
+        False,
+    ]
     op, iteration, result = first("logged")
     assert (op, iteration) == ("While", []) and "only what leaves the loop" in result.err

@@ -89,12 +89,12 @@ def _on_copies(client: Client, prepared: Prepared, seed: int | None, name: str) 
     from tfsh._runtime.session.probe import trial
 
     attempt = trial(prepared.plan, "health")
-    if attempt.replica.acting:
-        raise _has_effects(name, [attempt.replica.flat.ops[each] for each in attempt.replica.acting])
+    if attempt.replica.survey.acting:
+        raise _has_effects(name, [attempt.replica.flat.ops[each] for each in attempt.replica.survey.acting])
     with attempt.using(prepared.feeds, seed, client.cancel):
-        values = attempt.fetch(list(attempt.fetches.values()))
+        values = attempt.outputs()
     client.note("computed on copies of the variables")
-    return {word: values[ref] for word, ref in attempt.fetches.items()}
+    return values
 
 
 def _has_effects(name: str, ops: Sequence[str]) -> InputError:
