@@ -49,6 +49,10 @@ def model(tf, tmp_path_factory):
         context, lists, _ = tf.io.parse_sequence_example(records, context, {"clicks": steps})
         return {"y": context["bias"] + tf.reduce_sum(lists["clicks"], 1)}
 
+    def looping(age):
+        double = lambda at, h: (at + 1, tf.multiply(h, 2.0, name="doubled"))  # noqa: E731
+        return {"y": tf.while_loop(lambda at, h: at < 5, double, (0, age))[1]}
+
     def spec(shape, dtype=tf.float32):
         return tf.TensorSpec(shape, dtype)
 
@@ -57,6 +61,7 @@ def model(tf, tmp_path_factory):
         "serving_default": (people, spec([None]), text),
         "fixed": (people, spec([3]), spec([3], tf.string)),
         "examples": (examples, text),
+        "loop": (looping, spec([None])),
         "sequences": (sequences, text),
         "ragged": (
             lambda clicks: {"y": tf.reduce_sum(clicks, 1), "twice": clicks * 2},
@@ -213,6 +218,19 @@ def test_a_fixed_batch_size_and_an_inner_tensor(score, expected):
     assert "--batch is not used" in score("people.csv --sig fixed --batch 2").err
     assert np.array_equal(np.float32(column(score("people.csv total --json"), "total")), expected["classes"][:, 0])
     assert_scores(score("people.csv --limit 2 --json"), expected, slice(2))
+
+
+def test_a_tensor_in_a_loop_is_fetched_by_its_iteration(score):
+    ages = np.array([row["age"] for row in ROWS])
+    assert column(score("people.csv doubled@-1 --sig loop --batch 2 --json"), "doubled@-1") == list(32 * ages)
+    assert column(score("people.csv 'doubled@*' --sig loop --batch 2 --json"), "doubled@1") == list(4 * ages)
+    # Five iterations of five rows: the stack would pass for a value in each row.
+    assert "doubled@-1" in score("people.csv doubled --sig loop", status=2).err
+
+
+def test_a_file_of_which_no_row_can_be_read_says_why(score, tmp_path):
+    (tmp_path / "t.jsonl").write_text(json.dumps(ROWS, indent=1))
+    assert "line 1 is not JSON" in score("t.jsonl", status=2).err
 
 
 def test_a_feed_on_the_line_is_the_same_for_every_row(score):

@@ -197,12 +197,19 @@ def test_the_header_of_savetxt_names_the_columns(read, content):
         ('age,city\n 1 , "Oslo"\n2," Lima "\n', INPUTS, None),
         ("age,city\n 1 ,Oslo\n", INPUTS, None),
         ("a,b\n1,2\n", FLOATS, None),
+        ("id,age\na,1\nb,2\nTotal,3\n", INPUTS, "read line 4 ('Total') as a row"),
     ],
 )
 def test_what_is_left_out_is_said_once(read, content, spec, says):
     notes = []
     read(content, spec, note=notes.append)
     assert [says in note for note in notes] == ([True] if says else [])
+
+
+def test_records_in_json_may_have_other_fields_as_a_table_may(read):
+    notes = []
+    assert read('{"id": 7, "age": 1}\n{"age": 2, "day": 8}\n', INPUTS, "t.jsonl", note=notes.append) == {"age": [1, 2]}
+    assert notes == ["t.jsonl: left out id, day, which no input is named for"]
 
 
 def test_text_that_starts_like_a_comment_is_a_value(read):

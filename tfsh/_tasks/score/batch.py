@@ -13,10 +13,12 @@ import numpy as np
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, StatusError, counted, listed
 from tfsh._graph.dtypes import shape_text
+from tfsh._graph.iterations import at_iteration, may_give
 from tfsh._runtime.session.plan import Plan
 from tfsh._tasks.score.constants import Constants
 from tfsh._tasks.score.feeding import Feeding
 from tfsh._tasks.score.piece import Piece
+from tfsh._text import quoted
 from tfsh._values.tensor import Array, Tensor
 
 _T = TypeVar("_T")
@@ -61,11 +63,20 @@ class Batch:
 
     def per_row(self, name: str, tensor: Tensor) -> Tensor:
         """A result with exactly one entry for each row along its first axis."""
-        fetched = self.plan.fetches.get(name)
-        declared = self.plan.session.specs([fetched])[0].shape if fetched else None
+        fetches = self.plan.fetches
+        fetch = name if name in fetches else next((each for each in fetches if may_give(each, name)), name)
+        declared = self.plan.session.specs([fetches[fetch]])[0].shape if fetch in fetches else None
+        stacked = fetch == name and None in self.plan.wiring.selectors.get(name, ())
         if self.alone:
-            has_axis = tensor.shape[:1] == (1,) and (declared or ())[:1] == (1,)
+            has_axis = tensor.shape[:1] == (1,) and (declared or ())[:1] == (1,) and not stacked
             return tensor if has_axis else Tensor(tensor.dtype, tensor.array[np.newaxis])
+        if stacked:
+            stem, selector = self.plan.wiring.names.split(name)[0], self.plan.wiring.selectors[name]
+            last = at_iteration(stem, [-1 if part is None else part for part in selector])
+            raise InputError(
+                f"{name} has no row axis: it is in a loop, and its first axis is the iterations",
+                f"fetch the last iteration as {quoted(last)}, or each as {quoted(at_iteration(stem, selector))}",
+            )
         # An axis whose length is fixed, while the batch's is not, matches it only by chance.
         by_chance = bool(declared) and (declared or ())[0] is not None and self._is_size_free()
         if tensor.shape[:1] != (self.rows_fed,) or by_chance:

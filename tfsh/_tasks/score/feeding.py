@@ -34,6 +34,8 @@ class Feeding:
         if len(left) == 1 and not self.fed:
             self.fed, self._whole = left, left[0].name
         elif left or not self.fed:
+            if not block.names():
+                block.refuse_faults()  # they are why it names nothing
             raise _unfed(left, block)
         for name in kept:
             if not block.keeps(name):

@@ -96,19 +96,26 @@ def load_named(
     source, selectors = opened or open_file(file, scope)
     if source.format() in _ROWS and not selectors:
         return _columns(source, specs, scope)
-    named = _members(source)
+    document = _json(source) if source.format() == "json" else None
+    named = _members(source) if document is None else _json_members(document)
     if not named or selectors:
         raise _unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
+    # Records are a table, whose other columns are ignored.
+    is_table = isinstance(document, list) and not specs.keys().isdisjoint(named)
     found = {}
     for key, member in named.items():
         try:
             spec = spec_of(key)
         except InputError as error:
+            if is_table and key not in specs:
+                continue
             hint = error.hint
             if specs and not (hint or "").startswith("nearest"):
                 hint = f"the inputs are {listed(specs)}; feed one with {quoted(next(iter(specs)))}={source.reference}[{key}]"
             raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
         found[key] = member(spec, key), spec
+    if others := [key for key in named if key not in found]:
+        scope.note(f"{source.label}: left out {listed(others)}, which no input is named for")
     return found
 
 

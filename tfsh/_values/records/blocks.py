@@ -47,6 +47,9 @@ class Records(Block):
     def has(self, name: str) -> bool:
         return self.examples.has(name)
 
+    def names(self) -> list[str]:
+        return self.examples.names()
+
     def describe(self) -> str:
         return self.examples.describe() if self.examples.columns else "its records are not tf.Examples"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -26,6 +27,8 @@ from tfsh._values.tables.objects import column_of
 from tfsh._values.tables.options import Options
 from tfsh._values.tables.titles import Titles
 from tfsh._values.tensor import Tensor
+
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 class Delimited:
@@ -82,7 +85,14 @@ class Delimited:
             line += count_lines(text) - count_lines(rest)
             yield self._without_comments(grid)
         if rest:
-            yield self._without_comments(split_any(rest, line, self.layout, last=True))
+            grid = split_any(rest, line, self.layout, last=True)
+            yield self._without_comments(grid)
+        self._note_totals(grid)
+
+    def _note_totals(self, last: Grid) -> None:
+        """A spreadsheet's row of sums is as good as any other to a model."""
+        if len(last.lines) and len(last.columns) > 1 and _TOTALS.fullmatch(title := last.columns[0][-1].as_py()):
+            self._note(f"{self.label}: read line {last.lines[-1]} ({title!r}) as a row; remove it if it holds sums")
 
     def _without_comments(self, grid: Grid) -> Grid:
         if not self.layout.has_comments:
