@@ -8,11 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from tfsh._analysis.layers.flow import only_hands_on
-from tfsh._graph.flow import ENTERS, loop_name
 from tfsh._errors import InputError, TensorFlowError, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
 from tfsh._graph.dtypes import Spec
+from tfsh._graph.flow import ENTERS, loop_name
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model

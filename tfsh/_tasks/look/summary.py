@@ -49,7 +49,7 @@ class Summary(NamedTuple):
 
 
 def summary(client: Client, request: RunRequest, *, depth: int | None = None) -> Summary:
-    """What the fetches need, for the given feeds or else generated ones. `depth` counts the scopes of a layer's name."""
+    """What the fetches need, for the given feeds or generated ones. `depth` counts the scopes of a layer's name."""
     counted = census(client, request)
     shapes = counted.shapes
     outline = Outline(shapes.names, counted.flow)
