@@ -185,8 +185,11 @@ def test_each_signature_has_its_own_verdict(models, shell):
     result = shell("check --sig scale --json")
     warnings = [kind for kind in kinds(result, "warnings") if kind != "newer-producer"]  # true of an older $TFSH_LIB
     assert (kinds(result), warnings) == ([], ["python-callback"])
+    assert "compiled" in kinds(shell("check --sig compiled --json"), "warnings")
     assert shell("run --sig scale x=2 --json").outputs == {"y": 4}
     assert shell("run --sig compiled x=2 --json").outputs == {"y": [2]}
+    result = shell("check --sig compiled --run --json")
+    assert "compiled" not in kinds(result, "warnings") and "fresh load" in result.err
 
 
 def test_nothing_runs_unless_asked(models, shell):

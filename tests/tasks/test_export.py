@@ -8,32 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from google.protobuf import text_format
+from exported import call, meta_of, ops_of, read, run_exported, run_graph, serve
 
 IMAGE = np.random.default_rng(0).random((2, 32, 32, 3), "float32")
-
-
-def read(tf, path, message=None):
-    message = tf.compat.v1.GraphDef() if message is None else message
-    if path.suffix == ".pbtxt":
-        return text_format.Parse(path.read_text(), message)
-    message.ParseFromString(path.read_bytes())
-    return message
-
-
-def run_exported(tf, path, reply, **feeds):
-    """By the names in the reply."""
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        tf.import_graph_def(read(tf, path), name="")
-        if reply["init"]:
-            session.run(reply["init"])
-        assert {port["name"] for port in reply["inputs"]} == set(feeds)
-        fed = {port["tensor"]: feeds[port["name"]] for port in reply["inputs"]}
-        return session.run({port["name"]: port["tensor"] for port in reply["outputs"]}, fed)
-
-
-def ops_of(graph):
-    return {node.op for body in [graph.node, *(each.node_def for each in graph.library.function)] for node in body}
 
 
 @pytest.fixture(scope="module")
@@ -333,3 +310,85 @@ def test_a_failed_group_of_files_leaves_nothing(shell, demo, tmp_path):
 def test_mistakes(line, said, shell, demo, tmp_path):
     assert said in shell(f"load {demo}/cnn; export {line}", status=2).err
     assert not os.listdir(tmp_path)
+
+
+def test_a_key_names_its_output_though_another_node_had_the_name(tf, shell, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        source = v1.placeholder(tf.float32, [], "source")
+        result = tf.negative(tf.square(tf.add(source, 1, name="x"), name="y"))
+        v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": source}, {"y": result})
+    shell("load m; export f.pb --freeze")
+    assert run_graph(tf, tmp_path / "f.pb", "y:0", {"x:0": 2}) == -9
+
+
+def test_a_frozen_saved_model_stands_alone(tf, shell, models, tmp_path):
+    shutil.copytree(models / "flow", tmp_path / "m")
+    (tmp_path / "m/assets.extra").mkdir()
+    extras = {"assets.extra/notes.txt": b"hello", "keras_metadata.pb": b""}
+    for name, content in extras.items():
+        (tmp_path / "m" / name).write_bytes(content)
+    shell("load m; export f/ --freeze --sig lookup")
+    shutil.rmtree(tmp_path / "m")
+    frozen = (tmp_path / "f").rename(tmp_path / "moved")
+    assert {name: (frozen / name).read_bytes() for name in extras} == extras
+    assert [run(tf, frozen, "lookup", x=-1.0)["y"] for run in (call, serve)] == [3, 3]
+    assert shell("load moved; run x=-1 --json").outputs == {"y": 3}
+
+
+def test_freezing_keeps_the_method_name(tf, shell, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        examples = v1.placeholder(tf.string, [None])
+        signature = v1.saved_model.regression_signature_def(examples, tf.cast(tf.strings.length(examples), "float32"))
+        builder = v1.saved_model.Builder(str(tmp_path / "m"))
+        builder.add_meta_graph_and_variables(session, ["serve"], {"serving_default": signature})
+        builder.save()
+    shell("load m; export f/ --freeze")
+    assert meta_of(tmp_path / "f").signature_def["serving_default"].method_name == "tensorflow/serving/regress"
+    assert serve(tf, tmp_path / "f", inputs=["abc"])["outputs"].tolist() == [3]
+
+
+def test_freezing_keeps_ragged_and_sparse_outputs(tf, shell, tmp_path):
+    m = tf.Module()
+    m.w = tf.Variable([2.0, 0.0, 3.0])
+
+    def both(x):
+        return {"rows": tf.RaggedTensor.from_row_lengths(x * m.w, [1, 2]), "few": tf.sparse.from_dense(x * m.w)}
+
+    tf.saved_model.save(m, str(tmp_path / "m"), tf.function(both).get_concrete_function(tf.TensorSpec([], name="x")))
+    shell("load m; export f/ --freeze; export r/ --rename rows=lists --rename few=some")
+    for folder, rows, few in (("f", "rows", "few"), ("r", "lists", "some")):
+        got = call(tf, tmp_path / folder, x=2.0)
+        assert got[rows].to_list() == [[4], [0, 6]]
+        assert tf.sparse.to_dense(got[few]).numpy().tolist() == [4, 0, 6]
+
+
+def test_a_frozen_function_stays_compiled(tf, shell, tmp_path):
+    """XLA clamps an index that the CPU's kernel refuses, and has random numbers of its own."""
+    m = tf.Module()
+    m.w = tf.Variable([1.0, 2.0, 3.0])
+    inner = tf.function(lambda x: tf.gather(m.w, x) + tf.random.stateless_normal([], [x, 7]), jit_compile=True)
+    outer = tf.function(lambda x: {"y": inner(x)}).get_concrete_function(tf.TensorSpec([], tf.int32, name="x"))
+    tf.saved_model.save(m, str(tmp_path / "m"), outer)
+    reply = shell("load m; export f.pb --freeze --json").json
+    assert run_exported(tf, tmp_path / "f.pb", reply, x=9)["y"] == outer(9)["y"].numpy()
+
+
+def test_a_checkpoint_for_a_saver_that_uses_restore_slice(tf, shell, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        w = v1.Variable([1.0, 2.0], name="w", use_resource=False)
+        path = v1.placeholder_with_default("model", [], name="save/Const")
+        save = tf.raw_ops.SaveSlices(filename=path, tensor_names=["w"], shapes_and_slices=[""], data=[w])
+        with tf.control_dependencies([save]):
+            saved = tf.identity(path, name="save/control_dependency")
+        value = tf.raw_ops.RestoreSlice(file_pattern=path, tensor_name="w", shape_and_slice="", dt=tf.float32)
+        restore = tf.group(v1.assign(w, value), name="save/restore_all")
+        names = {"filename_tensor_name": path.name, "save_tensor_name": saved.name, "restore_op_name": restore.name}
+        v1.train.export_meta_graph(str(tmp_path / "m.meta"), saver_def=v1.train.SaverDef(**names))
+    shell("load m.meta --init; assign w [5,6]; export new.ckpt")
+    with v1.Session(graph=graph) as session:
+        session.run(restore, {path: str(tmp_path / "new.ckpt")})
+        assert session.run(w).tolist() == [5, 6]
+    assert shell("load m.meta --checkpoint new.ckpt; run w --json").outputs == {"w": [5, 6]}

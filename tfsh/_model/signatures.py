@@ -41,10 +41,10 @@ def read_signatures(meta: protos.MetaGraphDef) -> dict[str, Signature]:
 
 
 def _ports(infos: Mapping[str, protos.TensorInfo]) -> dict[str, Port]:
-    return {name: port for key in sorted(infos, key=natural) for name, port in _parts(key, infos[key])}
+    return {name: port for key in sorted(infos, key=natural) for name, port in parts_of(key, infos[key])}
 
 
-def _parts(key: str, info: protos.TensorInfo) -> Iterator[tuple[str, Port]]:
+def parts_of(key: str, info: protos.TensorInfo) -> Iterator[tuple[str, Port]]:
     dtype = dtypes.from_enum(info.dtype) if info.dtype else None
     shape = dtypes.shape_of(info.tensor_shape) if info.HasField("tensor_shape") else None
     if info.HasField("coo_sparse"):
@@ -54,6 +54,6 @@ def _parts(key: str, info: protos.TensorInfo) -> Iterator[tuple[str, Port]]:
         yield f"{key}.dense_shape", Port(parse_ref(sparse.dense_shape_tensor_name), Spec(dtypes.INT64, (rank,)))
     elif info.HasField("composite_tensor"):
         for position, component in enumerate(info.composite_tensor.components):
-            yield from _parts(f"{key}.{position}", component)
+            yield from parts_of(f"{key}.{position}", component)
     else:
         yield key, Port(parse_ref(info.name), Spec(dtype, shape))

@@ -52,6 +52,7 @@ class Fault(NamedTuple):
     stage: Stage
     cure: Cure | None = None
     subject: str = ""  # the attribute or the device that the cure removes
+    movable: bool = False  # whether soft placement gets round it
 
 
 class Finding(NamedTuple):

@@ -119,7 +119,7 @@ class Judge:
         if definition is None:
             return Verdict([self._unknown(node.op), *self._placement(node, None)])
         attrs = self.catalog.attrs(node)
-        faults = [*self._attributes(node, definition, attrs), *self._callees(node), *self._hardware(node)]
+        faults = [*self._attributes(node, definition, attrs), *self._callees(node), *self._hardware(node, attrs)]
         if definition.HasField("deprecation") and definition.deprecation.version <= self._producer:
             message = f"op {node.op} was removed in graph version {definition.deprecation.version}"
             faults.append(Fault("removed-op", message, definition.deprecation.explanation or REEXPORT, "import"))
@@ -127,7 +127,10 @@ class Judge:
         settled = all(each.name in attrs and not attrs[each.name].placeholder for each in definition.attr)
         kinds = None
         if node.op not in self.model.functions and node.op not in _REWRITTEN:
-            kinds = self._kernel_devices(node.op, attrs if settled else {})
+            deciding = dict(attrs) if settled else {}
+            if needs_channels_last(node):  # a layout that no kernel takes is a finding of its own
+                deciding.pop("data_format", None)
+            kinds = self._kernel_devices(node.op, deciding)
             if not ("CPU" in kinds or "DEFAULT" in kinds or (kinds and kinds & self._device_types)):
                 faults.append(self._no_kernel(definition, attrs, kinds))
                 kinds = None
@@ -189,12 +192,12 @@ class Judge:
         message += ", so the library ignores it and may compute wrongly"
         return Fault("unknown-attribute", message, f"did you mean {close[0]!r}?" if close else NEWER, "run")
 
-    def _hardware(self, node: protos.NodeDef) -> Iterator[Fault]:
+    def _hardware(self, node: protos.NodeDef, attrs: fn.Attrs) -> Iterator[Fault]:
         """Kernels that exist, and refuse to work on the devices here."""
         if needs_channels_last(node) and not self._may_leave_cpu(node):
             what = f"op {node.op} is channels-first ({text_attr(node, 'data_format')})"
             fix = "run it on a GPU, or export it again channels-last"
-            if not onednn_runs(node):
+            if not onednn_runs(node.op, attrs["T"].type if "T" in attrs else 0):
                 yield Fault("channels-first", f"{what}, which no CPU kernel takes", fix, "run", "layout")
             elif self.library.uses_onednn():
                 message = f"{what}, which runs here only because oneDNN is on; on many machines it is off"
@@ -283,7 +286,7 @@ class Judge:
             )
         soft = "--soft-placement (in C: ConfigProto.allow_soft_placement), or "
         fix = f"load with {soft if movable else '--connect to its cluster, or '}--clear-devices"
-        yield Fault("device-pin", message, fix, "device", "device", node.device)
+        yield Fault("device-pin", message, fix, "device", "device", node.device, movable)
 
 
 def _needs(runtime: str, op: str, stage: Stage) -> Fault:

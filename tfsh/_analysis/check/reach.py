@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
+from google.protobuf.message import DecodeError
+
 from tfsh._analysis.check.findings import Site
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
@@ -21,6 +23,14 @@ def is_compiled(node: protos.NodeDef | protos.FunctionDef) -> bool:
 def is_lowered(node: protos.NodeDef) -> bool:
     """Whether the node is replaced by its bodies before the graph is placed."""
     return attr(node, "_lower_using_switch_merge").b
+
+
+def is_soft(node: protos.NodeDef) -> bool:
+    """Whether a call brings its own leave to move ops off missing devices, as those that Python traces do."""
+    try:
+        return node.op in CALLS and protos.ConfigProto.FromString(attr(node, "config_proto").s).allow_soft_placement
+    except DecodeError:
+        return False
 
 
 class Reach:

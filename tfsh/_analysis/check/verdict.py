@@ -12,7 +12,7 @@ from functools import cached_property
 from tfsh._analysis.check import edges as check_edges
 from tfsh._analysis.check.findings import NEWER, REEXPORT, Entry, Fault, Finding, Site, top_level
 from tfsh._analysis.check.nodes import Judge, Library
-from tfsh._analysis.check.reach import Reach, is_compiled, is_lowered
+from tfsh._analysis.check.reach import Reach, is_compiled, is_lowered, is_soft
 from tfsh._analysis.check.state import HOLDERS, StateCheck, load_roots
 from tfsh._errors import InputError, listed
 from tfsh._graph import functions as fn
@@ -86,6 +86,15 @@ class Check:
         found = [self._with_true_cure(finding, judge.catalog) for finding in weighed]
         return [*self._versions(library), *found, *self._ports(), *self._state(judge.catalog, bool(sites))]
 
+    def unjudged(self) -> Iterator[Finding]:
+        """The functions whose ops only XLA can judge, when it first runs them."""
+        for entry in self.entries if self.model.functions else ():
+            if compiled := sorted(self.reaches[entry.key].functions & self._compiled):
+                message = (
+                    f"{entry.label or entry.key} has a jit_compile function; only a run shows if XLA takes its ops"
+                )
+                yield Finding(Fault("compiled", message, "check --run", "never"), [Site(f, "") for f in compiled], ())
+
     def _faults(self, judge: Judge) -> Iterator[tuple[Site, Fault]]:
         model = self.model
         verdicts = {name: judge.verdict(node) for name, node in model.graph.nodes.items()}
@@ -110,8 +119,14 @@ class Check:
         marked = {name for name, function in self.model.functions.items() if is_compiled(function)}
         return marked | (self._everything.functions - self._everything.uncompiled)
 
+    @cached_property
+    def _placed_softly(self) -> set[str]:
+        return self._everything.functions - self._everything.through(lambda node: not is_soft(node))
+
     def _weigh(self, fault: Fault, sites: list[Site]) -> Finding | None:
         stage = fault.stage
+        if fault.movable:
+            sites = [site for site in sites if site.function not in self._placed_softly]
         if fault.kind in _NOT_UNDER_XLA:
             sites = [site for site in sites if site.function not in self._compiled]
             stage = "device" if stage == "device" else "kernel"
@@ -164,6 +179,7 @@ class Check:
 
     def _ports(self) -> Iterator[Finding]:
         graph = self.model.graph
+        dequeues = {op for op in self.ops if op.startswith("QueueDequeue")}
         for entry in self.entries:
             nodes = self.reaches[entry.key].nodes
             if absent := [str(ref) for ref in [*entry.roots, *entry.fed] if ref.node not in graph.nodes]:
@@ -174,6 +190,10 @@ class Check:
                 fix = f"feed it by name, as in {quoted(arguments[0])}=VALUE"
                 fault = Fault("function-argument", message, fix, "run", "arguments")
                 yield Finding(fault, top_level(arguments), [entry.key])
+            if dequeues and (waiting := [name for name in graph.named(dequeues) if name in nodes]):
+                message = f"{entry.label or entry.key} takes from a queue, and waits until another run fills it"
+                fix = "fill it first, with `enqueue` or its enqueue op; or cut the graph after it, with export --feeds"
+                yield Finding(Fault("needs-queue", message, fix, "never"), top_level(waiting), ())
             if entry.key not in self.model.signatures:
                 continue
             if unfed := sorted(name for name in nodes if graph.ops[name] in PLACEHOLDERS):

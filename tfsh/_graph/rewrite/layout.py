@@ -27,16 +27,16 @@ def needs_channels_last(node: protos.NodeDef) -> bool:
     return node.op in _ROLES and text_attr(node, "data_format") in _LAST
 
 
-def onednn_runs(node: protos.NodeDef) -> bool:
+def onednn_runs(op: str, dtype: int) -> bool:
     """Whether oneDNN has a channels-first kernel that takes the place of TensorFlow's."""
-    return node.op not in _NOT_IN_ONEDNN and attr(node, "T").type == dtypes.FLOAT32.enum
+    return op not in _NOT_IN_ONEDNN and dtype == dtypes.FLOAT32.enum
 
 
 def make_channels_last(graph: Builder, name: str) -> None:
     """Rewrite a node so that it works channels-last. Its name goes on meaning the same channels-first tensor."""
     original = graph.nodes[name]
     inputs, output = _ROLES[original.op].split(">")
-    layout = text_attr(original, "data_format")
+    layout, dtype = text_attr(original, "data_format"), graph.attrs(original)["T"]
     rank = len(attr(original, "strides").list.i) or 4
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
     node = protos.NodeDef()
@@ -45,7 +45,7 @@ def make_channels_last(graph: Builder, name: str) -> None:
     def transpose(tensor: Ref, order: list[int], name: str) -> Ref:
         # The constant waits for the tensor, so as to be in the same TF1 loop.
         axes = graph.constant(order, name=graph.name(f"{node.name}/order"), after=[tensor])
-        return graph.node("Transpose", tensor, axes, name=name, T=original.attr["T"], Tperm=dtypes.INT32)
+        return graph.node("Transpose", tensor, axes, name=name, T=dtype, Tperm=dtypes.INT32)
 
     for at, (role, ref) in enumerate(zip(inputs, graph.inputs(name), strict=False)):
         moved = graph.name(f"{name}/channels_last")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from tfsh._analysis.check.findings import WARMUP_FILE, Entry, Fault, Finding, Site, copy_name
@@ -70,8 +71,12 @@ def check(
     deny: bool = False,
     allow: Sequence[str] = (),
     run: bool = False,
+    trial: Trial | None = None,
 ) -> Checked:
-    """Without fetches it checks every signature, or the one that the request or the load options name."""
+    """Without fetches it checks every signature, or the one that the request or the load options name.
+
+    A caller that has a `trial` open already saves the start of another scratch worker.
+    """
     if allow and not deny:
         raise InputError("--allow makes exceptions to --deny", "add --deny")
     subject = _subject(client, request)
@@ -81,10 +86,12 @@ def check(
     effects = Touches(subject).effects()
     denied = [use for use in effects if deny and use["op"] not in allow]
     client.start_clock(None if run else request.timeout)
-    with client.progress("checking"), trial_of(client) as trial:
-        findings = examine(subject, trial, imports=not denied)
-        findings += _training(client, request, subject, trial)
+    with client.progress("checking"), nullcontext(trial) if trial else trial_of(client) as asked:
+        findings = examine(subject, asked, imports=not denied)
+        findings += _training(client, request, subject, asked)
     findings += [_denied(use, f"if you trust it, add --allow {quoted(use['op'])}") for use in denied]
+    findings += () if run else subject.unjudged()
+    _note_limits(client, deny=deny)
     ran = []
     for entry in entries if run else ():
         if not any(each.breaks is None or entry.key in each.breaks for each in findings):
@@ -148,6 +155,16 @@ def _subject(client: Client, request: RunRequest) -> Check:
     entries = entries_of(names, request, one_signature=chosen)
     purposes = entries_of(names, RunRequest()) if chosen or request.fetches or request.targets else []
     return Check(client.model, client.options, entries, purposes)
+
+
+def _note_limits(client: Client, *, deny: bool) -> None:
+    session = client.workspace.live_session
+    if session is not None and session.used:
+        client.note("this judges a fresh load, without what has been run or assigned since")
+    if client.options.connect:
+        client.note("the devices are the server's, but ops and kernels are judged by the local library")
+    if deny and client.workspace.plugins:
+        client.note("--deny knows ops by name, and cannot tell what those of a plugin do")
 
 
 def _has_warmup(model: Model) -> bool:

@@ -16,7 +16,7 @@ from tfsh._values.tensor import Tensor
 # Another kernel, such as a convolution in the other layout, adds in another order.
 _RTOL, _ATOL = 1e-3, 1e-4
 _FAILURES = (InputError, TensorFlowError, TimedOut)  # of a model, as Ctrl-C is not
-_PATIENCE = 60.0  # seconds for a run, which may wait on a queue for ever
+_PATIENCE = 60.0  # seconds for a run, which may loop for ever on generated feeds
 
 
 class Route(NamedTuple):
@@ -96,6 +96,8 @@ def lend_variables(client: Client, other: Client) -> None:
 def _outcome(client: Client, prepared: Prepared, timeout: float | None) -> dict[str, Tensor] | Error:
     outward = (op_effects.WRITES, op_effects.NETWORK, op_effects.RUNS_DATA)
     for op in sorted(prepared.plan.ops):
+        if op.startswith("QueueDequeue"):
+            return _Unsafe(f"it was not run, since its op {op} waits for a queue to be filled")
         if (effect := op_effects.always(op)) in outward:
             return _Unsafe(f"it was not run, since its op {op} {effect}")
     try:

@@ -171,6 +171,8 @@ class _Export:
         elif form == "metagraph":
             meta = graph.meta if graph else whole.whole_meta(model)
             self._message(form, meta, [meta.graph_def])
+            if graph and model.checkpoint and any(node.op in VARIABLES for node in meta.graph_def.node):
+                self.client.note(f"the variables' values stay in their checkpoint: {model.checkpoint.prefix}")
         else:
             graph_def = graph.meta.graph_def if graph else whole.whole_graph(model)
             self._message(form, graph_def, [graph_def])

@@ -47,6 +47,9 @@ class Rewritten:
             self._cut()
         if options.shape or options.rename:
             self._change_ports()
+        objects = self.draft.meta.object_graph_def.nodes
+        if self.draft.changed_signatures and any(saved.function.concrete_functions for saved in objects):
+            client.note("the signatures have changed; the model's other Python functions keep their arguments")
         self.draft.finish()
         self.meta = self.draft.meta
         if self.part is not None:
@@ -59,7 +62,7 @@ class Rewritten:
         return self._draft
 
     @cached_property
-    def _trial(self) -> Trial:
+    def trial(self) -> Trial:
         from tfsh._tasks.check.trial import trial_of
 
         return self._scratch.enter_context(trial_of(self.client))
@@ -79,7 +82,7 @@ class Rewritten:
         options = self.options
         request = RunRequest(self._fetches, dict.fromkeys(options.feeds, _unread), targets=options.target)
         entries = entries_of(self.names, request, one_signature=cuts_part(self.client.model, options, self.form))
-        self.facts["changes"] = repair(self.draft, self.client.options, entries, self._trial)
+        self.facts["changes"] = repair(self.draft, self.client.options, entries, self.trial)
 
     def _pin(self) -> None:
         from tfsh._tasks.export.pin import pin
@@ -120,7 +123,7 @@ class Rewritten:
 
             old = {new: name for name, new in options.rename.items() if new not in options.rename}
             shapes = {old.get(name, name): shape for name, shape in options.shape.items()}
-            self.rows = set_shapes(self.draft, shapes, sig, self._trial)
+            self.rows = set_shapes(self.draft, shapes, sig, self.trial)
         if options.rename:
             self.renames = rename(self.draft, options.rename, sig, nodes_too=self.part is not None)
             self.facts["renamed"] = dict(options.rename)

@@ -60,7 +60,7 @@ def prove_repair(client: Client, result: Client, graph: Rewritten) -> ExportDocu
     """Check the result, and compare its outputs with the original's."""
     routes = list(graph.routes())
     fetches = [name for route in routes if route.sig is None for name in route.outputs]
-    checked = check(result, RunRequest(fetches)).document
+    checked = check(result, RunRequest(fetches), trial=graph.trial).document
     verdicts = checked["signatures"]
     sound = [route for route in routes if verdicts.get(route.sig or "", {"ok": checked["ok"]})["ok"]]
     lend_variables(client, result)

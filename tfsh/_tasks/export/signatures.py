@@ -8,8 +8,7 @@ from tfsh._graph import protos
 from tfsh._graph.attrs import shape_proto
 from tfsh._graph.graph import Ref, parse_ref
 from tfsh._model.names import Names
-from tfsh._model.signatures import Port
-from tfsh._model.signatures import _parts as parts_of
+from tfsh._model.signatures import Port, parts_of
 
 _PREDICT = "tensorflow/serving/predict"
 _SPARSE_FIELDS = ("indices_tensor_name", "values_tensor_name", "dense_shape_tensor_name")
