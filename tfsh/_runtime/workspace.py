@@ -17,7 +17,7 @@ from tfsh._model.reader import load_library, load_model
 from tfsh._notes import collecting
 from tfsh._runtime.jobs import Jobs
 from tfsh._runtime.loaded import Loaded
-from tfsh._runtime.part import Part as Part
+from tfsh._runtime.part import Part
 from tfsh._runtime.recent import Recent
 from tfsh._urls import is_url, naming_urls, with_urls
 

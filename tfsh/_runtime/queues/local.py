@@ -191,10 +191,3 @@ class Queue:
             feeds, values = (self._feeds, self._values) if way == "enqueue" else ([], [])
             self._moves[way] = Move(self.session, self.node, self._add, feeds, values)
         return self._moves[way].run(element, cancel)
-
-
-def queue_named(session: Session, word: str, way: str | None = None) -> Queue:
-    """The old name of `find.queue_named`."""
-    from tfsh._runtime.queues import find
-
-    return find.queue_named(session, word, way)
