@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 from google.protobuf.message import Message
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import DType, Shape, Spec
-from tfsh._graph.graph import PLACEHOLDERS, Ref
+from tfsh._graph.graph import PLACEHOLDERS
 
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 
@@ -153,22 +152,3 @@ def _attr_field(value: object) -> tuple[str, Any]:
     if isinstance(value, Message):
         return {"TensorShapeProto": "shape", "TensorProto": "tensor"}.get(value.DESCRIPTOR.name, "func"), value
     return {bool: "b", int: "i", float: "f", bytes: "s"}[type(value)], value
-
-
-def make_node(
-    name: str, op: str, inputs: Iterable[str | Ref] = (), attrs: Mapping[str, object] | None = None, /, **more: object
-) -> protos.NodeDef:
-    node = protos.NodeDef(name=name, op=op, input=[str(each) for each in inputs])
-    for key, value in {**(attrs or {}), **more}.items():
-        node.attr[key].CopyFrom(make_attr(value))
-    return node
-
-
-def make_placeholder(name: str, dtype: DType, shape: Shape | None = None) -> protos.NodeDef:
-    return make_node(name, "Placeholder", dtype=dtype, shape=shape_proto(shape))
-
-
-def make_strings(name: str, values: list[str]) -> protos.NodeDef:
-    tensor = protos.TensorProto(dtype=cast("Any", dtypes.STRING.enum), tensor_shape=shape_proto((len(values),)))
-    tensor.string_val.extend(value.encode() for value in values)
-    return make_node(name, "Const", dtype=dtypes.STRING, value=tensor)

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import make_attr, make_node, shape_proto
+from tfsh._graph.attrs import make_attr, shape_proto
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Shape
 from tfsh._graph.graph import Ref, parse_ref, source
@@ -84,7 +84,10 @@ class Builder:
         """A node with exactly these inputs and attributes."""
         controls = dict.fromkeys(f"^{each.node if isinstance(each, Ref) else source(each)}" for each in after)
         whole_name = self.name(op) if name is None else self.scope + name
-        return self.add(make_node(whole_name, op, [*inputs, *controls], attrs, **more))
+        node = protos.NodeDef(name=whole_name, op=op, input=[*map(str, inputs), *controls])
+        for key, value in {**(attrs or {}), **more}.items():
+            node.attr[key].CopyFrom(make_attr(value))
+        return self.add(node)
 
     def placeholder(self, dtype: DType, shape: Shape | None = None, *, name: str | None = None) -> Ref:
         return self.node("Placeholder", name=name, dtype=dtype, shape=shape_proto(shape))

@@ -4,7 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from graphs import frozen
 from helpers import EXAMPLES
+
+from tfsh._runtime.gradients.in_graph import LARGE
 
 close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-5)
 
@@ -53,11 +56,15 @@ def zoo(tf, tmp_path_factory):
             self.runs.assign_add(1.0)
             return x * self.runs
 
+        def compiled(self, x):
+            return tf.function(lambda each: tf.nn.softmax(each * each), jit_compile=True)(x)
+
         def lacking(self, x):
             return tf.math.bessel_i0(x, name="odd") * 2
 
     model, folder = Zoo(), tmp_path_factory.mktemp("zoo")
     names = ["embedding", "branch", "case", "recurrent", "nested", "custom", "stopped", "counting", "lacking"]
+    names.append("compiled")
     for name in names:
         traced = tf.function(getattr(model, name), input_signature=[tf.TensorSpec([None, 3], name="x")])
         setattr(model, name, traced)
@@ -185,10 +192,45 @@ def test_check_exposes_a_wrong_gradient(shell, zoo):
     assert "finite differences give" in shell(f"grad y --wrt x x={X.tolist()} --check", status=1).out
 
 
+def test_a_compiled_function_is_said_to_run_uncompiled(shell, zoo):
+    shell(f"load {zoo[1]} --sig compiled; let x={X.tolist()}")
+    function = zoo[0].compiled.get_concrete_function().name.decode()
+    for line in (
+        "grad y[0,0] --wrt x x=$x",
+        "grad y --wrt x x=$x --forward",
+        f"tape start; call {function} $x; grad $_[0,0] --wrt $x",
+    ):
+        assert "uncompiled" in shell(line).err
+    assert "uncompiled" not in shell("grad y --wrt x x=$x --sig branch").err
+
+
+def test_the_sum_of_a_softmax_is_explained(shell, zoo):
+    assert "sums to 1" in shell(f"load {zoo[1]} --sig compiled; grad y --wrt x x=ones").err
+    assert "sums to 1" not in shell("grad y[0,1] --wrt x x=ones").err
+
+
+def test_a_large_graph(shell, tf, tmp_path):
+    """It is differentiated in a session of its own."""
+    with frozen(tf, tmp_path / "chain.pb"):
+        y = tf.compat.v1.placeholder(tf.float32, [2], name="x")
+        for _ in range(LARGE // 50):
+            y = tf.sin(y)
+    graph = tf.compat.v1.GraphDef.FromString((tmp_path / "chain.pb").read_bytes())
+    for at in range(LARGE + 1):
+        name = "y" if at == LARGE else f"flip{at}"
+        graph.node.add(name=name, op="Neg", input=[graph.node[-1].name], attr={"T": {"type": 1}})
+    (tmp_path / "chain.pb").write_bytes(graph.SerializeToString())
+    value, slope = np.array([0.5, 2.0]), -1.0
+    for _ in range(LARGE // 50):
+        value, slope = np.sin(value), slope * np.cos(value)
+    close(shell("load chain.pb; grad y --wrt x x=[0.5,2] --json").array("x"), slope)
+
+
 def test_a_model_that_changes_itself(shell, zoo):
     shell(f"load {zoo[1]} --sig counting")
     found = shell("grad y --wrt x x=[[1,2,3]] --json")
     assert found.outputs == {"x": [[1, 1, 1]]} and "changes the model's state" in found.err
+    assert "it ran more than once" in shell("grad y[0,0] --wrt x x=[[1,2,3]]").err
     assert "differs from one run to the next" in shell("grad y --wrt x x=[[1,2,3]] --check", status=2).err
 
 

@@ -13,10 +13,9 @@ from tfsh._commands.kit.words import Values
 from tfsh._errors import InputError, counted
 from tfsh._graph import dtypes
 from tfsh._graph.dtypes import Spec
-from tfsh._runtime.binding import Given
 from tfsh._runtime.eager.context import Eager
 from tfsh._tasks.compute.eager import Work, device_label
-from tfsh._tasks.compute.operands import Operand, value_to_store
+from tfsh._tasks.compute.operands import Operand
 from tfsh._tasks.compute.stored import bare_name
 from tfsh._values.parse import parse_value
 from tfsh._values.tensor import Tensor
@@ -47,14 +46,6 @@ def operand(values: Values, name: str | None, text: str) -> Operand:
     typed = re.match(r"@.*\.(npy|npz|pb)\b", text) or (conversion and dtypes.lookup(conversion[1]))
     unquoted = re.sub(r"""(["']).*?\1""", "", text)
     return plain._replace(typed=bool(typed), combines=bool(_REFERENCE.search(unquoted)))
-
-
-class Operands:
-    def __init__(self, context: Context, values: Values) -> None:
-        self.context, self.values = context, values
-
-    def given(self, name: str, text: str) -> Given:
-        return Given(name, lambda spec, label: value_to_store(self.context, operand(self.values, name, text)))
 
 
 def check_async(context: Context, args: Args) -> None:

@@ -9,13 +9,13 @@ from typing import Any, Protocol
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, make_node
+from tfsh._graph.attrs import attr
 from tfsh._graph.builder import ANONYMOUS, Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Shape
 from tfsh._graph.functions import Custom
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
-from tfsh._graph.rewrite.flat import Flat
+from tfsh._graph.rewrite.flat import Flat, rewired
 from tfsh._graph.rewrite.flatten import flatten
 
 
@@ -121,15 +121,17 @@ class GradientBuilder(Builder):
         """Put back, as calls, the functions that have a gradient entry, unless one of `opened` is inside."""
         for path, call in flat.calls.items():
             inputs = [flat.ref(parse_ref(text)) for text in call.input if text[:1] != "^"]
-            self.calls[path] = call = make_node(path, call.op, inputs, dict(call.attr))
+            self.calls[path] = call = rewired(call, inputs)
+            call.name = path
             if fn.called(call, self.functions) in self.gradients and not any(
                 ref.node.startswith(f"{path}/") and not flat.is_plumbing(ref.node) for ref in opened
             ):
                 name = self.node(call.op, *inputs, attrs=call.attr).node
                 self.origins[name] = path
                 for ref in self.outputs(name):
-                    output = flat.outputs[Ref(path, ref.output)].node
-                    self.add(make_node(output, "Identity", [ref], T=self.dtype(ref)))
+                    unscoped = Builder()
+                    unscoped.identity(ref, self.dtype(ref), name=flat.outputs[Ref(path, ref.output)].node)
+                    self.add(*unscoped.new)
 
     def private_variable(self, value: Ref) -> Ref:
         """The handle of a variable that starts each run with `value`."""

@@ -101,9 +101,6 @@ class Tape(Part):
                     captured_from=draft.captured_from or record.captured_from,
                 )
 
-    def keep(self, result: Tensor) -> None:
-        """Does nothing."""
-
 
 class Draft:
     """What one command will add to the tape if it succeeds. It does nothing unless the tape was on when it began."""

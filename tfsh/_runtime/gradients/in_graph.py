@@ -53,8 +53,7 @@ class GraphProblem(Problem):
         needed = flat.needed([result], self.cut)
         effects = Effects(b.functions, b.catalog)
         b.notes.update(dict.fromkeys(flat.notes(needed)))
-        if effects.writes(flat.nodes[name] for name in needed):
-            b.notes[f"computing {y} changes the model's state, and does so here as it does in `run`"] = None
+        self.changes_state = effects.writes(flat.nodes[name] for name in needed)
         self._is_apart = len(needed) >= LARGE and self._can_be_apart(session, [flat.nodes[name] for name in needed])
         if self._is_apart:
             options = session.options._replace(config=_UNOPTIMISED)

@@ -28,6 +28,7 @@ class Problem(ABC):
 
     def __init__(self, b: GradientBuilder, name: str, y: Ref, xs: dict[str, list[Ref]], cut: Collection[Ref]) -> None:
         self.b, self.name, self.y, self.xs, self.cut = b, name, y, xs, cut
+        self.changes_state = False  # whether each run of y does
         self._built: dict[object, Any] = {}
         self._lock = OrderedLock(Rank.TURN)
 
@@ -42,6 +43,10 @@ class Problem(ABC):
     def notes(self) -> list[str]:
         """What the user should know about how the derivative was found."""
         return list(self.b.notes)
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.b.nodes[self.b.graph.origin(self.y).node].op == "Softmax"
 
     def close(self) -> None:  # noqa: B027
         """Free what was made for this command alone."""

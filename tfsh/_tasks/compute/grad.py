@@ -164,10 +164,18 @@ class Derivative:
         outputs, checks = self._backward() if self._dx is None else self._forward(self._dx)
         for note in self._problem.notes:
             self._client.note(note)
+        if self._problem.changes_state:
+            self._client.note(self._state_note())
         document = GradDocument(outputs=outputs)
         if checks:
             document["check"] = {"ok": all(each["ok"] for each in checks.values()), "results": checks}
         return document
+
+    def _state_note(self) -> str:
+        changes = f"computing {self._problem.name} changes the model's state"
+        if self._check or self._dy or self._index or self._dx is not None:
+            return f"{changes}, and it ran more than once: the result is for the state that an earlier run left"
+        return f"{changes}, and does so here as it does in `run`"
 
     def _values(self, *, of_y: bool, of_xs: bool) -> tuple[Tensor | None, dict[str, Tensor]]:
         """The values of y and of the xs. They cost a run of the model, so each is fetched only if it is wanted."""
@@ -193,6 +201,11 @@ class Derivative:
         seeded = bool(self._dy or self._index)
         y, points = self._values(of_y=self._check or seeded, of_xs=self._check)
         dy = self._upstream(y) if y is not None and seeded else None
+        if not seeded and self._problem.is_softmax:
+            self._client.note(
+                f"each row of {self._problem.name} sums to 1, so the gradient of its sum is 0, but for rounding:"
+                " pick one class with an index, or weight the classes with --dy"
+            )
         outputs, checks = self._problem.backward(dy, self._feeds, self._client.cancel), {}
         if y is not None and self._check:
             from tfsh._analysis.gradient_check import check_backward
