@@ -87,7 +87,7 @@ class Details:
         what = atlas.flat.ops[item.path] if item.is_node else call.op if call else _HOLDERS.get(item.kind, item.kind)
         facts: list[Line] = [[(what, "op")]]
         if not item.is_node:
-            facts.append(counted(item.size or len(item.children), "node"))
+            facts.append(counted(item.size or len(item.children), "op"))
         if item.parameters:
             facts.append(f"{item.parameters:,} parameter{'s' * (item.parameters > 1)}")
         yield from flowed(facts, self._cells, 3)
@@ -108,6 +108,9 @@ class Details:
         if tint.adds_up and (figure := tint.figures.get(item)):
             yield Entry([f"  {overlay_text(overlay.kind, figure)}", (f"  {figure / tint.total:.1%} of all", "quiet")])
         worst = tint.culprits.get(item) or (tint.uncounted if tint.adds_up else tint.peaks).get(item)
+        result = self._atlas.outline.last_node(item)
+        if overlay.kind == "range" and worst not in (None, item, result) and result.path in overlay.labels:
+            yield from self._remark(f"{overlay.labels[result.path]} at its end; inside:", "")
         if worst is not None and worst is not item:
             yield self._link(worst, Ref(worst.path))
         elif not item.is_node:
@@ -133,7 +136,7 @@ class Details:
         name = ref.node if target is None else self._atlas.title(target)
         # A neighbour in the same scope needs no more than the rest of its name.
         scope = self._title.rpartition("/")[0] if self._item.is_node else self._title
-        name = name.removeprefix(f"{scope}/")
+        name = name.removeprefix(f"{scope}/").removeprefix(f"{self._item.path}/")
         if ref.output == CONTROL:
             name = f"^{name}"
         elif ref.output and target and target.is_node:

@@ -49,7 +49,7 @@ def _title(browser: Browser, activity: str) -> Line:
     atlas, tint = browser.atlas, browser.tint
     root, signature = atlas.outline.root, atlas.names.signature
     right = activity or (_verdict(tint) if tint else "")
-    facts = [counted(root.size, "node"), f"{count_text(root.parameters)} parameters" if root.parameters else ""]
+    facts = [counted(root.size, "op"), f"{count_text(root.parameters)} parameters" if root.parameters else ""]
     left = " " + os.path.basename(atlas.names.model.source.path.rstrip("/"))
     for fact in filter(None, [*facts, signature and signature.key]):
         if width(left) + len(fact) + width(right) + 6 <= browser.columns:

@@ -69,9 +69,10 @@ class Browser:
         return tree, self.columns - tree - 2
 
     def indent(self, item: Item) -> int:
-        """A deep tree stops indenting, to leave room for the names."""
+        """A deep tree indents by less, and at last no further, to leave room for the names."""
         wrappers = self.atlas.layers.wrappers
-        return min(sum(1 if holder in wrappers else 2 for holder in item.above()), self.widths[0] // 3)
+        cells = sum(1 if holder in wrappers else 2 for holder in item.above())
+        return min(cells, (cells + self.widths[0] // 6) // 2, self.widths[0] // 2)
 
     @property
     def details_height(self) -> int:
@@ -217,7 +218,7 @@ class Browser:
             return
         at = (tint.ranking.index(here) + 1) % len(tint.ranking) if here in tint.ranking else 0
         self.jump(tint.ranking[at])
-        self.say(f"finding {at + 1} of {tint.bad}" if at < tint.bad else f"number {at - tint.bad + 1} by size")
+        self.say(f"finding {at + 1} of {tint.bad}" if at < tint.bad else f"number {at - tint.bad + 1}, from the largest down")
 
     def toggle_value(self) -> None:
         self.form, self.line = 0 if self.form is None else None, None

@@ -37,6 +37,9 @@ class Tint:
             if item in self.figures and item.parent and (self.adds_up or not item.parent.is_node):
                 self._pass_up(item, item.parent, own)
         self.total = self.figures.get(atlas.outline.root, 0.0)
+        if overlay.kind == "range":  # inside a layer, a size or a scale would often hide the range of its result
+            ends = {item: atlas.outline.last_node(item) for item in self.figures if not item.is_node}
+            self.figures.update({item: own[end] for item, end in ends.items() if end in own})
         bad = list(dict.fromkeys(items[path] for path in overlay.bad if path in items))
         self.culprits: dict[Item, Item] = {item: item for item in bad}  # the first bad node in each item
         for item in bad:
