@@ -1,4 +1,7 @@
-"""Draw docs/tfsh.png: a real prompt on the demo model, typed into through a pseudo-terminal. Run `make demo` first."""
+"""Draw docs/tfsh.png: the real browser on MobileNetV2, typed into through a pseudo-terminal.
+
+First run `make demo`, and `python benchmarks/models.py mobilenet build/bench/mobilenet`.
+"""
 
 import argparse
 import os
@@ -13,11 +16,12 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "tests"))
 from terminal import ENTER, Terminal  # noqa: E402
 
-LINES = [
-    "run image=@circle.png --scale 0,1 --top 3 --labels labels.txt",
-    "pt conv2/Relu[0,:,:,3:9] -s",
-    "plot",
-    "run image=rand conv2/",
+# Keys, each with a pattern that shows once they have had their effect.
+STEPS = [
+    ("", "q quit"),
+    ("2", "multiply-adds: "),
+    (f"/block_1_expand{ENTER}ll", "/block_1_expand/convolution"),
+    ("v", "channels"),
 ]
 NAMES = ("default", "background", "black", "red", "green", "brown", "blue", "magenta", "cyan", "white")
 DARK = ("d8dee9", "1b1f27", "3b4252", "ec6a76", "98c379", "e5c07b", "61afef", "c678dd", "56c2cf", "d8dee9")
@@ -26,20 +30,17 @@ BRAILLE = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
 SIZE, WIDTH, HEIGHT, MARGIN = 25, 15, 30, 24
 
 
-def record(lines, columns, rows):
-    """The screen after the lines. The last is typed and not entered."""
+def record(model, image, columns, rows):
+    """The screen after the steps."""
     with tempfile.TemporaryDirectory() as home:
         env = {f"XDG_{kind}_HOME": home for kind in ("CONFIG", "STATE")}
         env |= {"COLORTERM": "truecolor", "NO_COLOR": "", "TFSH_SESSION": "", "LC_ALL": "C.UTF-8"}
-        program = os.path.join(os.path.dirname(sys.executable), "tfsh")
-        with Terminal(program, "cnn", cwd=ROOT / "build/demo", env=env, columns=columns, rows=rows) as terminal:
-            terminal.shows("serving_default").until(lambda: "loading" not in terminal.text)
-            for line in lines[:-1]:
-                terminal.send(line).typed(line[-20:]).send(ENTER).typed("cnn› ")
-                if "error:" in terminal.text:
-                    raise SystemExit(terminal.text)
-            terminal.send(lines[-1])
-            end = time.monotonic() + 2  # for the menu
+        feed = (f"image=@{image}", "--resize=auto", "--scale=-1,1")
+        command = (os.path.join(os.path.dirname(sys.executable), "tfsh"), "browse", model, *feed)
+        with Terminal(*command, cwd=ROOT, env=env, columns=columns, rows=rows) as terminal:
+            for keys, pattern in STEPS:
+                terminal.send(keys).shows(pattern).until(lambda: "…" not in terminal.lines[0])
+            end = time.monotonic() + 1  # for the rest of the frame
             terminal.until(lambda: time.monotonic() > end)
             return terminal.screen
 
@@ -56,7 +57,7 @@ def draw(screen, palette, font):
         for column in range(screen.columns):
             cell, x, y = screen.buffer[row][column], MARGIN + column * WIDTH, MARGIN + row * HEIGHT
             ink, paper = rgb(cell.fg), rgb("background" if cell.bg == "default" else cell.bg)
-            if cell.reverse != ((column, row) == (screen.cursor.x, screen.cursor.y)):
+            if cell.reverse:
                 ink, paper = paper, ink
             if cell.blink:  # dim
                 ink = tuple((3 * a + 2 * b) // 5 for a, b in zip(ink, paper, strict=True))
@@ -67,6 +68,11 @@ def draw(screen, palette, font):
                 pen.rectangle((x, y, right, y + HEIGHT // 2 - 1), ink)
             elif cell.data and cell.data in "▁▂▃▄▅▆▇█":
                 pen.rectangle((x, y + HEIGHT - HEIGHT * (ord(cell.data) - 0x2580) // 8, right, bottom), ink)
+            elif cell.data and cell.data in "▏▎▍▌▋▊▉":
+                pen.rectangle((x, y, x + WIDTH * (0x2590 - ord(cell.data)) // 8, bottom), ink)
+            elif cell.data and cell.data in "│┃":
+                reach = 2 if cell.data == "┃" else 0
+                pen.rectangle((x + WIDTH // 2 - reach, y, x + WIDTH // 2 + reach, bottom), ink)
             elif "\u2800" <= cell.data <= "\u28ff":  # Braille, which few monospaced fonts have
                 for bit, (across, down) in enumerate(BRAILLE):
                     if ord(cell.data) >> bit & 1:
@@ -81,14 +87,15 @@ def draw(screen, palette, font):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lines", nargs="*", default=LINES, help="the last is typed and not entered")
+    parser.add_argument("--model", default="build/bench/mobilenet", help="MobileNetV2, as Keras exports it")
+    parser.add_argument("--image", default="build/demo/triangle.png")
     parser.add_argument("-o", "--output", default=ROOT / "docs/tfsh.png")
-    parser.add_argument("--columns", type=int, default=104)
-    parser.add_argument("--rows", type=int, default=29)
+    parser.add_argument("--columns", type=int, default=132)
+    parser.add_argument("--rows", type=int, default=39)
     parser.add_argument("--light", action="store_true")
     parser.add_argument("--font", default="DejaVuSansMono", help="FONT.ttf and FONT-Bold.ttf must be installed")
     args = parser.parse_args()
-    image = draw(record(args.lines, args.columns, args.rows), LIGHT if args.light else DARK, args.font)
+    image = draw(record(args.model, args.image, args.columns, args.rows), LIGHT if args.light else DARK, args.font)
     image.save(args.output, optimize=True)
 
 

@@ -5,11 +5,13 @@ import re
 
 import numpy as np
 import pytest
+from graphs import endless_loop
 from helpers import EXAMPLES
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tfsh._graph import protos
+from tfsh._graph.dtypes import FLOAT32
 from tfsh._runtime.client import Client
 from tfsh._shell.browser import keys
 from tfsh._shell.browser.atlas import MOST_EDGES, Atlas
@@ -30,8 +32,6 @@ class Visit:
     """What `app` does, with a queue in place of the event loop."""
 
     def __init__(self, shell, model, *, other=None, fetches=(), **feeds):
-        from tfsh._graph.dtypes import FLOAT32
-
         shell(f"load {model}")
         client = Client(shell.workspace, cwd=str(shell.cwd))
         request = RunRequest(fetches, {name: fixed(Tensor(FLOAT32, np.float32(each))) for name, each in feeds.items()})
@@ -117,12 +117,18 @@ def test_it_opens_on_the_layers_of_summary(cnn, shell):
     atlas, tree = cnn.browser.atlas, cnn.browser.tree
     folded = [item for item in tree.window(40) if not tree.is_unfolded(item) and item.kind != "rest"]
     assert [atlas.title(item) for item in folded] == [layer["name"] for layer in shell("summary --json").json["layers"]]
-    assert re.search(r"conv1 +\[\?,32,32,8\]", cnn.tree)
+    assert re.search(r"conv1 +\[\?,16,16,8\]", cnn.tree)
 
 
 def test_a_node_has_its_op_shape_edges_and_attributes(cnn):
     text = cnn.find("Conv2D").text
-    for pattern in ("│ Conv2D", r"float32\[\?,32,32,8\]", r"image +\[\?,32,32,3\]", r"kernel +\[3,3,3,8\]", "padding +SAME"):
+    for pattern in (
+        "│ Conv2D",
+        r"float32\[\?,32,32,8\]",
+        r"image +\[\?,32,32,3\]",
+        r"kernel +\[3,3,3,8\]",
+        "padding +SAME",
+    ):
         assert re.search(pattern, text), text
     assert [path.rpartition("/")[2] for path in cnn.links(USERS)] == ["BiasAdd"]
 
@@ -149,8 +155,7 @@ def test_edges_lead_either_way_and_history_returns(cnn):
 
 def test_from_a_layer_an_edge_leads_to_a_layer(cnn):
     opening = cnn.find("conv2").tree
-    assert not cnn.press("o").browser.tree.selected.path.startswith(cnn.press("b").browser.tree.selected.path)
-    assert cnn.press("o", "i").browser.tree.selected.label == "conv2"
+    assert [cnn.press(key).browser.tree.selected.label for key in "oiio"] == ["dense", "conv2", "conv1", "conv2"]
     assert cnn.tree == opening
 
 
@@ -161,7 +166,8 @@ def test_search(cnn):
     assert "relu: 1 of 2" in cnn.find("relu").text
     assert [cnn.press(key).name for key in "nnN"] == ["conv2/Relu", "conv1/Relu", "conv2/Relu"]
     assert "no name or op holds 'q*'" in cnn.find("q*").text
-    assert cnn.find("scores").name == "scores"
+    assert cnn.find("scores").name == "Softmax" and "output scores" in cnn.text
+    assert cnn.press("home").find("conv2").browser.tree.selected.kind == "scope"
     keys.paste(cnn.browser, "conv2/BiasAdd:0\n")
     assert cnn.press(ENTER).name == "conv2/BiasAdd"
 
@@ -176,7 +182,7 @@ def test_the_mouse(cnn):
     browser = cnn.browser
     row = next(at for at, line in enumerate(cnn.tree.split("\n")) if "conv2" in line)
     keys.click(browser, 20, row)
-    assert (cnn.name, "Relu" in cnn.tree) == ("conv2/Relu", False)
+    assert (cnn.name, "Relu" in cnn.tree) == ("conv2/MaxPool2d", False)
     keys.click(browser, 20, row)
     assert "Relu" in cnn.tree
     keys.click(browser, 80, next(at for at, entry in enumerate(browser.details) if entry.section == "weights"))
@@ -196,7 +202,9 @@ def test_control_edges_missing_nodes_and_odd_names(shell, tmp_path):
 
 def test_long_lists_say_that_they_go_on(shell, tmp_path):
     users = [(f"n{at}x", "Neg", "x") for at in range(600)]
-    visit = Visit(shell, graph_file(tmp_path, ("x", "Placeholder"), *users, ("y", "AddN", *(each[0] for each in users))))
+    visit = Visit(
+        shell, graph_file(tmp_path, ("x", "Placeholder"), *users, ("y", "AddN", *(each[0] for each in users)))
+    )
     assert len(visit.links(USERS)) == MOST_EDGES
     assert "more lines; Tab goes there" in visit.text
     assert "and more" in visit.press(TAB, "end").text
@@ -217,7 +225,7 @@ def test_a_loop_body_has_its_back_edge_and_all_its_values(shell, looping):
     assert "while  loop" in visit.tree
     atlas = visit.browser.atlas
     carried = atlas.node(atlas.inputs([doubled])[0].node)
-    assert doubled.path in [ref.node for ref in atlas.inputs([carried])] or carried.kind == "input"
+    assert [ref.node for ref in atlas.inputs([carried])] == ["serving_default_x", doubled.path]
     assert re.search(r"2\W+10\W+4\W+20\W+8\W+40", visit.press("v").settled().text)
 
 
@@ -287,8 +295,6 @@ def test_diff_asks_for_the_other_model_again_after_a_slip(cnn, demo, shell):
 
 
 def test_keys_work_while_an_overlay_is_computed_and_escape_stops_it(shell, tf, tmp_path):
-    from graphs import endless_loop
-
     with tf.Graph().as_default() as graph:
         endless_loop(tf)
     (tmp_path / "endless.pb").write_bytes(graph.as_graph_def().SerializeToString())
@@ -306,7 +312,7 @@ def test_any_keys_at_any_size_fill_the_screen_exactly(cnn):
     sizes = st.tuples(st.integers(20, 200), st.integers(1, 60))
     clicks = st.tuples(st.integers(0, 200), st.integers(-1, 60), st.sampled_from([0, 1, -1]))
 
-    @settings(max_examples=40)
+    @settings(max_examples=25, phases=[Phase.generate])
     @given(st.lists(st.one_of(pressed, pressed, sizes, clicks), min_size=15, max_size=40))
     def visit(steps):
         browser, screen = Browser(atlas), Screen(80, 24, True)

@@ -45,12 +45,12 @@ def after_leaving(terminal):
 
 def test_a_whole_visit(demo):
     with browsing(demo, "browse", "cnn", "image=@circle.png", "--scale", "0,1", "-v") as terminal:
-        terminal.shows(r"▸ conv1 +\[1,32,32,8\]")
-        click(terminal, "conv2").shows(r"^ conv2/Relu$")
+        terminal.shows(r"▸ conv1 +\[1,16,16,8\]")
+        click(terminal, "conv2").shows(r"^ conv2/MaxPool2d$")
         terminal.send(RIGHT + DOWN).shows(r"padding +SAME")
         terminal.send("2").shows(r"conv1 .* k +█")
         terminal.send("?").shows("Colour by").send(ESCAPE).shows(OPEN)
-        terminal.send(f"/conv1/bias{ENTER}o").shows(r"^ conv1/Relu$")
+        terminal.send(f"/conv1/bias{ENTER}oo").shows(r"^ conv1/Relu$")
         terminal.send("v").shows("8 channels")
         resize(terminal, 160, 48).shows(r"conv2.*│").shows("8 channels")
         resize(terminal, 40, 10)
@@ -79,8 +79,8 @@ def test_a_signal_restores_the_terminal(demo, number):
 
 @pytest.mark.parametrize("broken", ["state.Browser.move", "drawing._help", "errands.Errands._overlay"])
 def test_a_bug_restores_the_terminal(demo, broken):
-    program = f"import tfsh._shell.browser.app, tfsh._entry; tfsh._shell.browser.{broken} = len"
-    with Terminal(sys.executable, "-c", f"{program}; tfsh._entry.main()", "browse", "cnn", cwd=demo) as terminal:
+    program = f"import tfsh._shell.browser.app, tfsh.__main__; tfsh._shell.browser.{broken} = len"
+    with Terminal(sys.executable, "-c", f"{program}; tfsh.__main__.main()", "browse", "cnn", cwd=demo) as terminal:
         assert terminal.shows(OPEN).send("j1?").status() != 0
         assert after_leaving(terminal).startswith("error: internal error: TypeError")
 

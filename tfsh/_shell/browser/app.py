@@ -117,7 +117,7 @@ class _Display(UIControl):
             mouse_support=True,
             color_depth=_DEPTHS.get(self._screen.colors, ColorDepth.TRUE_COLOR),
             include_default_pygments_style=False,
-            terminal_size_polling_interval=_TICK,  # a named session gets no signal of a resize
+            terminal_size_polling_interval=None,
         )
         self._app.ttimeoutlen = 0.05
 
@@ -147,9 +147,14 @@ class _Display(UIControl):
     def _tick(self) -> None:
         if self._context.cancel.interrupts:
             self._leave(Interrupted("interrupted"))
-        elif self._errands.running:
+        elif self._errands.running or self._is_resized():
             self._app.invalidate()
         self._loop.call_later(_TICK, self._tick)
+
+    def _is_resized(self) -> bool:
+        """A named session gets no signal of that."""
+        now = self._context.console.screen()
+        return (now.width, now.height) != (self._screen.width, self._screen.height)
 
     def _post(self, delivery: Delivery) -> None:
         def deliver() -> None:
@@ -194,13 +199,19 @@ class _Display(UIControl):
         return None
 
     def create_content(self, width: int, height: int) -> UIContent:
-        screen = self._screen._replace(width=width, height=height)
+        self._screen = self._screen._replace(width=width, height=height)
+        lines = []
+        try:
+            lines = [] if self._app.is_done else self._lines(self._screen)
+        except Exception as fault:  # in the midst of painting, it would leave the terminal unable to wrap lines
+            self._leave(fault)
+        return UIContent(lines.__getitem__, len(lines), show_cursor=False) if lines else UIContent(line_count=1)
+
+    def _lines(self, screen: Screen) -> list[StyleAndTextTuples]:
         fit_to(self._browser, screen)
-        if not self._app.is_done:
-            self._errands.follow(screen)
+        self._errands.follow(screen)
         bare = screen._replace(colors=0)
-        lines = [_fragments(line, bare) for line in frame(self._browser, screen, self._errands.activity)]
-        return UIContent(lines.__getitem__, len(lines), show_cursor=False)
+        return [_fragments(line, bare) for line in frame(self._browser, screen, self._errands.activity)]
 
 
 def _fragments(line: list[Span], bare: Screen) -> StyleAndTextTuples:

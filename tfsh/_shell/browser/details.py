@@ -22,6 +22,7 @@ from tfsh._views.terminal.layout import flowed
 from tfsh._views.terminal.screen import Line, cut_middle
 
 INPUTS, USERS = "inputs", "used by"
+_OTHER_USERS = "used outside the outputs by"  # such as the saver
 _HOLDERS = {"family": "group", "rest": "other nodes"}
 _LONGEST_TEXT = 1000
 _SHAPES_END = 56  # the column, where the pane is wider
@@ -60,13 +61,16 @@ class Details:
             self._add("edges", self._remark("too many nodes to survey; unfold it"))
             return
         self._add_edges(INPUTS, atlas.inputs(members))
-        self._add_edges(USERS, atlas.users(members))
+        users = atlas.users(members)
+        needed = [ref for ref in users if ref.node in atlas.outline.flow.sources] or users
+        self._add_edges(USERS, needed)
         if item.is_node:
             self._add("attributes", list(self._attributes()))
         else:
             weights = [Ref(each.path) for each in members if each.kind == "supply" and each.parameters]
             self._add_edges("weights", [ref for ref in weights if self._is_stored(ref)][: MOST_EDGES + 1])
             self._add("ops", list(self._ops(members)))
+        self._add_edges(_OTHER_USERS, [ref for ref in users if ref not in needed])
 
     def _is_stored(self, ref: Ref) -> bool:
         return not any(each.output != CONTROL for each in self._atlas.flat.inputs(ref.node))
@@ -126,7 +130,7 @@ class Details:
         for ref in refs[:MOST_EDGES]:
             node = atlas.node(ref.node)
             target = node and atlas.facing(self._item, node)
-            shown = atlas.outputs(target)[0] if target and section == USERS else ref
+            shown = atlas.outputs(target)[0] if target and section in (USERS, _OTHER_USERS) else ref
             if (target, shown) not in links:
                 links[target, shown] = self._link(target, shown)
         self._add(section, [*links.values(), *(self._remark("and more") if len(refs) > MOST_EDGES else [])])

@@ -160,7 +160,7 @@ def _figure(browser: Browser, tint: Tint, item: Item, cells: int, screen: Screen
 
 def _pane(browser: Browser) -> list[Line]:
     cells, height, page = browser.widths[1], browser.details_height, browser.page
-    lines = [entry.line for entry in browser.details_window()] if height else []
+    lines = [entry.line for entry in browser.details_window()]
     if browser.line is not None:
         at = browser.line - browser.line_top
         lines[at] = _styled(_filled(lines[at], cells), "selected")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from tfsh._analysis.layers.outline import Item
 from tfsh._shell.browser.atlas import Atlas
 from tfsh._shell.browser.details import INPUTS, Details, Entry
-from tfsh._shell.browser.search import Index
+from tfsh._shell.browser.search import Found, Index
 from tfsh._shell.browser.tint import Tint
 from tfsh._shell.browser.tree import Mark, Tree, scrolled
 from tfsh._views.terminal.screen import Line
@@ -54,6 +54,7 @@ class Browser:
         self.form: int | None = None  # while values are shown
         self.drawn: tuple[Page, Sequence[Line]] | None = None
         self.wants_shapes = False
+        self._finding: tuple[Tint, Item] | None = None  # the last that was gone to
         self._details: tuple[object, list[Entry]] = (None, [])
 
     @property
@@ -96,8 +97,8 @@ class Browser:
 
     def details_window(self) -> list[Entry]:
         entries, height = self.details, self.details_height
-        if self.line is not None:
-            self.line = min(self.line, len(entries) - 1)
+        if self.line is not None:  # a resize may have shortened them, or left them no room
+            self.line = min(self.line, len(entries) - 1) if height else None
         self.line_top = scrolled(self.line_top, self.line or 0, len(entries), max(height, 1))
         return entries[self.line_top : self.line_top + height]
 
@@ -174,7 +175,7 @@ class Browser:
         self.question = self.question._replace(text=text)
         if self.question.topic == "search":
             self.tree.restore(self.question.origin)
-            if found := self._index.find(text, self.tree.rows[self.tree.at]):
+            if found := self._index.first(text, self.tree.rows[self.tree.at]):
                 self.tree.select(found.item)
             self.message = (found.standing, "quiet") if found else ("no match", "bad") if text.strip() else None
 
@@ -187,16 +188,17 @@ class Browser:
             self.query, began = text, origin.rows[origin.at]
             if self.atlas.order[began] is not self.tree.selected:
                 self.tree.remember(self.atlas.order[began])
-            self._search(began, backwards=False)
+            self._arrive(self._index.first(text, began))
 
     def search_again(self, *, backwards: bool) -> None:
         if self.query:
-            self._search(self.tree.rows[self.tree.at] + (not backwards), backwards=backwards)
+            start = self.tree.rows[self.tree.at] + (not backwards)
+            self._arrive(self._index.find(self.query, start, backwards=backwards))
         else:
             self.ask("search")
 
-    def _search(self, start: int, *, backwards: bool) -> None:
-        if found := self._index.find(self.query, start, backwards=backwards):
+    def _arrive(self, found: Found | None) -> None:
+        if found is not None:
             self.jump(found.item)
             self.say(f"{self.query}: {found.standing}; n is the next, N the one before")
         else:
@@ -216,9 +218,13 @@ class Browser:
         if tint is None or not tint.ranking:
             self.say("the overlay found nothing" if tint else "choose an overlay first, with 1 to 6")
             return
-        at = (tint.ranking.index(here) + 1) % len(tint.ranking) if here in tint.ranking else 0
+        goes_on = self._finding == (tint, here)
+        at = (tint.ranking.index(here) + 1) % len(tint.ranking) if goes_on else 0
+        self._finding = tint, tint.ranking[at]
         self.jump(tint.ranking[at])
-        self.say(f"finding {at + 1} of {tint.bad}" if at < tint.bad else f"number {at - tint.bad + 1}, from the largest down")
+        self.say(
+            f"finding {at + 1} of {tint.bad}" if at < tint.bad else f"number {at - tint.bad + 1}, from the largest down"
+        )
 
     def toggle_value(self) -> None:
         self.form, self.line = 0 if self.form is None else None, None
