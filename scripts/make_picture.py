@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--model", default="build/bench/mobilenet", help="MobileNetV2, as Keras exports it")
     parser.add_argument("--image", default="build/demo/triangle.png")
     parser.add_argument("-o", "--output", default=ROOT / "docs/tfsh.png")
-    parser.add_argument("--columns", type=int, default=132)
+    parser.add_argument("--columns", type=int, default=140)
     parser.add_argument("--rows", type=int, default=39)
     parser.add_argument("--light", action="store_true")
     parser.add_argument("--font", default="DejaVuSansMono", help="FONT.ttf and FONT-Bold.ttf must be installed")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from tfsh._runtime.session.session import Session
     from tfsh._values.tensor import Tensor
 
-_T = TypeVar("_T")
 _P = TypeVar("_P", bound=Part)
 
 
@@ -193,10 +192,6 @@ class Workspace(Host):
             session.close()
             raise
         return session
-
-    def guarded(self, work: Callable[[], _T]) -> _T:
-        with self.command():
-            return work()
 
     @contextmanager
     def command(self) -> Iterator[None]:

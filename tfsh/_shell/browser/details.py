@@ -25,7 +25,7 @@ INPUTS, USERS = "inputs", "used by"
 _OTHER_USERS = "used outside the outputs by"  # such as the saver
 _HOLDERS = {"family": "group", "rest": "other nodes"}
 _LONGEST_TEXT = 1000
-_SHAPES_END = 56  # the column, where the pane is wider
+_SHAPES_END = 64  # the column, where the pane is wider
 _LEAST_NAME = 22  # cells, below which a shape makes way
 
 

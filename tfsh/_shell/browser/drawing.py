@@ -113,10 +113,11 @@ def _tree(browser: Browser, screen: Screen) -> list[Line]:
         op = f"  {op}" if op and width(label) + len(op) + 2 <= free else ""
         line = _filled([(lead, "quiet"), (label, _label_style(browser, item)), (op, "op")], len(lead) + free)
         line += [(f" {shape}", "type")] if shape else []
-        line += _figure(browser, tint, item, bar, screen) if tint else []
-        if item is tree.selected:
-            line = _styled(_filled(line, cells), "selected" if browser.line is None else "left")
-        lines.append(line)
+        *figure, drawn = _figure(browser, tint, item, bar, screen) if tint else [" ", ""]
+        line += figure
+        if item is tree.selected:  # without the bar, which would turn into its own negative
+            line = _styled(line, "selected" if browser.line is None else "left")
+        lines.append([*line, drawn])
     return lines
 
 
@@ -151,7 +152,7 @@ def _figure(browser: Browser, tint: Tint, item: Item, cells: int, screen: Screen
     text = "" if figure is None or (tint.adds_up and not figure) else overlay_text(tint.overlay.kind, figure)
     flag: Span = (" !", "bad") if item in tint.culprits else (" ?", "warning") if item in tint.uncounted else "  "
     if not item.is_node and browser.tree.is_unfolded(item):
-        return [(text.rjust(_FIGURE + 1), "quiet"), flag]
+        return [(text.rjust(_FIGURE + 1), "quiet"), flag, ""]
     heat = tint.heat(item)
     whole, eighths = divmod(round(heat * cells * 8), 8)
     bar = "█" * whole + _EIGHTHS[eighths].strip() if screen.unicode else "#" * round(heat * cells)

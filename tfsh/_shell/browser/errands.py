@@ -115,7 +115,8 @@ class Errands:
             try:
                 with collecting(errand.notes):
                     try:
-                        return errand.workspace.guarded(lambda: work(errand))
+                        with errand.workspace.command():
+                            return work(errand)
                     finally:
                         errand.workspace.settle()
             except Error as error:
