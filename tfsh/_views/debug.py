@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tfsh._errors import counted
 from tfsh._graph.functions import short_name
 from tfsh._graph.iterations import at_iteration
-from tfsh._views.tensor.summary import Display, tensors_view
+from tfsh._views.tensor.summary import tensors_view
 from tfsh._views.terminal.layout import block
 from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _LABEL = 10
 _MOST_OPERANDS = 6
-_FIGURES = 42  # cells for a shape and a range
+_FIGURES = 32  # cells for the least and the greatest value, with the gaps around a shape
 
 
 def _headline(paused: PauseDocument) -> Line:
@@ -60,15 +60,15 @@ def _tail(name: str, cells: int) -> str:
 
 
 def _operands(operands: Sequence[Operand], screen: Screen) -> list[Line]:
-    screen = screen._replace(width=screen.width - _LABEL)
+    screen = screen._replace(width=screen.width - _LABEL, height=0)  # which leaves each tensor one line
     shown = operands[:_MOST_OPERANDS]
-    cells = max(screen.width - _FIGURES, 24)
+    cells = screen.width - _FIGURES - max((len(str(each.spec)) for each in shown), default=0)
     by_name = {_tail(each.name, cells) if screen.terminal else each.name: each for each in shown}
     if len(by_name) < len({each.name for each in shown}):
         by_name = {each.name: each for each in shown}
     widest = max(map(len, by_name), default=0)
     tensors = {name.ljust(widest): each.tensor for name, each in by_name.items() if each.tensor is not None}
-    summaries = tensors_view(tensors, screen, Display(brief=True))
+    summaries = tensors_view(tensors, screen)
     lines: list[Line] = []
     for name, each in by_name.items():
         if each.tensor is not None:
