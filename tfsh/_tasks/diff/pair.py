@@ -15,11 +15,11 @@ from tfsh._errors import Error, InputError, listed
 from tfsh._graph.effects import RANDOM, Effects
 from tfsh._graph.graph import Ref
 from tfsh._model.names import Names, Role
-from tfsh._model.wiring import Wiring
+from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import Plan, plan
 from tfsh._runtime.session.probe import Trial, trial
-from tfsh._tasks.request import made_up
+from tfsh._tasks.request import RunRequest, made_up
 from tfsh._values.feeds.given import fixed
 from tfsh._values.feeds.together import read_together
 from tfsh._values.tensor import Tensor
@@ -41,6 +41,19 @@ class Other:
         except Error as error:
             error.message = f"{self._where}: {error.message}"
             raise
+
+    def names(self, own: Names) -> Names:
+        """Those of the same signature as `own`, if this model has it, and else of its default one."""
+        key = own.signature and own.signature.key
+        return self.client.names(key if key in self.client.model.signatures else None, running=True)
+
+    def batch_size(self, first: Client, request: RunRequest) -> int | None:
+        """The only number of rows that this model takes, if the inputs that `request` leaves open declare one."""
+        with self.blamed():
+            names = self.names(first.names(request.sig))
+        shapes = [declared_feed(names, name).shape for name in names.inputs if name not in request.feeds]
+        sizes = {shape[0] for shape in shapes if shape}
+        return sizes.pop() if len(sizes) == 1 else None
 
     def beside(self, ours: Callable[[], _A], theirs: Callable[[], _B]) -> tuple[_A, _B]:
         """Do work on both models at once, as each has a process of its own."""
@@ -122,8 +135,7 @@ class Pair:
                     client.note(f"the other model has no output {name}, so it was compared with {counterpart}")
 
     def _other_names(self, own: Names) -> Names:
-        key, client = own.signature and own.signature.key, self.other.client
-        names = client.names(key if key in client.model.signatures else None, running=True)
+        key, names = own.signature and own.signature.key, self.other.names(own)
         if key and names.signature and names.signature.key != key:
             self.client.note(f"the other model has no signature {key}, so its {names.signature.key} was run")
         return names

@@ -149,7 +149,7 @@ def _run_both(
     if data is not None:
         from tfsh._tasks.score.rows import open_rows
 
-        with open_rows(client, request, data) as rows:
+        with open_rows(client, request, data._replace(fixed=other.batch_size(client, request))) as rows:
             pair = Pair(client, other, rows.plan, request.seed)
             client.start_clock(request.timeout)
             return on_rows(pair, rows, judging)

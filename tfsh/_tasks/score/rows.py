@@ -40,6 +40,7 @@ class Data(NamedTuple):
     batch: int | None = None  # rows a run
     limit: int | None = None  # rows in all, bad ones too
     stdin: Stdin | None = None
+    fixed: int | None = None  # the batch size of a second model that gets the same feeds, if it takes no other
 
 
 @contextmanager
@@ -96,6 +97,7 @@ class Rows:
         if first.records() is not None and self._replay(request, first, blocks):
             return
         feeding = Feeding(inputs, first, others, client.note)
+        feeding.fixed = feeding.fixed or data.fixed
         self.size = feeding.fixed or data.batch or feeding.usual_size
         if data.batch not in (None, self.size):
             client.note(f"--batch is not used: the model takes {self.size:,} at a time")
