@@ -232,6 +232,7 @@ def test_a_loop_body_has_its_back_edge_and_all_its_values(shell, looping):
 def test_looking_leaves_variables_as_they_were(shell, looping):
     visit = Visit(shell, f"{looping} --sig counting", x=[1, 5]).find("counted").press("v").settled()
     assert "[2 6]" in visit.text and "on copies of the variables" in visit.text
+    assert visit.press(ESCAPE, "3").settled().browser.tint.total > 0
     assert shell("show calls --json").json["value"]["values"] == 0
 
 

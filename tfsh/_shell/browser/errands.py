@@ -23,7 +23,7 @@ from tfsh._tasks.request import RunRequest
 from tfsh._views.terminal.screen import Line, Screen
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.look.overlays import Kind, Overlay
     from tfsh._values.tensor import Tensor
 
 # What an errand has found is put into the browser by such a function, on the thread that draws.
@@ -139,17 +139,8 @@ class Errands:
         threading.Thread(target=run, daemon=True).start()
 
     def _overlay(self, kind: Kind, errand: Errand) -> Delivery:
-        from tfsh._tasks.look.overlays import overlay, parameters_overlay
-
         browser = self._browser
-        other = errand.path(browser.other) if kind == "diff" and browser.other else None
-        atlas = browser.atlas
-        found = (
-            parameters_overlay(atlas.outline)
-            if kind == "parameters"
-            else overlay(errand, kind, self._request, other=other)
-        )
-        tint = Tint(atlas, found)
+        tint = Tint(browser.atlas, self._compute(kind, errand))
 
         def deliver() -> None:
             browser.tints[kind] = tint
@@ -157,6 +148,19 @@ class Errands:
                 browser.say("\n".join(dict.fromkeys(errand.notes)), "quiet")
 
         return deliver
+
+    def _compute(self, kind: Kind, errand: Errand) -> Overlay:
+        from tfsh._tasks.look.overlays import overlay, parameters_overlay
+        from tfsh._tasks.look.peek import has_effects
+
+        atlas, other, request = self._browser.atlas, self._browser.other, self._request
+        if kind == "parameters":
+            return parameters_overlay(atlas.outline)
+        # Of the tasks behind the overlays, only the profile runs the model itself rather than a replica.
+        if kind == "time" and has_effects(errand, request, atlas.asked):
+            with errand.apart() as copy:
+                return overlay(copy, kind, request)
+        return overlay(errand, kind, request, other=other and errand.path(other))
 
     def _no_overlay(self, kind: Kind, reason: str) -> None:
         browser = self._browser

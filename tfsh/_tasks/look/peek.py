@@ -48,6 +48,14 @@ def inferred_specs(client: Client, request: RunRequest, asked: Ends) -> Callable
     return shapes.spec
 
 
+def has_effects(client: Client, request: RunRequest, asked: Ends) -> bool:
+    """Whether a run of `asked` may change a variable, a table, a queue or a file."""
+    graph, names = client.model.graph, asked.names
+    needed = graph.needed(map(names.outermost, asked.roots), set(asked.feeds.values()))
+    effects = Effects(graph.functions, client.names(request.sig, running=True).lookup)
+    return effects.writes(graph.nodes[name] for name in needed)
+
+
 def peek(client: Client, request: RunRequest, names: Names, refs: Sequence[Ref]) -> dict[str, Tensor]:
     """The values of `refs`, which are outputs of one node of `names.flat`. A table gives its `keys` and `values`."""
     path = refs[0].node
