@@ -347,6 +347,7 @@ def test_freezing_keeps_the_method_name(tf, shell, tmp_path):
     shell("load m; export f/ --freeze")
     assert meta_of(tmp_path / "f").signature_def["serving_default"].method_name == "tensorflow/serving/regress"
     assert serve(tf, tmp_path / "f", inputs=["abc"])["outputs"].tolist() == [3]
+    assert "regress requests need the old keys" in shell("export r/ --rename inputs=rows").err
 
 
 def test_freezing_keeps_ragged_and_sparse_outputs(tf, shell, tmp_path):

@@ -47,9 +47,7 @@ class Rewritten:
             self._cut()
         if options.shape or options.rename:
             self._change_ports()
-        objects = self.draft.meta.object_graph_def.nodes
-        if self.draft.changed_signatures and any(saved.function.concrete_functions for saved in objects):
-            client.note("the signatures have changed; the model's other Python functions keep their arguments")
+        self._note_side_effects()
         self.draft.finish()
         self.meta = self.draft.meta
         if self.part is not None:
@@ -127,6 +125,18 @@ class Rewritten:
         if options.rename:
             self.renames = rename(self.draft, options.rename, sig, nodes_too=self.part is not None)
             self.facts["renamed"] = dict(options.rename)
+
+    def _note_side_effects(self) -> None:
+        meta, old = self.draft.meta, self.client.model.meta.signature_def
+        changed = sorted(self.draft.changed_signatures.intersection(old))
+        if changed and any(saved.function.concrete_functions for saved in meta.object_graph_def.nodes):
+            self.client.note("the signatures have changed; the model's other Python functions keep their arguments")
+        for key in changed:
+            before, after = old[key], meta.signature_def[key]
+            method = after.method_name.rpartition("/")[2]
+            same_keys = {*before.inputs} == {*after.inputs} and {*before.outputs} == {*after.outputs}
+            if method in ("classify", "regress") and not same_keys:
+                self.client.note(f"a server's {method} requests need the old keys of {key}; predict takes the new ones")
 
     def _new_name(self, name: str, ports: Mapping[str, Port] | None = None) -> str:
         """The parts of a sparse or ragged tensor follow its key."""
