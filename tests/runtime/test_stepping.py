@@ -1,6 +1,8 @@
 """The stepping debugger, against TensorFlow's own answers and a walk in numpy."""
 
+import os
 import shutil
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfsh._errors import InputError
+from tfsh._graph import dtypes
 from tfsh._runtime.stepping.breakpoints import parse_condition
+from tfsh._runtime.stepping.values import Operand
+from tfsh._tasks.debug import State
+from tfsh._values.tensor import Tensor
+from tfsh._views.debug import pause_view
+from tfsh._views.terminal.screen import Screen
 
 START = "load model; debug start x=[1,2] n=4"
 
@@ -183,6 +191,29 @@ def test_break_on_nan_names_the_op_and_its_inputs(debug):
     assert list(debug(f"debug print {given_to_it['name']} --json").outputs.values()) == [[6, -0.5]]
 
 
+def test_a_nan_that_is_fed_pauses_at_an_op_of_the_model(debug):
+    found = debug("debug start --sig roots x=[nan,1]; break --nan; continue --json").json["paused"]
+    assert found["reason"] == "nan" and found["iteration"] == [0] and found["op"] != "Merge"
+    assert "NaN" not in debug("debug set zeros").out.splitlines()[0]
+
+
+@pytest.mark.parametrize(("condition", "at"), [("value == 2", 5), ("max < 2.5", 3), ("mean > 2.5", 1)])
+def test_a_condition_sees_each_element_and_past_a_nan(debug, condition, at):
+    """From iteration 1 on, the roots are those of 9 minus the iteration, and a NaN."""
+    debug(f"debug start --sig roots x=[9,0.5]; break root --if '{condition}'")
+    assert pause(debug("continue --json")) == ("root", [at])
+
+
+def test_a_narrow_pause_keeps_each_operand_and_its_range():
+    tensor = Tensor(dtypes.FLOAT32, np.linspace(-1, 1, 4096, dtype=np.float32).reshape(1, 16, 16, 16))
+    operands = [Operand(f"{'long_scope/' * 5}{name}", tensor.spec, tensor) for name in ("first", "second")]
+    paused = {"name": "sum", "op": "AddV2", "iteration": [], "reason": "step", "breakpoint": None, "stack": []}
+    state = State({"paused": {**paused, "error": None, "closed": False}}, operands)
+    lines = pause_view(state, Screen(width=80, height=24, terminal=True))
+    _, first, second = ("".join(span if isinstance(span, str) else span[0] for span in line) for line in lines)
+    assert "/first" in first and "/second" in second and "min -1  max 1" in second
+
+
 def test_a_failing_kernel_pauses_with_its_inputs(debug):
     failed = debug("debug start --sig pick x=[5,6] n=9; debug continue --json")
     assert pause(failed) == ("took", [2]) and failed.json["paused"]["error"]["code"] == "INVALID_ARGUMENT"
@@ -254,7 +285,16 @@ def test_a_run_that_waits_for_a_queue_can_be_fed_or_stopped(debug):
     assert debug("enqueue 0 5; dequeue 0 --raw").out == "5.0\n"
 
 
-def test_a_pause_lasts_in_a_named_session_and_a_crash_ends_it(session, folder):
+def test_a_crash_ends_a_paused_run(own_shell, folder):
+    own_shell(f"load {folder}/model; debug start x=[1,2] n=4; step")
+    worker = own_shell.workspace.worker()
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_until(lambda: not worker.alive)
+    assert "debugger's run" in " ".join(own_shell("step", status=2).err.split())
+    assert own_shell("debug start x=[1,2] n=4; continue --json").outputs == walked(4)[0]
+
+
+def test_a_pause_lasts_in_a_named_session_and_a_restart_ends_it(session, folder):
     session("start", folder / "model")
     session("debug", "start", "x=[1,2]", "n=4")
     session("break", "doubled@2")

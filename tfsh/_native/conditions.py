@@ -20,20 +20,26 @@ _COMPARISONS = {
 
 
 def holds(condition: tuple[str, str, float], tensor: Any) -> bool:
-    """No condition holds for an empty tensor, and none on `value` for a tensor of several elements."""
+    """One on `value` holds if it does for any element. The other measures leave out NaNs."""
     measure, comparison, number = condition
-    array = arrays.to_array(tensor)
-    if not array.size or (measure == "value" and array.size > 1):
-        return False
+    array = arrays.to_array(tensor).ravel()
     with np.errstate(all="ignore"):
-        if measure == "mean":
-            actual = array.astype(np.float64).mean().item()
-        else:
-            actual = (array.min() if measure == "min" else array.max()).item()
-            if "float" in array.dtype.name:  # so that 0.1 means what it would in the tensor
-                rounded = float(np.array(number, np.float64).astype(array.dtype))
-                number = rounded if np.isfinite(rounded) else number
-    return bool(_COMPARISONS[comparison](actual, number))
+        if measure != "mean" and "float" in array.dtype.name:  # so that 0.1 means what it would in the tensor
+            rounded = float(np.array(number, np.float64).astype(array.dtype))
+            number = rounded if np.isfinite(rounded) else number
+        return any(_COMPARISONS[comparison](each, number) for each in _measured(measure, array))
+
+
+def _measured(measure: str, array: Any) -> list[float]:
+    """As Python's numbers, which compare exactly whatever their size."""
+    if measure == "value":
+        return list(array.tolist())
+    array = array[~np.isnan(array)]
+    if not array.size:
+        return []
+    if measure == "mean":
+        return [array.astype(np.float64).mean().item()]
+    return [(array.min() if measure == "min" else array.max()).item()]
 
 
 def is_unsound(tensor: Any, nan_only: bool) -> bool:

@@ -15,7 +15,7 @@ from tfsh._native import sessions, tensors
 from tfsh._native.api import CODES, Failure, Reply, checked, ffi, keep, kept, lib, release
 
 # What a gate is for. The same numbers are in _graph/rewrite/gating.py.
-_START, _ITERATION, _QUIET, _OP = range(4)
+_START, _ITERATION, _QUIET, _OP, _CARRY = range(5)
 _INEXACT = {1, 2, 8, 14, 18, 19, 24, 25, 26, 27, 28}  # the DataTypes that have a NaN
 
 Gate = tuple[int, int, int]  # its kind, and how many calls or loops and how many loops are around it
@@ -58,6 +58,8 @@ class Run:
             self._pause((number, (), "start", 0))
         elif kind == _ITERATION:
             self.iteration = (*self.iteration[: loops - 1], ffi.cast("int64_t*", lib.TF_TensorData(values[0]))[0])
+        elif kind == _CARRY:
+            self.held[number] = (self.iteration[:loops], values)
         else:
             self._consider(number, values, kind == _OP and depth <= self.deepest, self.iteration[:loops])
         for at, value in enumerate(values):

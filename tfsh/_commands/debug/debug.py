@@ -120,7 +120,7 @@ COMMAND = Command(
             "debug break 'conv*/Relu' --if 'max > 0.1'",
             [Argument("NAME", "tensor", "an op or a glob; NAME@7 in that iteration only", "?")],
             [
-                Option("--if", "text", "only if min, max, mean or a scalar's value compares so", '"max > 100"'),
+                Option("--if", "text", "only if min, max, mean or any value compares so", '"max > 100"'),
                 Option("--nan", "switch", "after any op that gives a NaN or an infinity"),
                 Option("--nan-only", "switch", "like --nan, for a model in which infinities are meant"),
                 SIG._replace(help="before a run has begun, the signature whose names are meant"),

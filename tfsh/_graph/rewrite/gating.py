@@ -32,6 +32,7 @@ class Kind(IntEnum):
     ITERATION = 1  # before each iteration of a loop; it is given the iteration's number
     QUIET = 2  # after an op that computes nothing: it keeps values and heeds breakpoints, but is no step
     OP = 3  # after any other op, and after a whole call or loop
+    CARRY = 4  # after a While's variable, which is no op of the model's: it only keeps the value
 
 
 class Level(NamedTuple):
@@ -145,7 +146,7 @@ class Gated:
             del copy.attr["_class"]
         self._build.add(copy)
         if is_gated:
-            kind = Kind.QUIET if op in _QUIET else Kind.OP
+            kind = Kind.CARRY if flat.is_helper(name) else Kind.QUIET if op in _QUIET else Kind.OP
             outputs = self._outputs(name)
             after = [*([] if outputs else [Ref(copy.name)]), *([] if waits else [self.token])]
             self._stop(Gate(kind, around, name, op), outputs, after)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfsh._errors import InputError, counted
 from tfsh._graph.graph import parse_ref
 from tfsh._graph.iterations import Selector
+from tfsh._graph.rewrite.gating import Kind
 from tfsh._model.names import Names, glob_matches, is_glob
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _TRUTHS = {"true": 1, "false": 0}
 
 
 class Condition(NamedTuple):
-    measure: str  # 'min', 'max', 'mean', or 'value' for a scalar
+    measure: str  # 'min', 'max', 'mean', or 'value' for any element
     comparison: str
     number: float
 
@@ -45,11 +46,11 @@ class Trap(NamedTuple):
 
 
 def parse_condition(text: str) -> Condition:
-    """'max > 100'. Without a measure it is about a scalar's value."""
+    """'max > 100'. Without a measure it is about the value."""
     found = _CONDITION.fullmatch(text)
     number = _number(found[3]) if found else None
     if found is None or number is None:
-        hint = 'compare min, max, mean or a scalar\'s value with a number: --if "max > 100", --if "value == 0"'
+        hint = 'compare min, max, mean or value with a number: --if "max > 100", --if "value == 0"'
         raise InputError(f"{text[:60]!r} is not a condition", hint)
     if isinstance(number, float) and math.isnan(number):
         raise InputError("no comparison finds a NaN", "use: debug break --nan")
@@ -120,7 +121,7 @@ def _place(program: Program, word: str) -> tuple[int, int]:
         return gated.after[name], 0
     typed = program.names.tensor(word)
     ref = program.ref(typed)
-    if ref in gated.holder:
+    if ref in gated.holder and program.gates[gated.holder[ref][0]].kind != Kind.CARRY:
         return gated.holder[ref]
     if parse_ref(name).output and program.computes(ref.node):
         raise InputError(f"{name} is no output that the debugger can see", f"break at its op: {parse_ref(name).node}")

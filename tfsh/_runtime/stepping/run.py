@@ -141,6 +141,8 @@ class Run:
 
     def overwrite(self, gate: int, output: int, tensor: Tensor) -> None:
         self._worker.fetch(native.gates.overwrite, self._number, gate, output, tensors=[tensor])
+        if (pause := self.pause) is not None and pause.reason == "nan":  # which the new value may not have
+            self.pause = pause._replace(reason="step", breakpoint=0)
 
     @property
     def closed(self) -> bool:
