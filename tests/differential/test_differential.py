@@ -34,7 +34,7 @@ class Case:
             np.save(folder / f"{name}.npy", x)
         self.model = folder / "model"
         nodes = models.save(self.steps, self.form, self.model)
-        self._whole_names = {node.rpartition("/")[2]: node for node in nodes}
+        self._whole_names = {node.rpartition("/")[2]: node for node in nodes if node.rpartition("/")[2] in self.around}
         self.state = models.State()
         self._eager = partial(models.Eager, self.state, self.form, self.steps)
         self.eager = cache(lambda x="tame": self._eager(self.inputs[x], self.n))

@@ -4,8 +4,10 @@ import os
 
 import numpy as np
 import pytest
+from graphs import frozen, oracle
 
 from tfsh._graph import dtypes
+from tfsh._graph.autodiff import adjoints
 from tfsh._values.tensor import Tensor
 
 RANDOM = np.random.default_rng(0)
@@ -30,6 +32,7 @@ Xlog1py Xlogy"""
 POOL = {"ksize": [1, 2, 3, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}
 POOL3 = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 1, 2, 1, 1], "padding": "VALID"}
 CONV = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+CONV3 = {"strides": [1] * 5, "padding": "VALID"}
 NORM = [r(2, 3, 3, 4), r(4), r(4), r(4), p(4)]
 CASES = [
     *(
@@ -54,7 +57,7 @@ CASES = [
     ),
     ("Conv2DBackpropInput", [i(1, 6, 6, 2), r(3, 3, 2, 4), r(1, 3, 3, 4)], CONV),
     ("DepthwiseConv2dNative", [r(1, 5, 5, 2), r(3, 3, 2, 2)], CONV),
-    ("Conv3D", [r(1, 3, 4, 4, 2), r(2, 2, 2, 2, 3)], {"strides": [1] * 5, "padding": "VALID"}),
+    ("Conv3D", [r(1, 3, 4, 4, 2), r(2, 2, 2, 2, 3)], CONV3),
     ("MaxPool", [r(1, 4, 5, 2)], POOL),
     ("AvgPool", [r(1, 4, 5, 2)], POOL),
     ("MaxPoolV2", [r(1, 4, 5, 2), i(1, 2, 2, 1), i(1, 2, 2, 1)], {"padding": "VALID"}),
@@ -141,6 +144,13 @@ CASES = [
     ("FakeQuantWithMinMaxVarsPerChannel", [r(4, 2), np.float32([-1, -0.5]), np.float32([0.5, 1])], {}),
     ("ScatterNdNonAliasingAdd", [r(4, 2), i([1], [1]), r(2, 2)], {}),
     ("CropAndResize", [r(1, 4, 4, 2), np.float32([[0.1, 0.1, 0.8, 0.9]]), i([0]), i(3, 3)], {}),
+    ("Conv3DBackpropInputV2", [i(1, 3, 4, 4, 2), r(2, 2, 2, 2, 3), r(1, 2, 3, 3, 3)], CONV3),
+    ("Conv3DBackpropFilterV2", [r(1, 3, 4, 4, 2), i(2, 2, 2, 2, 3), r(1, 2, 3, 3, 3)], CONV3),
+    ("DepthwiseConv2dNativeBackpropInput", [i(1, 5, 5, 2), r(3, 3, 2, 2), r(1, 3, 3, 4)], CONV),
+    ("DepthwiseConv2dNativeBackpropFilter", [r(1, 5, 5, 2), i(3, 3, 2, 2), r(1, 3, 3, 4)], CONV),
+    ("MatrixDiagPart", [r(2, 3, 4)], {}),
+    ("ParallelDynamicStitch", [[i(0, 2), i([1])], [r(2, 2), r(1, 2)]], {}),
+    ("MatrixSetDiag", [r(2, 3, 4), r(2, 3)], {}),
     # Repeated indices
     ("DynamicStitch", [[i(0, 2, 0), i([2, 1], [1, 3])], [r(3, 2), r(2, 2, 2)]], {}),
     ("ScatterNd", [i([1], [1], [0]), r(3, 2), i(4, 2)], {}),
@@ -152,6 +162,8 @@ CASES = [
 ]
 MENDED_IN_PYTHON_LATER = {"Cumprod", "Xlogy", "Xlog1py", "DynamicStitch", "EuclideanNorm"}
 NOT_FORWARD = {"LRN", "CropAndResize", *(case[0] for case in CASES if "FakeQuant" in case[0])}
+# These have a rule for forward mode alone. So has MaxPool3D, whose two kernels break ties in different ways.
+OWN_FORWARD_RULE = {op.replace("Grad", "") for op in adjoints.RULES if "Grad" in op} - {"MaxPool3D"}
 
 
 def python_gradients(tf, op, inputs, attrs):
@@ -193,19 +205,23 @@ def compare_backward(shell, op, flat, attrs, dy, wanted):
     return wrt
 
 
+def compare_forward(shell, wrt, dy, wanted):
+    """Both modes give the one number dy · J · dx."""
+    directions = {at: np.random.default_rng(at).normal(size=each.shape) for at, each in wanted.items()}
+    for at, each in directions.items():
+        shell.workspace.stored[f"d{at}"] = Tensor(dtypes.FLOAT32, np.asarray(each, "float32"))
+    forward = shell(f"grad $y --wrt {wrt} --forward {' '.join(f'--dx $d{at}' for at in wanted)} --json").array("y")
+    assert forward.shape == dy.shape
+    expected = sum((wanted[at] * directions[at]).sum() for at in wanted)
+    np.testing.assert_allclose((forward * dy).sum(), expected, rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
 def test_agrees_with_gradient_tape(shell, tf, op, inputs, attrs):
     dy, wanted = python_gradients(tf, op, inputs, attrs)
     wrt = compare_backward(shell, op, tf.nest.flatten(inputs), attrs, dy, wanted)
     if op not in NOT_FORWARD:
-        # Both modes give the one number dy · J · dx.
-        directions = {at: np.random.default_rng(at).normal(size=each.shape) for at, each in wanted.items()}
-        for at, each in directions.items():
-            shell.workspace.stored[f"d{at}"] = Tensor(dtypes.FLOAT32, np.asarray(each, "float32"))
-        forward = shell(f"grad $y --wrt {wrt} --forward {' '.join(f'--dx $d{at}' for at in wanted)} --json").array("y")
-        assert forward.shape == dy.shape
-        expected = sum((wanted[at] * directions[at]).sum() for at in wanted)
-        np.testing.assert_allclose((forward * dy).sum(), expected, rtol=1e-3, atol=1e-4)
+        compare_forward(shell, wrt, dy, wanted)
 
 
 def on_edges(random, array):
@@ -234,9 +250,11 @@ def test_agrees_at_zeros_ties_and_empty_inputs(shell, tf, op, inputs, attrs):
             continue
         if op == "Xdivy":  # Python gives 0 at x = 0, where the slope is 1 / y as it is everywhere else
             del wanted[0]
-        if op.startswith("DepthwiseConv2dNative") and not dy.size:  # Python gives memory that was never written
+        if op == "DepthwiseConv2dNative" and not dy.size:  # Python gives memory that was never written
             wanted[1] = np.zeros_like(wanted[1])
-        compare_backward(shell, op, variant, attrs, dy, wanted)
+        wrt = compare_backward(shell, op, variant, attrs, dy, wanted)
+        if op in OWN_FORWARD_RULE and all(np.isfinite(each).all() for each in wanted.values()):
+            compare_forward(shell, wrt, dy, wanted)
         compared += 1
     assert compared
 
@@ -249,8 +267,47 @@ def test_agrees_at_zeros_ties_and_empty_inputs(shell, tf, op, inputs, attrs):
         ("let x=[0.0,0,3]; tape start; op Xdivy $x [4,0,2]", [0.25, 0, 0.5]),
         ("let x=[0.0,3]; tape start; op Xlogy $x [4,2]", np.log([4, 2])),
         ("let x=[0.0,3]; tape start; op Xlog1py $x [3,1]", np.log([4, 2])),
+        ("let x=[3.0,0,-1]; tape start; op Complex $x [4.0,0,0]; op ComplexAbs $_", [0.6, 0, -1]),
         ("let x=[5.0,6,7]; tape start; op DynamicStitch [0,1,0] [1] $x [8.0]", [0, 0, 1]),
     ],
 )
 def test_the_true_slope_at_zeros_and_repeats(shell, line, expected):
     np.testing.assert_allclose(shell(f"{line}; grad $_ --wrt $x --json").array("x"), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("x", [[[0, 0, 0], [1, 1, -1], [1, 1, -1]], []])
+def test_ops_that_live_only_in_graphs(shell, tf, tmp_path, x):
+    """The fused ops are compared with their parts."""
+    v1, x, bias = tf.compat.v1, np.float32(x).reshape(-1, 3), np.float32([0, 1, 0])
+    weights = np.float32([[1, 0, 2], [-1, 1, 0], [0, 1, 1]])
+    fused = {"T": {"type": 1}, "num_args": {"i": 1}, "fused_ops": {"list": {"s": [b"BiasAdd", b"Relu"]}}}
+    window = {"TArgs": {"list": {"type": [1]}}, "strides": {"list": {"i": [1] * 4}}, "padding": {"s": b"VALID"}}
+    with frozen(tf, tmp_path / "parts.pb") as graph:
+        given = v1.placeholder(tf.float32, [None, 3], "x")
+        passed = v1.placeholder_with_default(tf.raw_ops.Snapshot(input=given), [None, 3])
+        passed = tf.raw_ops.DebugIdentityV2(input=v1.Print(passed, [0], first_n=0), name="passed")
+        b, w = tf.constant(bias, name="b"), tf.constant(weights, name="w")
+        images = tf.reshape(tf.nn.relu(passed @ w + b, "dense"), [-1, 1, 1, 3], "images")
+        y = tf.nn.relu(tf.nn.conv2d(images, tf.reshape(w, [1, 1, 3, 3], "filter"), 1, "VALID") + b, "y")
+        graph_def = graph.as_graph_def()
+        wanted = oracle(tf, graph, tf.gradients(y, [passed, w, b]), {given: x})
+    nodes = {node.name: node for node in graph_def.node}
+    nodes["dense"].CopyFrom(v1.NodeDef(name="dense", op="_FusedMatMul", input=["passed", "w", "b"], attr=fused))
+    nodes["y"].CopyFrom(v1.NodeDef(name="y", op="_FusedConv2D", input=["images", "filter", "b"], attr=fused | window))
+    (tmp_path / "fused.pb").write_bytes(graph_def.SerializeToString())
+    np.save(tmp_path / "x.npy", x)
+    found = shell("load fused.pb; grad y --wrt x,w,b x=@x.npy --json")
+    for name, expected in zip("xwb", wanted, strict=True):
+        np.testing.assert_array_equal(found.array(name), expected)
+
+
+@pytest.mark.parametrize("op", ["ResourceGather", "ResourceGatherNd"])
+@pytest.mark.parametrize("rows", [[[2], [0], [2]], []])
+def test_rows_of_a_variable_repeated_or_none(shell, tf, op, rows):
+    variable, indices = tf.Variable(tf.zeros([3, 2])), np.array(rows, "int32").reshape(-1, 1)
+    with tf.GradientTape() as tape:
+        y = tf.exp(variable.gather_nd(indices) if op.endswith("Nd") else variable.sparse_read(indices))
+    shell.workspace.stored["rows"] = Tensor(dtypes.INT32, indices)
+    shell("op VarHandleOp dtype=float32 shape=[3,2]; let v=$_; op AssignVariableOp $v zeros(3,2)")
+    found = shell(f"tape start; op {op} $v $rows dtype=float32; op Exp $_; grad $_ --wrt $v --json").array("v")
+    np.testing.assert_array_equal(found, tf.convert_to_tensor(tape.gradient(y, variable)))

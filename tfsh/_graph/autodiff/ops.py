@@ -30,13 +30,17 @@ def _unchanged(b: GradientBuilder, site: Site) -> Grads:
 def _convolution(b: GradientBuilder, site: Site) -> Grads:
     node, x, dy = site.node, site.x, site.dy
     forward, of_input, of_filter = next(family for family in _CONVOLUTIONS if node.op in family)
-    if node.op == forward:
-        weights = b(of_filter, x[0], b("Shape", x[1]), dy, like=node)
+
+    def weights(images: Ref, features: Ref) -> Ref:
+        found = b(of_filter, images, b("Shape", x[1]), features, like=node)
         if forward == "DepthwiseConv2dNative":  # for an empty batch its kernel returns memory that it never wrote
-            weights = b("SelectV2", b("Equal", b("Size", dy), 0), 0, weights)
-        return [b(of_input, b("Shape", x[0]), x[1], dy, like=node), weights]
+            found = b("SelectV2", b("Equal", b("Size", features), 0), 0, found)
+        return found
+
+    if node.op == forward:
+        return [b(of_input, b("Shape", x[0]), x[1], dy, like=node), weights(x[0], dy)]
     if node.op == of_input:
-        return [None, b(of_filter, dy, b("Shape", x[1]), x[2], like=node), b(forward, dy, x[1], like=node)]
+        return [None, weights(dy, x[2]), b(forward, dy, x[1], like=node)]
     return [b(of_input, b("Shape", x[0]), dy, x[2], like=node), None, b(forward, x[0], dy, like=node)]
 
 
@@ -202,6 +206,11 @@ def _determinant(b: GradientBuilder, site: Site) -> Grads:
 @rule("MatrixDiagPart")
 def _diagonal(b: GradientBuilder, site: Site) -> Grads:
     return [b("MatrixSetDiag", b("ZerosLike", site.x[0]), site.dy)]
+
+
+@rule("MatrixSetDiag")
+def _set_diagonal(b: GradientBuilder, site: Site) -> Grads:
+    return [b("MatrixSetDiag", site.dy, b("ZerosLike", site.x[1])), b("MatrixDiagPart", site.dy)]
 
 
 @rule("EuclideanNorm")

@@ -87,7 +87,8 @@ class TapeProblem(Problem):
 
     def _source(self, tensor: Tensor) -> Ref:
         holds = tensor.holds.dtype if isinstance(tensor, Held) and tensor.holds else None
-        ref = self.b.argument(tensor.dtype, holds, tensor.spec.shape)
+        shape = None if holds else tensor.spec.shape  # some ops would take a handle's own shape for its variable's
+        ref = self.b.argument(tensor.dtype, holds, shape)
         self.sources[ref] = tensor
         return ref
 
