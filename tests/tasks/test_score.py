@@ -13,6 +13,7 @@ import pytest
 from graphs import frozen
 from helpers import start_tfsh
 from PIL import Image
+from servers import Servers, stay_on_loopback
 
 from tfsh._records import frame
 from tfsh._values.files.requests import encode_request
@@ -32,6 +33,7 @@ CLICKS = [[1, 2, 3], [], [-4], [2**40, 0]]
 def model(tf, tmp_path_factory):
     """A SavedModel with a signature for each kind of input, and its functions."""
     module = tf.Module()
+    module.runs = tf.Variable(0.0)
     cities = list(dict.fromkeys(row["city"] for row in ROWS))
     module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(cities, [1.0, 2.0, 3.0, 4.0]), 0.0)
 
@@ -61,6 +63,8 @@ def model(tf, tmp_path_factory):
         "serving_default": (people, spec([None]), text),
         "fixed": (people, spec([3]), spec([3], tf.string)),
         "examples": (examples, text),
+        "centred": (lambda age: {"y": age - tf.reduce_mean(age), "own": age}, spec([None])),
+        "counting": (lambda age: {"y": age + module.runs.assign_add(1)}, spec([None])),
         "loop": (looping, spec([None])),
         "sequences": (sequences, text),
         "ragged": (
@@ -400,6 +404,33 @@ def test_requests_are_replayed_each_under_its_signature(score, expected, tmp_pat
     assert np.array_equal(np.float32([line["score"] for line in lines[:2]]), expected["score"][:2])
     assert lines[2] == {"row": 2, "size": 3}
     assert column(score("requests --limit 1 --json"), "row") == [0]
+
+
+def test_results_that_depend_on_the_batch_are_noted(score):
+    assert "row 0 gets another y when it is run alone" in score("people.csv --sig centred").err
+    assert score("people.csv own --sig centred").err == score("people.csv --sig fixed").err == ""
+    counted = score("people.csv --sig counting --batch 3 --json")
+    assert "a run changes the model's state" in counted.err
+    assert column(counted, "y") == [row["age"] + runs for row, runs in zip(ROWS, [1, 1, 1, 2, 2], strict=True)]
+
+
+def test_in_a_named_session_with_the_clients_folder_and_input(session, model, expected, tmp_path):
+    session("start", model[0])
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later/t.csv").write_bytes(as_csv(ROWS))
+    assert_scores(session("score", "*.csv", "--json", cwd=tmp_path / "later"), expected)
+    assert_scores(session("score", "-", "--json", input=as_lines(ROWS).decode()), expected)
+
+
+def test_on_a_server(own_shell, model, expected, tmp_path, monkeypatch):
+    stay_on_loopback(monkeypatch)
+    (tmp_path / "t.csv").write_bytes(as_csv([*ROWS, {**ROWS[0], "age": -1}]))
+    with Servers(1) as servers:
+        own_shell(f"load {model[0]} {servers.connect}")
+        result = own_shell("score t.csv --batch 4 --json", status=3)
+        own_shell.begin(tmp_path)
+    assert_scores(result, expected)
+    assert "t.csv, line 8, column age" in result.err
 
 
 def test_rows_stream_and_stop_cleanly(tf, tmp_path):

@@ -170,6 +170,14 @@ def test_a_rotation_and_dropped_frames_are_noted(read, tmp_path):
     assert [note.partition(" as ")[0] for note in notes[1:]] == ["turned.jpg: turned it"]
 
 
+def test_a_jpeg_and_its_resize_are_tensorflows_with_the_options_in_the_manual(tf, read, tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)).save(tmp_path / "t.jpg")
+    decoded = tf.io.decode_jpeg((tmp_path / "t.jpg").read_bytes(), dct_method="INTEGER_ACCURATE")
+    assert np.array_equal(read("@t.jpg").array[0], decoded)
+    resized = tf.image.resize(decoded, (20, 30), antialias=True)
+    np.testing.assert_allclose(read("@t.jpg", resize="20x30").array[0], resized, atol=1.01)
+
+
 def test_a_32_bit_tiff_keeps_its_integers(read, tmp_path):
     for values in ([2**24 + 1, -(2**31), 2**31 - 1], [0, 514, 65535]):
         Image.fromarray(np.array([values], np.int32)).save(tmp_path / "t.tif")

@@ -17,6 +17,7 @@ from tfsh._runtime.client import Client
 from tfsh._runtime.store import check_file, write_file
 from tfsh._tasks.request import RunRequest
 from tfsh._tasks.score.batch import Batch
+from tfsh._tasks.score.mixing import why_rows_mix
 from tfsh._tasks.score.rows import Data, Rows, open_rows
 from tfsh._tasks.score.truth import TRUTH, Judge, Truth, Verdict
 from tfsh._text import quoted
@@ -134,7 +135,8 @@ def _truth(client: Client, request: RunRequest, label: str, labels: Sequence[str
 def _scored(client: Client, request: RunRequest, rows: Rows, skip_bad: bool) -> Generator[Scored, None, None]:
     if not rows.plan.fetches:
         raise InputError("there is nothing to fetch", "name a tensor that has a value for each row")
-    cancel, done, shown, halved = client.start_clock(request.timeout), 0, 0, False
+    cancel, done, shown = client.start_clock(request.timeout), 0, 0
+    halved = tried_alone = False
 
     def run(batch: Batch) -> dict[str, Tensor]:
         return batch.plan.run(batch.feeds, cancel)
@@ -147,8 +149,12 @@ def _scored(client: Client, request: RunRequest, rows: Rows, skip_bad: bool) -> 
                 if isinstance(outcome, Error):
                     rows.bad(batch.blamed(part, outcome, None if skip_bad else run), len(part))
                     continue
-                numbers = Tensor(INT64, part.numbers)
-                yield Scored(part, Results(numbers, part.piece.kept, dict(_per_row(part, outcome))), skip_bad)
+                outputs = dict(_per_row(part, outcome))
+                if part.divisible and not tried_alone:
+                    tried_alone = True
+                    if reason := why_rows_mix(part, outputs, cancel):
+                        client.note(reason)
+                yield Scored(part, Results(Tensor(INT64, part.numbers), part.piece.kept, outputs), skip_bad)
                 done += len(part)
             if len(parts) > 1 and not halved and not any(isinstance(outcome, Error) for outcome in parts):
                 halved = True
