@@ -10,7 +10,7 @@ from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
 from tfsh._commands.kit.words import Values, run_request, split_binding
-from tfsh._errors import InputError
+from tfsh._errors import InputError, Interrupted
 from tfsh._tasks import debug
 from tfsh._views.debug import breakpoints_view, pause_view, where_view
 
@@ -33,6 +33,8 @@ def _go(motion: debug.Motion, context: Context, args: Args) -> Reply:
     if state.cut_short is None:
         return _paused(state)
     with context.cancel:  # the Ctrl-C has done its work, and must not cut the reply short
+        if isinstance(state.cut_short, Interrupted) and context.console.screen().terminal:
+            context.console.write(b"\r")  # over the ^C that the terminal has echoed
         context.emit(_paused(state))
     raise Failed(state.cut_short.exit_status)
 
