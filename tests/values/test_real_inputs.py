@@ -149,6 +149,9 @@ def test_whole_values_come_from_files_and_from_tfshs_own_json(tf2, tmp_path):
     wholes = tf2("run rows=[[1],[2,3]] cells=[[1],[0,1]] gain=ones --json").json["wholes"]
     (tmp_path / "all.json").write_text(json.dumps({"rows": wholes["twice"], "cells": wholes["cells"], "gain": [1, 1]}))
     (tmp_path / "rows.jsonl").write_text('{"rows": [1]}\n{"rows": [2, 3]}\n')
+    (tmp_path / "more.jsonl").write_text('{"rows": [1], "who": "a"}\n{"rows": [2, 3], "who": "b"}\n')
+    result = tf2("run total @more.jsonl cells=zeros gain=ones --json")
+    assert result.outputs == {"total": [1, 5]} and "left out who" in result.err
     np.save(tmp_path / "dense.npy", np.ones((2, 3)))
     assert tf2("run total @all.json --json").outputs == {"total": [4, 12]}
     assert tf2("run total rows=@rows.jsonl cells=@dense.npy gain=ones --json").outputs == {"total": [4, 8]}

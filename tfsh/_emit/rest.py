@@ -14,12 +14,10 @@ from tfsh._graph.dtypes import FLOAT32, STRING, Spec, shape_text
 from tfsh._model.composites import composite_inputs, composite_outputs
 from tfsh._model.features import parser_of
 from tfsh._model.names import Names
+from tfsh._model.signatures import CLASSIFY, REGRESS, REST_DTYPES
 from tfsh._values.document import shortest
 from tfsh._values.feeds.rest import Body, Form
 from tfsh._values.tensor import Tensor
-
-_CLASSIFY, _REGRESS = "tensorflow/serving/classify", "tensorflow/serving/regress"
-_WRITABLE = {"bool", "string", "float32", "float64", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"}
 
 
 def check_servable(names: Names, body: Body | None, fetches: Sequence[str]) -> None:
@@ -34,7 +32,7 @@ def check_servable(names: Names, body: Body | None, fetches: Sequence[str]) -> N
         raise InputError(f"TF Serving's REST API cannot carry ragged or sparse tensors: {listed(declared)}")
     if body is None or body.form != "examples":
         return
-    if signature.method not in (_CLASSIFY, _REGRESS):
+    if signature.method not in (CLASSIFY, REGRESS):
         raise InputError(
             f"a server takes examples only for a classify or regress signature, which {signature.key} is not",
             'send the records serialised: "instances": [{"b64": ...}]',
@@ -55,8 +53,8 @@ def response(names: Names, outputs: Mapping[str, Tensor], form: Form | None) -> 
     """With no request to answer, the form is the one that suits the signature and the outputs."""
     assert names.signature is not None
     method = names.signature.method
-    if form == "examples" or (form is None and method in (_CLASSIFY, _REGRESS)):
-        return json.dumps({"results": _classified(outputs) if method == _CLASSIFY else _regressed(outputs)})
+    if form == "examples" or (form is None and method in (CLASSIFY, REGRESS)):
+        return json.dumps({"results": _classified(outputs) if method == CLASSIFY else _regressed(outputs)})
     values = {name: _values(name, tensor) for name, tensor in outputs.items()}
     sizes = {tensor.shape[:1] for tensor in outputs.values()}
     by_row = len(sizes) == 1 and () not in sizes
@@ -75,7 +73,7 @@ def response(names: Names, outputs: Mapping[str, Tensor], form: Form | None) -> 
 def _values(name: str, tensor: Tensor) -> Any:
     if tensor.dtype.name == "float16":
         tensor = Tensor(FLOAT32, tensor.array.astype(np.float32))
-    if tensor.dtype.name not in _WRITABLE:
+    if tensor.dtype.name not in REST_DTYPES:
         raise InputError(f"TF Serving's REST API cannot carry {name}, which is {tensor.dtype}")
     if tensor.dtype != STRING:
         return (shortest(tensor.array) if tensor.dtype.kind == "float" else tensor.array).tolist()

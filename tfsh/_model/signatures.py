@@ -10,6 +10,10 @@ from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref, parse_ref
 
+CLASSIFY, REGRESS = "tensorflow/serving/classify", "tensorflow/serving/regress"  # the methods that take tf.Examples
+# What TF Serving's REST API can carry.
+REST_DTYPES = ("bool", "string", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32", "float64")
+
 
 class Port(NamedTuple):
     ref: Ref

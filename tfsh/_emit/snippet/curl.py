@@ -12,13 +12,13 @@ from google.protobuf.message import DecodeError
 
 from tfsh._errors import InputError
 from tfsh._graph import protos
+from tfsh._model.signatures import CLASSIFY, REGRESS, REST_DTYPES
 from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
 
-_DTYPES = ("bool", "string", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32", "float64")
-_VERBS = {"tensorflow/serving/classify": "classify", "tensorflow/serving/regress": "regress"}
+_VERBS = {CLASSIFY: "classify", REGRESS: "regress"}
 _LONGEST_WORD = 100_000  # Linux refuses an argument of more than 128 KiB
 
 
@@ -57,7 +57,7 @@ def _column(name: str, tensor: Tensor) -> object:
     from tfsh._values.document import shortest
 
     array = tensor.array
-    if tensor.dtype.name not in _DTYPES:
+    if tensor.dtype.name not in REST_DTYPES:
         message = f"{name} is {tensor.dtype}, which TensorFlow Serving's REST API cannot carry"
         raise InputError(message, "its gRPC API can", code="UNIMPLEMENTED")
     if 0 in array.shape[:-1]:

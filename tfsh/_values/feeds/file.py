@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from tfsh._errors import listed
 from tfsh._graph.dtypes import STRING, Spec
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import parser_of
@@ -64,6 +65,15 @@ class FeedFile:
             return None
         document = self._document
         if isinstance(document, list) and document and all(map(is_object, document)):
-            keys = dict.fromkeys(key for record in document for key in record)
-            document = {key: [record.get(key) for record in document] for key in keys}
+            return self._columns(document, names)
         return document if is_object(document) and not wholes.keys().isdisjoint(document) else None
+
+    def _columns(self, records: list[dict[str, Any]], names: Names) -> dict[str, Any] | None:
+        """Records are a table, whose other columns are ignored. None if they feed no ragged or sparse input."""
+        keys, wholes = dict.fromkeys(key for record in records for key in record), composite_inputs(names)
+        if wholes.keys().isdisjoint(keys):
+            return None
+        fed = [key for key in keys if key in wholes or key in names.inputs or key in names.model.graph.nodes]
+        if others := [key for key in keys if key not in fed]:
+            self._scope.note(f"{self.label}: left out {listed(others)}, which no input is named for")
+        return {key: [record.get(key) for record in records] for key in fed}
