@@ -28,7 +28,11 @@ EVERY_COMMAND = (
     Option("--help", "switch", "show help", short="-h"),
 )
 COMMAND_LINE = (
-    Option("--lib", "library", "the libtensorflow to use: a path, or a version from `lib install`; default: $TFSH_LIB, else the wheel's"),
+    Option(
+        "--lib",
+        "library",
+        "the libtensorflow to use: a path, or a version from `lib install`; default: $TFSH_LIB, else the wheel's",
+    ),
     Option("--session", "text", "use a named session; default: $TFSH_SESSION", "NAME", "-s"),
     Option("--command", "text", "run a line, and not the prompt; may be repeated", "LINE", "-c", repeat=True),
     Option("--file", "path", "run a script; - is standard input", "FILE", "-f", repeat=True),

@@ -36,8 +36,9 @@ def _request(context: Context, args: Args) -> RunRequest:
 
 def _browse(context: Context, args: Args) -> Reply:
     _require_terminal(context)
-    overlay = args.overlay or ("diff" if args.other else None)
-    name = context.runner.browse(context, _request(context, args), args.other, overlay)
+    if args.other and not args.overlay:
+        args.overlay = "diff"
+    name = context.runner.browse(context, _request(context, args), args.other, args.overlay)
     return said({"name": name}, quoted(name))
 
 

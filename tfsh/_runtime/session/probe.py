@@ -170,7 +170,9 @@ class Trial:
 
     def _tapped(self, watcher: Watcher) -> list[Tensor]:
         session = self._session
-        locate = session.once(watcher, lambda: graft(session, watcher.graph, watcher.edited, watcher.fetches, lambda ref: ref))
+        locate = session.once(
+            watcher, lambda: graft(session, watcher.graph, watcher.edited, watcher.fetches, lambda ref: ref)
+        )
         fetches = [locate(ref) for ref in watcher.fetches]
         results = self._afresh(fetches)
         return [results[ref] for ref in fetches]

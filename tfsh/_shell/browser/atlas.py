@@ -111,7 +111,7 @@ class Atlas:
         return Spec(spec.dtype or known.dtype, known.shape)
 
     def facing(self, here: Item, node: Item) -> Item:
-        """Where an edge from `here` to `node` leads: from a node to the node, and from a layer to the layer around it."""
+        """Where an edge from `here` to `node` leads: from a node to that node, and from a layer to its layer."""
         if here.is_node or node.kind == "supply" or here in node.above():
             return node
         around = {*here.above(), *self.layers.wrappers}

@@ -176,8 +176,8 @@ class Errands:
 
         atlas = self._browser.atlas
         if self._held is None or self._held[0] is not page.item:
-            values = peek(errand, self._request, atlas.names, atlas.outputs(page.item))
-            self._held = page.item, values, errand.notes
+            refs = atlas.outputs(page.item)
+            self._held = page.item, peek(errand, self._request, atlas.names, refs), errand.notes
         _, values, notes = self._held
         cells = max(page.width, 20)
         below = [line for note in dict.fromkeys(notes) for line in paragraph(note, "quiet", cells)][:3]

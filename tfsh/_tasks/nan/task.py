@@ -27,7 +27,9 @@ class Searched(NamedTuple):
     tensors: dict[str, Tensor]  # the bad tensor and then its op's inputs, by name
 
 
-def nan(client: Client, request: RunRequest = _OUTPUTS, *, nan_only: bool = False, data: Data | None = None) -> Searched:
+def nan(
+    client: Client, request: RunRequest = _OUTPUTS, *, nan_only: bool = False, data: Data | None = None
+) -> Searched:
     """Variables stay as they were. The tensors of a finding become the client's last results."""
     searcher = _Searcher(client, request.seed, nan_only)
     if data is None:
