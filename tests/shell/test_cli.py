@@ -128,3 +128,18 @@ def test_words(text, expected):
 def test_bad_words(text):
     with pytest.raises(InputError):
         statements(text)
+
+
+def test_a_no_outlives_the_reader_of_the_output(demo):
+    reading, writing = os.pipe()
+    os.close(reading)
+    try:
+        assert (
+            subprocess.run(
+                [TFSH, "diff", "cnn", "cnn-v2", "--only", "structure,weights"], cwd=demo, stdout=writing
+            ).returncode
+            == 1
+        )
+        assert subprocess.run([TFSH, "info", "cnn"], cwd=demo, stdout=writing).returncode == 0
+    finally:
+        os.close(writing)

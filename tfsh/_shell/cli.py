@@ -64,7 +64,7 @@ def run(shell: Shell, argv: Sequence[str]) -> int:
     try:
         return shell.guard(lambda: _run(shell, [Word.of(each) for each in argv]))
     except Closed:
-        return 0
+        return shell.first_failure
 
 
 def names_command(words: Sequence[Word]) -> bool:

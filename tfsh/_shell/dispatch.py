@@ -187,7 +187,11 @@ class Shell:
             reply = handler(context, args)
         if reply is None:
             return 0
-        context.emit(reply)
+        try:
+            context.emit(reply)
+        except Closed:
+            if not reply.status:  # a no stays a no, whether or not anyone reads why
+                raise
         return reply.status
 
     def _output(

@@ -43,7 +43,7 @@ def command_view(command: Document, screen: Screen) -> Iterator[Line]:
 def _sections(index: Document) -> dict[str, list[Document]]:
     """The commands of each job, and then the specialist ones by their group."""
     left = {command["name"]: command for command in index["commands"]}
-    sections = {job["title"]: [left.pop(name) for name in job["commands"] if name in left] for job in index["jobs"]}
+    sections = {job["title"]: [left.pop(name) for name in job["commands"]] for job in index["jobs"]}
     for command in left.values():
         sections.setdefault(command["group"], []).append(command)
     return sections
