@@ -63,8 +63,14 @@ _SAME_TYPE = frozenset(
 )
 
 
+_TYPE_ATTRS = {"Cast": "DstT", "ReadVariableOp": "dtype", "GatherV2": "Tparams", "TensorListGetItem": "element_dtype"}
+_TESTS = frozenset({"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "LogicalAnd", "LogicalOr"})
+
+
 def _first_output_type(node: protos.NodeDef) -> int:
-    name = "T" if node.op in _SAME_TYPE else {"Cast": "DstT", "ReadVariableOp": "dtype"}.get(node.op)
+    if node.op in _TESTS:
+        return dtypes.BOOL.enum
+    name = "T" if node.op in _SAME_TYPE else _TYPE_ATTRS.get(node.op)
     return attr(node, name).type if name else 0
 
 

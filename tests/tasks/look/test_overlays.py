@@ -54,7 +54,8 @@ def test_ranges_and_nan_over_a_loop(shell, tf, tmp_path):
     assert "bgColor" in ranges["body/root"] and "bgColor" in ranges["y"]
     (root,) = (node for path, node in nodes.items() if path.endswith("/root"))
     assert {"key": "largest magnitude", "value": "100: 1 NaN, 0.707 to 100"} in root["attrs"]
-    assert any(edge["sourceNodeId"].endswith("/less") for edge in nodes["y"]["incomingEdges"])
+    (after,) = nodes["y"]["incomingEdges"]
+    assert any(edge["sourceNodeId"].endswith("/less") for edge in nodes[after["sourceNodeId"]]["incomingEdges"])
 
 
 def test_the_culprit_comes_first(shell, tf, tmp_path):
@@ -90,6 +91,13 @@ def test_findings_inside_a_function(shell, tf, tmp_path):
     shell(f"load m; {EXPORT} --overlay check")
     ((path, result),) = node_data(tmp_path, "check").items()
     assert path.endswith("/python") and result["value"] == "problem"
+
+
+def test_an_overlay_does_not_wait_for_a_queue(shell, demo):
+    assert (
+        "would take elements" in shell(f"load {demo}/pipeline.pbtxt; {EXPORT} --overlay range --timeout 60", None).err
+    )
+    assert shell(f"{EXPORT} --json").json["nodes"] > 1
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_ls_leads_with_what_the_signature_computes(shell, demo):
 def test_ls_show_and_tree_go_into_a_loop(shell, models):
     (row,) = shell(f"load {models}/loop; ls --op Mul --json").json["nodes"]
     assert row["name"] == "while/doubled"
+    assert "body" not in [line.split()[0] for line in shell("ls").out.splitlines()]
     assert shell("show doubled --json").json["loops"] == ["while"]
     assert "while/doubled" in shell("tree output_0").out and "while/doubled" in shell("tree x --down").out
     above = [row["name"] for row in shell("tree doubled --depth 1 --json").json["tree"]]

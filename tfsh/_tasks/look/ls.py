@@ -9,6 +9,7 @@ from typing import NamedTuple, TypedDict
 
 from tfsh._analysis.layers.flow import data_flow
 from tfsh._errors import InputError
+from tfsh._graph.flow import WHILES
 from tfsh._graph.functions import find_function
 from tfsh._graph.graph import Ref
 from tfsh._model.documents import spec_document
@@ -48,7 +49,7 @@ def ls(
         body = body_rows(find_function(in_, names.model.functions))
         rows = (row for row in body if wanted(row["name"], row["op"]))
     else:
-        paths = (path for path in names.listing() if wanted(path, original(names, path).op))
+        paths = (path for path in _paths(names) if wanted(path, original(names, path).op))
         rows = _with_shapes(client, names, list(paths)) if shapes else (node_row(names, path) for path in paths)
     first = next(rows, None)
     if first is None:
@@ -71,7 +72,7 @@ def ls_in_parts(
     if in_ or names.signature is None:
         return [Part("", ls(client, glob, op=op, in_=in_, shapes=shapes, sig=sig)["nodes"])]
     wanted = _filter(glob, op)
-    left = dict.fromkeys(path for path in names.listing() if wanted(path, original(names, path).op))
+    left = dict.fromkeys(path for path in _paths(names) if wanted(path, original(names, path).op))
     if not left:
         client.note("no node matches")
     flow, parts = data_flow(names), []
@@ -89,6 +90,15 @@ def _names(client: Client, sig: str | None, running: bool) -> Names:
     if names.model.source.format == "checkpoint":
         raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
     return names
+
+
+def _paths(names: Names) -> Iterator[str]:
+    """Without the calls through which the flattener reaches a loop's condition and body."""
+    if not names.model.functions:
+        return names.listing()
+    flat = names.flat
+    added = {f"{path}/{part}" for path, call in flat.calls.items() if call.op in WHILES for part in ("cond", "body")}
+    return (path for path in names.listing() if path not in added)
 
 
 def _filter(glob: str | None, op: str | None) -> Callable[[str, str], bool]:

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+from tfsh._analysis.first_run import takes_elements
 from tfsh._analysis.layers.flow import data_flow
 from tfsh._analysis.layers.outline import Outline, site_of
 from tfsh._errors import InputError, counted, unknown
 from tfsh._graph.graph import parse_ref
+from tfsh._model.wiring import Wiring
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.census import Census, census
 from tfsh._tasks.request import RunRequest, prepare
@@ -47,9 +49,21 @@ def overlay(client: Client, kind: Kind, request: RunRequest, *, other: str | Non
         return parameters_overlay(Outline(names, data_flow(names)))
     if kind == "macs":
         return macs_overlay(census(client, request))
+    if kind == "check":
+        return _findings(client, request)
+    _refuse_waiting(client, request)
     if kind == "diff":
         return _errors(client, request, other)
-    return {"time": _times, "range": _ranges, "check": _findings}[kind](client, request)
+    return _times(client, request) if kind == "time" else _ranges(client, request)
+
+
+def _refuse_waiting(client: Client, request: RunRequest) -> None:
+    """Someone who is only looking should neither lose a queue's elements nor wait for them."""
+    wiring = Wiring(client.names(request.sig, running=True), request.fetches, list(request.feeds), request.targets)
+    for name in wiring.needed:
+        if takes_elements(wiring.graph.ops[name]):
+            message = f"this overlay takes a run, which would take elements from {wiring.names.short(name)}"
+            raise InputError(message, "feed that node's outputs instead", code="FAILED_PRECONDITION")
 
 
 def parameters_overlay(outline: Outline) -> Overlay:
