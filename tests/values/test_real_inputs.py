@@ -260,6 +260,11 @@ def test_one_input_and_one_output_go_without_names(tf1):
     assert tf1("run --sig log inputs=[1] --rest").json == {"predictions": [0]}
 
 
+def test_other_keys_of_a_request_are_left_out(tf1):
+    result = _serve(tf1, {"signature_name": "log", "instances": [1], "parameters": {"top": 2}})
+    assert result.json == {"predictions": [0]} and "left out parameters" in result.err
+
+
 def test_example_requests(tf1):
     body = {"context": {"b": 1.0}, "examples": [{"a": 1.0}, {"a": 2.5}]}
     assert _serve(tf1, {**body, "signature_name": "regress"}).json == {"results": [2, 3.5]}

@@ -35,6 +35,8 @@ class FeedFile:
         self.body: Body | None = None
         if self._is_json and _MAY_BE_REQUEST.search(self._source.text()):
             self.body = read_body(self._document, self.label)
+        if self.body is not None and self.body.ignored:
+            scope.note(f"{self.label}: left out {listed(self.body.ignored)}, which is no part of a request")
 
     @cached_property
     def _document(self) -> Any:

@@ -16,11 +16,16 @@ class Body(NamedTuple):
     form: Form
     content: Any
     signature: str | None
+    ignored: Sequence[str] = ()  # keys that mean nothing to a server
 
 
 def read_body(document: Any, label: str) -> Body | None:
-    """None for JSON that is no request. An object with other keys beside `inputs` is a plain file of feeds."""
-    if not isinstance(document, dict) or not document.keys() <= {*FORMS, "signature_name", "context"}:
+    """None for JSON that is no request. An object with other keys is a plain file of feeds, unless it cannot be."""
+    if not isinstance(document, dict):
+        return None
+    ignored = [key for key in document if key not in (*FORMS, "signature_name", "context")]
+    rows = document.get("instances")
+    if ignored and "signature_name" not in document and not (isinstance(rows, list) and any(map(is_object, rows))):
         return None
     forms = [form for form in FORMS if form in document]
     if not forms or ("context" in document and not (forms == ["examples"] and is_object(document["context"]))):
@@ -38,7 +43,7 @@ def read_body(document: Any, label: str) -> Body | None:
             form = "inputs"  # serialised records, for an input of this name
         else:
             content = _with_context(content, document.get("context", {}), label)
-    return Body(form, content if form == forms[0] else {"examples": content}, signature or None)
+    return Body(form, content if form == forms[0] else {"examples": content}, signature or None, ignored)
 
 
 def _with_context(examples: list[Any], context: dict[str, Any], label: str) -> list[dict[str, Any]]:
