@@ -16,8 +16,8 @@ from PIL import Image
 from servers import Servers, stay_on_loopback
 
 from tfsh._records import frame
-from tfsh._values.files.requests import encode_request
 from tfsh._values.cast import from_python
+from tfsh._values.files.requests import encode_request
 
 ROWS = [
     {"id": "007", "age": 30.5, "city": "Oslo", "label": 1},

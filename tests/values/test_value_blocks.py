@@ -30,11 +30,11 @@ WANTED = Wanted(["a", "b"], ["a", "b"])
 CELLS = st.sampled_from(
     ["", "a", " a", "a ", "a b", '"a"', '" a,"', '"a\nb"', '""', '"a""b"', 'a"b', '"a"b', "é", "\t"]
 )
-NUMBERS = st.sampled_from(
-    "0 -0 +1 007 1.5 1. .5 1e3 1e999 1e39 nan -inf nan(1) 0x1F 0xffffffffffffffff 1_000 true 300 2.0 16777217 16777217.0 "
-    "9007199254740993 18446744073709551615 1,234 1,234.5 1.234,5 1,5 12,34,567 1'234 −3 1j x 1e- 2049".split()
-    + ["", " 4 "]
+SPELLED = (
+    "0 -0 +1 007 1.5 1. .5 1e3 1e999 1e39 nan -inf nan(1) 0x1F 0xffffffffffffffff 1_000 true 300 2.0 16777217 "
+    "16777217.0 9007199254740993 18446744073709551615 1,234 1,234.5 1.234,5 1,5 12,34,567 1'234 −3 1j x 1e- 2049"
 )
+NUMBERS = st.sampled_from([*SPELLED.split(), "", " 4 "])
 
 
 def trickle(data, size):

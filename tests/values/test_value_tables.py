@@ -206,6 +206,13 @@ def test_what_is_left_out_is_said_once(read, content, spec, says):
     assert [says in note for note in notes] == ([True] if says else [])
 
 
+@pytest.mark.parametrize("cell", ['[3], ""b"": [4]', '[3], """": [4]', '[3]}\n{"""":[4]', "[3"])
+def test_a_cell_holds_one_list_in_json(read, cell):
+    assert read('x\n"[1, 2.5]"\n"[3, 4]"\n') == [[1, 2.5], [3, 4]]
+    with pytest.raises(InputError, match=r"line 3.* is not a list"):
+        read(f'x\n"[1]"\n"{cell}"\n')
+
+
 def test_records_in_json_may_have_other_fields_as_a_table_may(read):
     notes = []
     assert read('{"id": 7, "age": 1}\n{"age": 2, "day": 8}\n', INPUTS, "t.jsonl", note=notes.append) == {"age": [1, 2]}

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.json
 
 from tfsh._errors import InputError
 from tfsh._values.files.json_text import read_json
 from tfsh._values.limits import MAX_TEXT_BYTES, too_large
 from tfsh._values.nested import is_base64
-from tfsh._values.tables import arrow
 from tfsh._values.tables.block import Places
 from tfsh._values.tables.columns import Columns
 from tfsh._values.tables.lines import Read, text_pieces
-from tfsh._values.tables.objects import column_of, is_exact
+from tfsh._values.tables.objects import column_of, regular_lines
 from tfsh._values.tables.titles import Titles
-
-_DEEP = re.compile(rb"\[[\s\[]{64}")
 
 
 class Fields(Columns):
@@ -61,24 +55,11 @@ def _document(pieces: Iterator[bytes], label: str) -> Iterator[Fields]:
 
 
 def split_regular(text: bytes, line: int, label: str) -> Fields | None:
-    """None unless each line is one object, and each field has one type that Arrow holds exactly."""
-    count = text.count(b"\n")
-    # Arrow's parser recurses, and goes on from one line to the next.
-    if text.count(b"{") > 32 * count or _DEEP.search(text) or text.count(b"\n{") + text.startswith(b"{") != count:
+    found = regular_lines(text)
+    if found is None:
         return None
-    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-    try:
-        table = pyarrow.json.read_json(arrow.reader(text), options)
-        if times := [(field.name, pa.string()) for field in table.schema if pa.types.is_temporal(field.type)]:
-            as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
-            table = pyarrow.json.read_json(arrow.reader(text), options, as_text).select(table.column_names)
-        table.validate(full=True)
-    except (pa.ArrowException, UnicodeError):
-        return None
-    columns = [arrow.whole(column) for column in table.columns]
-    if len(table) != count or not all(map(is_exact, columns)):
-        return None
-    return Fields(Titles(table.column_names, label), columns, Places.within(label, "line", line + np.arange(count)))
+    places = Places.within(label, "line", line + np.arange(text.count(b"\n")))
+    return Fields(Titles(list(found), label), list(found.values()), places)
 
 
 def split_any(text: bytes, line: int, label: str) -> Fields:

@@ -69,7 +69,7 @@ class _Reader:
         return fields
 
     def refuse(self, spans: Spans) -> None:
-        self.malformed[np.searchsorted(self.edges, spans.ends, "left") - 1] = True
+        self.malformed[self.edges.searchsorted(spans.ends, "left") - 1] = True
 
     def read_map(self, maps: Spans, sequence: bool) -> None:
         entries = self.fields(maps).field(1)
@@ -80,7 +80,7 @@ class _Reader:
         codes[keys.owners] = named.indices.to_numpy()
         codes = codes[values.owners]
         values = values._replace(owners=maps.owners[entries.owners[values.owners]])
-        order = np.argsort(codes, kind="stable")
+        order = np.argsort(codes.astype(np.min_scalar_type(-len(named.dictionary) - 1)), kind="stable")  # a radix sort
         bounds = np.searchsorted(codes[order], np.arange(len(named.dictionary) + 1))
         for code, key in enumerate(named.dictionary.to_pylist()):
             own = values.where(order[bounds[code] : bounds[code + 1]]).last_of_each()
@@ -97,7 +97,7 @@ class _Reader:
     def feature_lists(self, features: Spans, slots: Array, size: int) -> Column:
         """`size` lists, of which each Feature message fills the one at its slot."""
         lists = self.fields(features)
-        lists = lists.where(np.isin(lists.tags, [kind * 8 + DELIMITED for kind in _KINDS])).last_of_each()
+        lists = lists.where((lists.tags >> 3 <= max(_KINDS)) & (lists.tags & 7 == DELIMITED)).last_of_each()
         items = self.fields(lists)
         items = items.where(items.tags >> 3 == 1)
         kinds = lists.tags[items.owners] >> 3
@@ -122,9 +122,9 @@ class _Reader:
             self.refuse(items.where(wire != DELIMITED))
             return contents(self.data, items), np.ones(len(sizes), np.int64)
         if kind == _FLOATS:
-            sound = np.isin(wire, (DELIMITED, FIXED32)) & (sizes % 4 == 0)
+            sound = ((wire == DELIMITED) | (wire == FIXED32)) & (sizes % 4 == 0)
         else:
-            sound = np.isin(wire, (DELIMITED, VARINT)) & ((self.data[items.ends - 1] < 0x80) | (sizes == 0))
+            sound = ((wire == DELIMITED) | (wire == VARINT)) & ((self.data[items.ends - 1] < 0x80) | (sizes == 0))
         self.refuse(items.where(~sound))
         data, edges = arrow.flat_bytes(contents(self.data, items._replace(ends=items.starts + sizes * sound)))
         if kind == _FLOATS:

@@ -25,6 +25,9 @@ class Spans(NamedTuple):
     tags: Array  # a field's number times 8, plus its wire type
 
     def where(self, chosen: Array) -> Spans:
+        """`chosen` is a mask, or places."""
+        if chosen.dtype == bool and chosen.all():  # as it is for most masks of a regular file
+            return self
         return Spans(*(part[chosen] for part in self))
 
     def field(self, number: int) -> Spans:
@@ -33,14 +36,16 @@ class Spans(NamedTuple):
 
     def last_of_each(self) -> Spans:
         """A field that is given twice takes its last value."""
-        return self.where(np.diff(self.owners, append=-1) != 0)
+        last = np.ones(len(self.owners), bool)
+        last[:-1] = self.owners[1:] != self.owners[:-1]
+        return self.where(last)
 
 
 def read_varints(data: Array, places: Array) -> tuple[Array, Array]:
     """The number at each place, and where it ends."""
     first = data[places]
     values, ends = (first & 0x7F).astype(np.uint64), places + 1
-    going = np.flatnonzero(first >= 0x80)
+    going = (first >= 0x80).nonzero()[0]
     for shift in range(7, 70, 7):
         if not len(going):
             break
@@ -73,7 +78,7 @@ def read_fields(data: Array, messages: Spans) -> tuple[Spans, Array]:
             malformed[owners[~sound]] = True
             fields, limits = fields.where(sound), limits[sound]
         found.append(fields)
-        going = fields.ends < limits
+        going = (fields.ends < limits).nonzero()[0]
         owners, places, limits = fields.owners[going], fields.ends[going], limits[going]
     if len(found) == 2:
         return found[1], malformed

@@ -133,8 +133,9 @@ class Columns(Block):
             return self.numbers(arrow.filled(arrow.as_text(column), "0"), at, dtype, name, blame)
         if dtype == STRING or not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
             raise InputError(f"{self.label}: {self.title(at)} holds {kind}, and {name} takes {dtype or 'a tensor'}")
-        filled = arrow.filled(column, pa.scalar(False).cast(pa.int8()).cast(kind))
-        return cast_rows(from_array(arrow.to_numpy(filled), name), dtype, name, blame)
+        if column.null_count:
+            column = column.fill_null(pa.scalar(0, pa.int8()).cast(kind))
+        return cast_rows(from_array(arrow.to_numpy(column), name), dtype, name, blame)
 
     def numbers(self, cells: Column, at: int, dtype: DType, name: str, blame: Blame) -> Tensor:
         array, faults = read_numbers(cells, dtype, "point", name)

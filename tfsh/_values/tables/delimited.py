@@ -23,7 +23,7 @@ from tfsh._values.tables.grid import Grid, split_any, split_piece
 from tfsh._values.tables.layout import SAMPLE_ROWS, Layout, Wanted
 from tfsh._values.tables.lines import Read, count_lines, from_line, text_pieces
 from tfsh._values.tables.numbers import Decimals, own_dtype, read_numbers
-from tfsh._values.tables.objects import column_of
+from tfsh._values.tables.objects import column_of, regular_lines
 from tfsh._values.tables.options import Options
 from tfsh._values.tables.titles import Titles
 from tfsh._values.tensor import Tensor
@@ -172,6 +172,10 @@ class Cells(Columns):
         return next(filter(None, cells), "").startswith("[")
 
     def _lists(self, cells: Column, at: int) -> Column:
+        lines = pc.binary_join_element_wise('{"":', cells.fill_null("null"), "}\n", "")
+        text = arrow.flat_bytes(lines)[0].tobytes()
+        if text.count(b"\n") == len(cells) and (fields := regular_lines(text)) and len(fields) == 1:
+            return fields[""]
         items: list[object] = []
         for row, cell in enumerate(cells.to_pylist()):
             try:

@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -133,7 +133,8 @@ def split_any(text: bytes, line: int, layout: Layout, last: bool) -> Grid:
     cells = list(zip_longest(*(row.cells for row in rows))) or [()] * layout.cells
     columns = [pa.array(column, pa.string()) for column in cells]
     lines = np.array([row.line for row in rows], np.int64)
-    return Grid(columns, lines, faults, partial(_padded, decoded, layout.separator, columns), rest)
+    written = cache(partial(_as_written, decoded, layout.separator))
+    return Grid(columns, lines, faults, partial(_padded, written, columns), rest)
 
 
 def _misshapen(row: Row, layout: Layout) -> InputError | None:
@@ -151,13 +152,18 @@ def _misshapen(row: Row, layout: Layout) -> InputError | None:
     return InputError(f"{layout.label}: {has}, but line {layout.model_line} has {layout.cells:,}", hint)
 
 
-def _padded(text: str, separator: str, columns: list[Column], at: int) -> str | None:
-    mark = re.escape(separator)
-    if separator in ("", " ") or not re.search(rf" [{mark}\n]|(?:^|[{mark}\n]) ", text):
+def _as_written(text: str, separator: str) -> list[tuple[str, ...]]:
+    """The columns with their outer spaces, or none if no cell has any."""
+    mark, rows = re.escape(separator), list[list[str]]()
+    if separator not in ("", " ") and re.search(rf" [{mark}\n]|(?:^|[{mark}\n]) ", text):
+        with suppress(csv.Error):
+            rows.extend(csv.reader(io.StringIO(text), delimiter=separator))
+    return list(zip_longest(*rows, fillvalue=""))
+
+
+def _padded(written: Callable[[], list[tuple[str, ...]]], columns: list[Column], at: int) -> str | None:
+    if at >= len(written()):
         return None
-    cells = set(columns[at].to_pylist())
-    with suppress(csv.Error):
-        for row in csv.reader(io.StringIO(text), delimiter=separator):
-            if at < len(row) and row[at] not in cells and row[at].strip(" ") in cells:
-                return row[at]
-    return None
+    cells = pa.array(written()[at], pa.string())
+    lost = pc.and_not(pc.is_in(pc.ascii_trim(cells, " "), columns[at]), pc.is_in(cells, columns[at]))
+    return next(iter(cells.filter(lost)[:1].to_pylist()), None)

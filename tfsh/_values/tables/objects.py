@@ -1,8 +1,9 @@
-"""Values that Python's JSON parser gave, as one of Arrow's columns."""
+"""JSON as Arrow's columns: from Arrow's own parser, or from the values that Python's gave."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,33 @@ import pyarrow as pa
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import MAX_RANK, STRING
 from tfsh._values.nested import from_leaves, is_base64
+from tfsh._values.tables import arrow
 from tfsh._values.tables.arrow import Column
+
+_DEEP = re.compile(rb"\[[\s\[]{64}")
+
+
+def regular_lines(text: bytes) -> dict[str, Column] | None:
+    """The fields of JSON Lines. None unless each line is one object, and Arrow holds each field exactly."""
+    import pyarrow.json
+
+    count = text.count(b"\n")
+    # Arrow's parser recurses, and goes on from one line to the next.
+    if text.count(b"{") > 32 * count or _DEEP.search(text) or text.count(b"\n{") + text.startswith(b"{") != count:
+        return None
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+    try:
+        table = pyarrow.json.read_json(arrow.reader(text), options)
+        if times := [(field.name, pa.string()) for field in table.schema if pa.types.is_temporal(field.type)]:
+            as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
+            table = pyarrow.json.read_json(arrow.reader(text), options, as_text).select(table.column_names)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    columns = [arrow.whole(column) for column in table.columns]
+    if len(table) != count or not all(map(is_exact, columns)):
+        return None
+    return dict(zip(table.column_names, columns, strict=True))
 
 
 def is_exact(column: Column) -> bool:
