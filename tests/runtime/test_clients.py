@@ -198,6 +198,16 @@ def test_a_command_never_gets_the_session_of_another_load(shell):
         client.session()
 
 
+def test_a_run_that_another_client_resets_says_so(shell):
+    shell(f"load {PIPELINE}; queue list")
+    traffic = shell.workspace.live_session.traffic
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(shell, "run twice", status=3)
+        wait_until(lambda: +traffic.active)
+        shell("reset")
+        assert "another client ran `reset`" in waiting.result(timeout=60).err
+
+
 def distinct_runs(shell):
     words = ["sum", "product", "a", "b", "c"]
     return shell("; ".join(f"run {' '.join(each)} a=1 b=2 c=3" for each in itertools.permutations(words, 2)))

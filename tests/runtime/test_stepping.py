@@ -207,10 +207,18 @@ def test_a_condition_sees_each_element_and_past_a_nan(debug, condition, at):
 def test_a_narrow_pause_keeps_each_operand_and_its_range():
     tensor = Tensor(dtypes.FLOAT32, np.linspace(-1, 1, 4096, dtype=np.float32).reshape(1, 16, 16, 16))
     operands = [Operand(f"{'long_scope/' * 5}{name}", tensor.spec, tensor) for name in ("first", "second")]
-    paused = {"name": "sum", "op": "AddV2", "iteration": [], "reason": "step", "breakpoint": None, "stack": []}
+    paused = {
+        "name": f"{'long_scope/' * 9}sum",
+        "op": "AddV2",
+        "iteration": [7],
+        "reason": "step",
+        "breakpoint": None,
+        "stack": [],
+    }
     state = State({"paused": {**paused, "error": None, "closed": False}}, operands)
     lines = pause_view(state, Screen(width=80, height=24, terminal=True))
-    _, first, second = ("".join(span if isinstance(span, str) else span[0] for span in line) for line in lines)
+    headline, first, second = ("".join(span if isinstance(span, str) else span[0] for span in line) for line in lines)
+    assert headline.endswith("/sum@7  AddV2")
     assert "/first" in first and "/second" in second and "min -1  max 1" in second
 
 

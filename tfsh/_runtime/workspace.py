@@ -46,6 +46,7 @@ class Workspace(Host):
         self.jobs = Jobs()
         self._session: Session | None = None
         self._parts: dict[type[Part], Any] = {}
+        self._resets = 0
         self._commands: list[None] = []  # an entry for each in progress: a list counts without a lock
 
     def part(self, kind: type[_P]) -> _P:
@@ -197,12 +198,15 @@ class Workspace(Host):
     def command(self) -> Iterator[None]:
         """One command's work. A swollen session is replaced before it, and one that it finds ruined after it."""
         self._commands.append(None)
+        resets = self._resets
         try:
             session = self._session
             if session is not None and len(self._commands) == 1 and session.swollen:
                 self._renew(session)
             yield
-        except StatusError:
+        except StatusError as error:
+            if error.code == "CANCELLED" and self._resets != resets:
+                error.hint = "another client ran `reset` or `load` meanwhile"
             if (session := self._session) is not None:
                 self._mend(session, Cancel())
             raise
@@ -277,6 +281,7 @@ class Workspace(Host):
     def reset(self) -> None:
         """Drop the session, with its variables, queues and partial runs. Stored values stay."""
         with self._lock:
+            self._resets += 1
             for job in self.jobs.running:
                 job.cancel.interrupt()
             self._end_runs()

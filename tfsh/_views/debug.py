@@ -10,7 +10,7 @@ from tfsh._graph.functions import short_name
 from tfsh._graph.iterations import at_iteration
 from tfsh._views.tensor.summary import tensors_view
 from tfsh._views.terminal.layout import block
-from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
+from tfsh._views.terminal.screen import Line, Screen, Span, table, width, wrap
 
 if TYPE_CHECKING:
     from tfsh._runtime.stepping.values import Operand
@@ -21,7 +21,7 @@ _MOST_OPERANDS = 6
 _FIGURES = 32  # cells for the least and the greatest value, with the gaps around a shape
 
 
-def _headline(paused: PauseDocument) -> Line:
+def _headline(paused: PauseDocument, screen: Screen) -> Line:
     if paused["name"] is None:
         return [("paused", "title"), " before the first op"]
     leads: dict[str, list[Span]] = {
@@ -31,7 +31,10 @@ def _headline(paused: PauseDocument) -> Line:
         "failure": [("failed", "bad"), " in "],
     }
     lead = leads.get(paused["reason"], [("paused", "title"), " after "])
-    return [*lead, (at_iteration(paused["name"], paused["iteration"]), "name"), "  ", (paused["op"] or "", "op")]
+    name, op = at_iteration(paused["name"], paused["iteration"]), paused["op"] or ""
+    if screen.terminal:
+        name = _tail(name, screen.width - width([*lead, "  ", op]))
+    return [*lead, (name, "name"), "  ", (op, "op")]
 
 
 def _position(level: LevelDocument) -> str:
@@ -51,7 +54,7 @@ def _place(stack: Sequence[LevelDocument]) -> list[Line]:
 
 
 def _tail(name: str, cells: int) -> str:
-    """Without as many of its first scopes as it takes to fit, since the headline has those."""
+    """Without as many of its first scopes as it takes to fit."""
     scopes = name.split("/")
     while len(scopes) > 1 and len(name) > cells:
         del scopes[0]
@@ -84,7 +87,7 @@ def _operands(operands: Sequence[Operand], screen: Screen) -> list[Line]:
 def pause_view(state: State, screen: Screen) -> Iterator[Line]:
     paused = state.document["paused"]
     assert paused is not None
-    yield screen.fit(_headline(paused))
+    yield screen.fit(_headline(paused, screen))
     if paused["error"] is not None:
         message = paused["error"]["message"] or ""
         lines = wrap(message, screen.width - _LABEL) if screen.terminal else [message]
@@ -98,7 +101,7 @@ def pause_view(state: State, screen: Screen) -> Iterator[Line]:
 
 def where_view(paused: PauseDocument, screen: Screen) -> Iterator[Line]:
     """The op, and then what is around it from the inside out."""
-    yield screen.fit(_headline(paused))
+    yield screen.fit(_headline(paused, screen))
     for level in reversed(paused["stack"]):
         line: list[Span] = [("  in  ", "quiet")]
         if position := _position(level):
