@@ -25,6 +25,7 @@ def spawn(*words):
     environment = {**os.environ, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
     child = pexpect.spawn(TFSH, list(words), env=environment, dimensions=(ROWS, COLUMNS), maxread=1 << 16, timeout=300)
     child.delaybeforesend = None
+    child.ptyproc.delayafterterminate = 1  # a large graph takes a while to let go of
     return child
 
 

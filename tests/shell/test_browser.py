@@ -196,7 +196,7 @@ def test_control_edges_missing_nodes_and_odd_names(shell, tmp_path):
     visit = Visit(shell, graph_file(tmp_path, *nodes)).find("AddV2")
     assert visit.links(INPUTS) == ["x", "wait\x1b[2J"]
     assert re.search("lost +missing", visit.text)
-    assert {width(line) for line in frame(visit.browser, visit.screen)} == {100}
+    assert {width(line.partition("│")[0]) for line in visit.lines[1:-2]} == {55}
     assert visit.find("wait").links(USERS) == ["猫/y"]
 
 
@@ -307,7 +307,7 @@ def test_keys_work_while_an_overlay_is_computed_and_escape_stops_it(shell, tf, t
     assert (visit.browser.tints, visit.browser.message) == ({}, None)
 
 
-def test_any_keys_at_any_size_fill_the_screen_exactly(cnn):
+def test_any_keys_at_any_size_fit_the_screen(cnn):
     atlas, tints = cnn.browser.atlas, cnn.press("1").settled().browser.tints
     pressed = st.sampled_from([*keys.MOVES, *"lh*=iobf/nN!01vp?ec ", ENTER, TAB, ESCAPE, "c-h", "c-w"])
     sizes = st.tuples(st.integers(20, 200), st.integers(1, 60))
@@ -327,7 +327,7 @@ def test_any_keys_at_any_size_fill_the_screen_exactly(cnn):
                 keys.wheel(browser, step[0], step[2])
             else:
                 keys.click(browser, *step[:2])
-            assert [width(line) for line in frame(browser, screen)] == [screen.width] * screen.height
+            assert [width(line) <= screen.width for line in frame(browser, screen)] == [True] * screen.height
             shown = {atlas.order[place] for place in browser.tree.rows}
             assert browser.tree.rows == sorted(set(browser.tree.rows))
             assert all(shown.issuperset([*item.above(), *item.parent.children]) for item in shown)

@@ -59,7 +59,8 @@ _STYLES = {
 }
 _DEPTHS = {0: ColorDepth.MONOCHROME, 16: ColorDepth.ANSI_COLORS_ONLY, 256: ColorDepth.DEPTH_8_BIT}
 _TICK = 0.2  # seconds between looks at the clock, the size and whether the client is still there
-_SWITCH_INTERVAL = 0.0005
+_SWITCH_INTERVAL = 0.001  # seconds
+_SELDOM = 100_000  # collections of young objects for each of old ones
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -91,13 +92,15 @@ def browse(context: Context, request: RunRequest, other: str | None, overlay: Ki
 @contextmanager
 def _without_pauses() -> Iterator[None]:
     """A garbage collection that looks at a large graph takes many keys' time, and so does waiting for a busy thread."""
-    interval = sys.getswitchinterval()
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     gc.disable()
+    gc.set_threshold(*thresholds[:2], _SELDOM)
     sys.setswitchinterval(_SWITCH_INTERVAL)
     try:
         yield
     finally:
         sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
         gc.enable()
 
@@ -109,6 +112,7 @@ class _Display(UIControl):
         self._context, self._browser = context, browser
         self._errands = Errands(context, request, browser, self._post)
         self._screen = context.console.screen()
+        self._activity = ""  # as it was last drawn
         self._is_local = threading.current_thread() is threading.main_thread()  # rather than in a named session
         self._app: Application[None] = Application(
             Layout(Window(self, always_hide_cursor=True)),
@@ -119,7 +123,8 @@ class _Display(UIControl):
             include_default_pygments_style=False,
             terminal_size_polling_interval=None,
         )
-        self._app.ttimeoutlen = 0.05
+        self._app.ttimeoutlen = 0.05  # Escape should act at once
+        self._app.timeoutlen = None  # no binding has two keys, so none needs waiting for
 
     async def run(self) -> None:
         self._loop = loop = asyncio.get_running_loop()
@@ -147,7 +152,7 @@ class _Display(UIControl):
     def _tick(self) -> None:
         if self._context.cancel.interrupts:
             self._leave(Interrupted("interrupted"))
-        elif self._errands.running or self._is_resized():
+        elif self._errands.activity != self._activity or self._is_resized():
             self._app.invalidate()
         self._loop.call_later(_TICK, self._tick)
 
@@ -210,8 +215,8 @@ class _Display(UIControl):
     def _lines(self, screen: Screen) -> list[StyleAndTextTuples]:
         fit_to(self._browser, screen)
         self._errands.follow(screen)
-        bare = screen._replace(colors=0)
-        return [_fragments(line, bare) for line in frame(self._browser, screen, self._errands.activity)]
+        bare, self._activity = screen._replace(colors=0), self._errands.activity
+        return [_fragments(line, bare) for line in frame(self._browser, screen, self._activity)]
 
 
 def _fragments(line: list[Span], bare: Screen) -> StyleAndTextTuples:

@@ -23,13 +23,13 @@ _HELP_COLUMN = 39
 
 
 def frame(browser: Browser, screen: Screen, activity: str = "") -> list[list[Span]]:
-    """Exactly the screen's lines and columns. `activity` is what goes on in the background."""
+    """As many lines as the screen has, and none wider. `activity` is what goes on in the background."""
     fit_to(browser, screen)
     body = list(_panes(browser, screen) if browser.help_top is None else _help(browser))
     body += [""] * (browser.height - len(body))
     status = _status(browser, screen.width)[: browser.height + 1]
     lines = [_title(browser, activity), *body[: len(body) + 1 - len(status)], *status, _hints(browser)]
-    return [_filled(line, screen.width) for line in lines[: screen.height]]
+    return [spans(cut(line, screen.width)) for line in lines[: screen.height]]
 
 
 def fit_to(browser: Browser, screen: Screen) -> None:
@@ -37,8 +37,8 @@ def fit_to(browser: Browser, screen: Screen) -> None:
 
 
 def _filled(line: Line, cells: int) -> list[Span]:
-    kept = spans(cut(line, cells))
-    return [*kept, " " * (cells - width(kept))]
+    spare = cells - width(line)
+    return [*spans(line), " " * spare] if spare >= 0 else _filled(cut(line, cells), cells)
 
 
 def _styled(line: Line, style: str) -> list[Span]:
