@@ -275,3 +275,13 @@ def test_a_plugin_supplies_the_op(own_shell, tmp_path):
     )
     assert kinds(own_shell("load m.pbtxt; check --json", status=1)) == ["unknown-op"]
     own_shell("plugin python twice.py; check --run")
+
+
+def test_calls_that_multiply_are_not_handed_to_the_library(load, shell):
+    def twice(at):
+        again = f'node_def {{ name: "m" op: "F{at + 1}" input: "x" }} ret'
+        return function(f'op: "F{at + 1}"', "r", f"F{at}").replace(" ret ", f" {again} ")
+
+    last = function(f'op: "Neg" {FLOAT}', name="F30")
+    load(f'{START} library {{ {" ".join(map(twice, range(30)))} {last} }} node {{ name: "y" op: "F0" input: "x" }}')
+    assert kinds(shell("check --timeout 30 --json"), "warnings") == ["not-imported"]

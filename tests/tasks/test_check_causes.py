@@ -151,3 +151,8 @@ def test_a_pin_inside_a_traced_function_is_judged_as_it_runs(device, tf, shell, 
 
     tf.saved_model.save(tf.Module(), str(tmp_path / "m"), pinned)
     assert shell("load m; check", status=None).status == (shell("run x=1", status=None).status != 0)
+
+
+def test_a_saved_model_without_a_signature_gets_a_warning(tf, shell, tmp_path):
+    tf.saved_model.save(tf.Module(), str(tmp_path / "m"))
+    assert found(shell("load m; check --json"), "warnings").keys() == {"no-signature"}

@@ -179,6 +179,9 @@ class Check:
 
     def _ports(self) -> Iterator[Finding]:
         graph = self.model.graph
+        if self.model.source.format == "savedmodel" and not self.model.signatures:
+            message = "the SavedModel has no signature, so a server has nothing to run"
+            yield Finding(Fault("no-signature", message, "export it again, with signatures=", "never"), [], ())
         dequeues = {op for op in self.ops if op.startswith("QueueDequeue")}
         for entry in self.entries:
             nodes = self.reaches[entry.key].nodes

@@ -67,6 +67,12 @@ def flatten(
     return flat
 
 
+def refuse_growth(graph: Graph, lookup: fn.OpLookup) -> None:
+    """Raise TooManyCalls if the graph's calls could not all be inlined."""
+    inliner = _Inliner(Flat(graph), lookup, (), False, ())
+    inliner.refuse_growth([node for node in graph.nodes.values() if inliner.opens(node)])
+
+
 def _split_inputs(node: protos.NodeDef) -> tuple[list[str], list[str]]:
     """The data inputs and the control inputs."""
     inputs = node.input[:]

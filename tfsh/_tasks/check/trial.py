@@ -20,6 +20,7 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Shape
 from tfsh._graph.rewrite.disarm import disarmed
 from tfsh._graph.rewrite.extract import drop_lost_colocations, free_name
+from tfsh._graph.rewrite.flatten import TooManyCalls, refuse_growth
 from tfsh._library import failures, native
 from tfsh._library.process import wheel_library
 from tfsh._model.model import Model, clear_devices
@@ -61,9 +62,12 @@ class Trial:
         """What the library refuses, and whether it is only the noted shapes or a part that nothing needs."""
         model = check.model
         try:
+            if model.functions:  # an import follows every call, to infer shapes
+                refuse_growth(model.graph, self.library.ops.get)
             graph_def = self.importable(model, model.graph.nodes.values())
         except InputError as error:
-            message = f"the library was not asked to import the graph, as that might run an op: {error.message}"
+            harm = "take hours" if isinstance(error, TooManyCalls) else "run an op"
+            message = f"the library was not asked to import the graph, as that might {harm}: {error.message}"
             return [Finding(Fault("not-imported", message, "check --run tries it", "never"), [], ())]
         refusal = self.refusal(graph_def)
         if refusal is None:

@@ -63,6 +63,8 @@ def prove_repair(client: Client, result: Client, graph: Rewritten) -> ExportDocu
     checked = check(result, RunRequest(fetches), trial=graph.trial).document
     verdicts = checked["signatures"]
     sound = [route for route in routes if verdicts.get(route.sig or "", {"ok": checked["ok"]})["ok"]]
+    if any(each["kind"] == "not-imported" for each in checked["warnings"]):
+        sound = []
     lend_variables(client, result)
     with _original(client) as original:
         compared = [compare_outputs(original, result, route, graph.options.timeout) for route in sound]
