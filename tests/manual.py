@@ -59,7 +59,10 @@ def _masked(output):
             line = "A ROW THAT IS PLACED BY ITS TIME"
             if lines[-1:] == [line]:
                 continue
+        elif line.startswith("memory      peak"):
+            line = "THE MEMORY OF A BENCH"
         elif _TIME.search(line) or "of the time" in line:
+            line = line.removesuffix("none")  # a bench's growth, which may be a size
             line = re.sub(r"\d[\d,.]*%?(?: (?:ns|µs|ms|s|B|KiB|MiB)\b)?|[▁▂▃▄▅▆▇█]", "", line)
         lines.append(" ".join(line.split()))
     return lines

@@ -165,7 +165,7 @@ def _classes(value):
 
 
 class Eager(Symbolic):
-    """Runs a program with Python's own loops and branches. `values` and `feeds` are keyed `T3`, or `T3@0,2` in loops."""
+    """Runs a program with Python's loops and branches. `values` and `feeds` are keyed `T3`, or `T3@0,2` in loops."""
 
     def __init__(self, state, form, steps, x, n, feeds=None):
         super().__init__(state, n, form)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
+from tfsh._graph.attrs import make_attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType
@@ -33,7 +34,7 @@ class Body(Builder):
         """Add an argument after the others. Its name may hold only lower-case letters, digits and underscores."""
         while name in self.nodes:
             name += "_"
-        placeholder = protos.NodeDef(name=name, op="Placeholder", attr={"dtype": {"type": dtype.enum}})
+        placeholder = protos.NodeDef(name=name, op="Placeholder", attr={"dtype": make_attr(dtype)})
         self.arguments.append(self.add(placeholder))
         return self.arguments[-1]
 
@@ -42,7 +43,7 @@ class Body(Builder):
         function = protos.FunctionDef()
         function.CopyFrom(self._original)
         for field in ("node_def", "ret", "control_ret"):
-            function.ClearField(field)  # type: ignore[arg-type]
+            function.ClearField(field)
         signature = function.signature
         signature.name = name
         for ref in self.arguments[len(signature.input_arg) :]:

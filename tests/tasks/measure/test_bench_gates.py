@@ -21,6 +21,7 @@ def rows(tf, tmp_path_factory):
         big = tf.fill([250_000], tf.reduce_sum(x))
         tf.reduce_sum(tf.tile(big, [50]), name="wide")
         tf.queue.FIFOQueue(-1, tf.float32).enqueue(big, name="leak")
+        tf.queue.FIFOQueue(-1, tf.float32).enqueue(tf.fill([500], tf.reduce_sum(x)), name="drip")
     return path
 
 
@@ -52,6 +53,7 @@ def test_the_latency_gate(shell, rows):
 def test_a_leak_shows_and_a_steady_graph_does_not(own_shell, rows):
     steady = own_shell(f"load {rows}; bench fixed --runs 300 --json").json
     assert steady["growth_bytes_per_run"] == 0
+    assert 2000 <= own_shell("bench ^drip --runs 3000 --json").json["growth_bytes_per_run"] < 3000
     assert own_shell("bench wide --runs 2 --warmup 0 --json").json["peak_bytes"] > steady["peak_bytes"] + 40e6
     assert own_shell("bench fixed --runs 2 --json").json["growth_bytes_per_run"] is None
     leaking = own_shell("bench ^leak --runs 150 --json").json
@@ -59,6 +61,7 @@ def test_a_leak_shows_and_a_steady_graph_does_not(own_shell, rows):
     assert "grows by" in own_shell("bench ^leak --runs 20").out
 
 
-def test_a_pool_that_grows_once_is_no_leak():
+def test_a_pool_that_grows_in_leaps_is_no_leak():
+    assert growth_per_run([(run, 10**6 * sum(run > leap for leap in (7, 19, 27, 38, 48))) for run in range(50)]) == 0
     assert growth_per_run([(run, 10**8 * (run > 47)) for run in range(100)]) == 0
     assert growth_per_run([(run, 10**8 * (run > 47) + 9000 * run) for run in range(100)]) == 9000

@@ -51,7 +51,7 @@ def from_library(b: GradientBuilder, site: Site) -> list[Ref | None]:
         copy.name = prefix + original.name[1:]
         copy.input.extend([str(here(ref)) for ref in inputs])
         b.origins[b.add(copy).node] = b.origin
-    return [here(ref) if (ref := template.results.get(at)) else None for at in range(len(site.x))]
+    return [dx and here(dx) for dx in map(template.results.get, range(len(site.x)))]
 
 
 def _ask(b: GradientBuilder, site: Site, given: dict[int, Ref]) -> Template:

@@ -29,9 +29,8 @@ def with_rows(client: Client, request: RunRequest, prepared: Prepared, rows: int
             raise InputError(f"--batch cannot repeat the rows of {name}, which is {whole.kind}", hint)
         made += parts
     made += [name for name in prepared.generated if specs[name].shape and name not in made]
-    feeds.update(
-        read_together(prepared.names, made_up(prepared.names, made, request.seed), specs, {}, client.note, rows)
-    )
+    makers = made_up(prepared.names, made, request.seed)
+    feeds.update(read_together(prepared.names, makers, specs, {}, client.note, rows))
     for name in free:
         if name not in made:
             feeds[name] = _repeated(feeds[name], rows, name)

@@ -147,10 +147,10 @@ def _measure(
             batches.append(
                 BatchFigures(batch=size, rows_per_second=round(figures["runs_per_second"] * size, 3), **figures)
             )
-    document = BenchDocument(  # type: ignore[typeddict-item]  # mypy wants the optional keys in `figures` too
+    document = BenchDocument(
         load_micros=load,
         first_run_micros=first,
-        **figures,
+        **figures,  # type: ignore[typeddict-item]  # mypy wants the optional keys in it too
         warmup=schedule.warmup,
         concurrency=schedule.concurrency,
         threads=client.options.threads,
