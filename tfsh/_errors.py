@@ -29,6 +29,12 @@ class InputError(Error):
     exit_status = 2
 
 
+class TooManyCalls(InputError):
+    """Inlining would give more nodes than is reasonable. Nothing was built to learn that."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
 class TensorFlowError(Error):
     """TensorFlow refused or failed."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from tfsh._errors import TooManyCalls
 from tfsh._graph import functions as fn
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
@@ -28,8 +29,6 @@ def takes_elements(op: str) -> bool:
 
 def first_run(names: Names) -> tuple[list[str], list[str]]:
     """A command that is likely to work, as words without the model, and the load options that it needs, as typed."""
-    from tfsh._graph.rewrite.flatten import TooManyCalls
-
     try:
         return _first_run(names)
     except TooManyCalls:  # such a model would not finish a run either

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr, shape_proto, text_attr
-from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import QUEUES, Graph, parse_ref
 
@@ -73,6 +72,8 @@ def conforming_nodes(number: int, spec: Spec, capacity: int | None, shared_name:
     shapes = [] if spec.shape is None else [shape_proto(spec.shape)]
     # Only a padding queue takes shapes with unknown sizes, and it pads nothing when elements leave one by one.
     op = "PaddingFIFOQueueV2" if None in (spec.shape or ()) else "FIFOQueueV2"
+    from tfsh._graph.builder import Builder  # `info` lists queues, and builds none
+
     build = Builder()
     build.node(op, name=name, component_types=types, shapes=shapes, capacity=capacity or -1, shared_name=shared_name)
     build.node("Placeholder", name=placeholder, dtype=spec.dtype, shape=shape_proto(spec.shape))

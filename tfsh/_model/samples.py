@@ -47,7 +47,8 @@ def sample_of(names: Names, name: str, spec: Spec) -> Sample:
     if spec.dtype != STRING:
         if spec.shape is None:
             names = names.reaching([name])
-            spec = spec._replace(shape=_implied_shape(names.flat, names.tensor(name, "feed").node))
+            graph = names.flat if names.model.functions else names.model.graph
+            spec = spec._replace(shape=_implied_shape(graph, names.tensor(name, "feed").node))
         return Sample(spec)
     below = nodes_below(names, name)
     ops = {node.op: node for node, _ in below}

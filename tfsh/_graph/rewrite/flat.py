@@ -109,11 +109,14 @@ class Flat(Graph):
         return self.downstream([*self.inner, *self.calls])
 
     @cached_property
-    def _by_last_scope(self) -> dict[str, list[str]]:
+    def _by_ending(self) -> dict[str, list[str]]:
+        """The inner nodes by the last part of their path, and by the last two, as hundreds may end in Reshape."""
         found: dict[str, list[str]] = {}
         for path in self.inner:
             if HELPER not in path:
-                found.setdefault(path.rpartition("/")[2], []).append(path)
+                parts = path.rsplit("/", 2)
+                for ending in {parts[-1], "/".join(parts[-2:])}:
+                    found.setdefault(ending, []).append(path)
         return found
 
     def ending_with(self, suffix: str, *, anywhere: bool = False) -> list[str]:
@@ -123,7 +126,8 @@ class Flat(Graph):
         """
         if suffix in self.inner:
             return [suffix]
-        paths = [path for path in self._by_last_scope.get(suffix.rpartition("/")[2], ()) if path.endswith(f"/{suffix}")]
+        ending, tail = "/".join(suffix.rsplit("/", 2)[-2:]), f"/{suffix}"
+        paths = [path for path in self._by_ending.get(ending, ()) if path.endswith(tail)]
         return paths if anywhere else [path for path in paths if not self.inner[path].loop] or paths
 
     def short(self, path: str) -> str:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable, Mapping
 from typing import NamedTuple
 
-from tfsh._errors import InputError
+from tfsh._errors import InputError, TooManyCalls
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
@@ -26,12 +26,6 @@ MAX_NODES = 2_000_000
 MAX_GROWTH = 1_000  # inlined nodes for each node that the functions have
 ALWAYS_ALLOWED = 50_000
 MAX_DEPTH = 200
-
-
-class TooManyCalls(InputError):
-    """Inlining would give more nodes than is reasonable. Nothing was built to learn that."""
-
-    code = "RESOURCE_EXHAUSTED"
 
 
 def flatten(

@@ -20,6 +20,8 @@ Skips = Callable[[str], bool]
 
 def sources(flat: Flat, name: str, skips: Skips | None = None) -> list[Ref]:
     """The tensors that a node is computed from. Edges lead past the nodes that `skips`, by default the wiring."""
+    if not flat.inner and skips is None:
+        return flat.inputs(name)
     return _past_wiring(flat, name, _inputs, skips or flat.is_wiring)
 
 

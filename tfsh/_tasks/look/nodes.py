@@ -47,6 +47,8 @@ def known_spec(names: Names, ref: Ref) -> Spec:
     node = original(names, ref.node)
     if node.op in TABLES and node.op.endswith("V2"):
         return Spec(RESOURCE, ())
+    if not names.model.op_defs:
+        return Spec(None, spec.shape)
     return Spec(Catalog(names.model.op_defs.get).dtype(node, ref.output), spec.shape)
 
 

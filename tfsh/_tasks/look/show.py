@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from tfsh._analysis.layers.flow import only_hands_on
-from tfsh._errors import InputError, TensorFlowError, counted, unknown
+from tfsh._errors import InputError, TensorFlowError, TooManyCalls, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
 from tfsh._graph.dtypes import Spec
@@ -202,8 +202,6 @@ def _has_frames(names: Names) -> bool:
 
 def _uses(names: Names, ref: Ref) -> list[str]:
     """The ops that take a node's value, past the calls and reads that only hand it on."""
-    from tfsh._graph.rewrite.flatten import TooManyCalls
-
     if not names.model.functions:
         return []
     names = names.looped

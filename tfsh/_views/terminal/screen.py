@@ -87,13 +87,18 @@ def spans(line: Line | Span) -> list[Span]:
 def plain(line: Line | Span) -> str:
     if isinstance(line, str):
         return line
-    return "".join([span if isinstance(span, str) else span[0] for span in spans(line)])
+    if isinstance(line, tuple):
+        return line[0]
+    return "".join([span if isinstance(span, str) else span[0] for span in line])
 
 
 def width(line: Line | Span) -> int:
     """How many terminal cells `line` takes."""
-    text = printable(plain(line))
-    if text.isascii() or all(character < "\u0300" or ord(character) in _ASCII for character in text):
+    text = plain(line)
+    if text.isascii() and text.isprintable():  # most cells of a long table are, and so cost no further call
+        return len(text)
+    text = printable(text)
+    if all(character < "\u0300" or ord(character) in _ASCII for character in text):
         return len(text)
     from rich.cells import cell_len
 
