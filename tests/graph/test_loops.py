@@ -363,7 +363,7 @@ def test_diff_names_the_first_tensor_and_iteration(tf, shell, tmp_path):
     assert first("roots", "--atol 0.51")[:2] == ("Mul", [2])
     assert first("deep")[:2] == ("Mul", [0, 1])
     op, iteration, result = first("drawn", "RandomUniform@2 root@2")
-    assert (op, iteration) == ("Mul", [0]) and [each["same"] for each in result.json["outputs"].values()] == [
+    assert (op, iteration) == ("Sub", [0]) and [each["same"] for each in result.json["outputs"].values()] == [
         True,
         False,
     ]
