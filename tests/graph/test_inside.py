@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from google.protobuf import text_format
+from graphs import frozen
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,16 @@ def test_side_effects_happen_once(inside, words):
 def test_the_optimiser_cannot_see_past_a_feed(inside):
     """It would turn (-x) + seen into seen - x."""
     assert inside("counting", "y early early=[1,1] x=[5,5]").outputs == {"y": [2, 2], "early": [1, 1]}
+
+
+@pytest.mark.parametrize("command", ["run y {}", "prun setup --feeds x,inner --fetches y; prun step y {}"])
+@pytest.mark.parametrize(("inner", "outer", "expected"), [("Neg", "AddV2", 102), ("Sigmoid", "Mul", 200)])
+def test_nor_past_a_feed_at_the_top_level(tf, shell, tmp_path, command, inner, outer, expected):
+    with frozen(tf, tmp_path / "graph.pb"):
+        x = tf.compat.v1.placeholder(tf.float32, [], name="x")
+        result = getattr(tf.raw_ops, outer)(x=x, y=getattr(tf.raw_ops, inner)(x=x, name="inner"))
+        tf.identity(result, name="y")
+    assert shell(f"load graph.pb; {command.format('x=2 inner=100')} --json").outputs == {"y": expected}
 
 
 def test_reads_keep_their_place_after_writes(inside):

@@ -242,7 +242,7 @@ def test_results_are_values_like_any_other(tf, shell, saved):
         "doubled": doubled,
         "doubled@1": doubled[1],
     }
-    assert values(shell("print ${doubled@1} --json")) == [doubled[1]]
+    assert values(shell("print $doubled@1 --json")) == [doubled[1]]
     assert values(shell("print $doubled[2] --json")) == [doubled[2]]
     assert "doubled  float32[5,2]" in shell("plot $doubled").out
     shell("run x=[1,2] --expect @out.npz; run 'doubled@*' x=[1,2] --expect doubled@1=[6,10]")

@@ -83,6 +83,13 @@ def test_the_op_its_inputs_and_the_values(nan, shell):
     assert nan("weighted", "x=[2,1]", 0)["found"] is False
 
 
+def test_long_names_keep_their_figures(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "long.pb"):
+        tf.sqrt(tf.compat.v1.placeholder(tf.float32, [2], name="x"), name="long" * 40)
+    shown = shell("load long.pb; nan x=[4,-1]", status=1).out
+    assert shown.index("inputs") < shown.index("[4 -1]") < shown.index("output") < shown.index("[2 nan]")
+
+
 def test_a_bad_feed_and_a_bad_weight(nan, shell):
     found = nan("weighted", "x=[1,nan]")
     assert (found["kind"], found["name"], found["index"]) == ("feed", "x", [1])

@@ -45,7 +45,7 @@ _KEY = re.compile(r"[^\s:,{}\[\]]+")
 _NAME = re.compile(r"[A-Za-z_][\w.]*")
 _PHRASE = re.compile(r"[^,\[\]]+")
 _PHRASE_IN = {")": re.compile(r"[^,()]+"), "}": re.compile(r"[^,{}]+")}
-_STORED = re.compile(r"\$(?:(\w+)|\{([^{}]+)\})")
+_STORED = re.compile(r"\$(?:(\w+(?:@-?\d+)?)|\{([^{}]+)\})")
 _PATH = re.compile(r"(?:[^,()\[\]{}]|\[[^\[\]]*\]|\([^()]*\))+")
 
 

@@ -44,8 +44,10 @@ def _origins(label: str, origins: list[Document], screen: Screen) -> Iterator[Li
 def _summaries(tensors: Mapping[str, Tensor], screen: Screen) -> list[list[Line]]:
     """A line for each, or two where the names would crowd out the figures."""
     brief = Display(brief=True)
-    if not screen.terminal or max(map(len, tensors)) + _FIGURES <= screen.width:
-        return [[line] for line in tensors_view(tensors, screen, brief)]
+    lines = list(tensors_view(tensors, screen, brief))
+    is_table = len(lines) > len(tensors)
+    if not is_table and (not screen.terminal or max(map(len, tensors)) + _FIGURES <= screen.width):
+        return [[line] for line in lines]
     return [[[(name, "name")], *tensors_view({"": tensor}, screen, brief)] for name, tensor in tensors.items()]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import time
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -56,17 +57,14 @@ class Step:
         blocks: bool = False,
     ) -> None:
         self.session = session
-        self.number = -1
         self.feeds, self.fetches, self.targets = feeds, fetches, targets
         self.blocks = blocks
         self.grace = _GRACE  # how long it may take to end once it is cancelled
         self._brief = False
         self._pool = spare_pool_options(session.config) if blocks else None
         self.number = session.prepare(feeds, fetches, targets)
+        weakref.finalize(self, session.unused_steps.append, self.number)
         self._guards: list[Guard] = []  # one for each concurrent run
-
-    def __del__(self) -> None:
-        self.session.unused_steps.append(self.number)
 
     def return_guard(self, guard: Guard) -> None:
         """Only after a run that succeeded. After a failure it may hold a stale token."""

@@ -6,14 +6,10 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from tfsh._cancel import TICK
 from tfsh._graph.graph import CONTROL, QUEUES, Graph
 from tfsh._locks import OrderedLock, Rank
-
-if TYPE_CHECKING:
-    from tfsh._runtime.session.session import Session
 
 Use = tuple[str, str]  # a queue node, and 'enqueue' or 'dequeue'
 _POLL = 0.002  # while a run of the graph may change a queue's size without telling us
@@ -82,7 +78,3 @@ class Traffic:
         with self._news:
             if self.changes == seen:
                 self._news.wait(_POLL if +self.active else TICK)
-
-
-def traffic(session: Session) -> Traffic:
-    return session.traffic
