@@ -285,7 +285,8 @@ def test_the_first_nan_is_marked_and_reached(shell, tmp_path):
 def test_the_findings_of_check(shell):
     visit = Visit(shell, EXAMPLES / "broken.pbtxt").press("5").settled()
     assert re.search("folded.*problem !", visit.tree)
-    assert "CaseFoldUTF8" in visit.find("folded").text.partition("findings\x20")[2]
+    details = visit.find("folded").browser.details
+    assert any("CaseFoldUTF8" in plain(entry.line) for entry in details if entry.section == "findings")
 
 
 def test_diff_asks_for_the_other_model_again_after_a_slip(cnn, demo, shell):
