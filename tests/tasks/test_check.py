@@ -7,6 +7,7 @@ import pytest
 from google.protobuf import text_format
 
 FLOAT = 'attr { key: "T" value { type: DT_FLOAT } }'
+FROM_DOUBLE = 'attr { key: "SrcT" value { type: DT_DOUBLE } } attr { key: "DstT" value { type: DT_FLOAT } }'
 LISTS = " ".join(f'attr {{ key: "{key}" value {{ list {{ type: DT_FLOAT }} }} }}' for key in ("Tin", "Tout"))
 START = f"""versions {{ producer: 1000 }}
 node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
@@ -19,6 +20,7 @@ FAULTS = {
     "device-pin": (f'op: "Neg" {FLOAT} device: "/device:GPU:7"', "y"),
     "missing-attribute": ('op: "Neg"', "y"),
     "dangling-input": (f'op: "Neg" {FLOAT} input: "^nowhere"', "y"),
+    "wrong-input": (f'op: "Cast" {FROM_DOUBLE}', "y"),
     "missing-kernel": (f'op: "Neg" {FLOAT} attr {{ key: "_kernel" value {{ s: "none" }} }}', "y"),
     "missing-function": (
         f'op: "PartitionedCall" attr {{ key: "f" value {{ func {{ name: "G" }} }} }} {LISTS}',

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from exported import call, meta_of, read, run_graph, serve, write
+from exported import call, meta_of, ops_of, read, run_graph, serve, write
 
 IMAGE = np.random.default_rng(0).random((2, 4, 6, 6), "float32")
 KERNEL = np.random.default_rng(1).random((3, 2, 4, 4), "float32")
@@ -143,3 +143,35 @@ def test_a_graph_that_waits_for_a_queue_is_not_run(shell, demo):
     reply = shell(f"load {demo}/pipeline.pbtxt; export new.pb --repair --json").json
     assert "needs-queue" in promised(reply["check"])[1]
     assert [(each["same"], "was not run" in each["reason"]) for each in reply["compared"]] == [(None, True)]
+
+
+def test_an_old_freeze_of_a_training_switch(tf, shell, tmp_path):
+    """Batch normalisation as TF1 froze it: RefSwitch and AssignSub on what have become constants."""
+    v1, rows = tf.compat.v1, np.array([[1, 2], [5, 8]], "float32")
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph, v1.Session() as session:
+            x, training = v1.placeholder(tf.float32, [None, 2], "x"), v1.placeholder(tf.bool, [], "training")
+            average = v1.Variable([1.0, 2.0], name="average", use_resource=False)
+
+            def updated():
+                with tf.control_dependencies([v1.assign_sub(average, [0.5, 0.5])]):
+                    return tf.reduce_mean(x, 0)
+
+            y = tf.subtract(x, v1.cond(training, updated, lambda: tf.identity(average)), "y")
+            session.run(average.initializer)
+            expected = {on: session.run(y, {x: rows, training: on}) for on in (False, True)}
+    finally:
+        v1.enable_control_flow_v2()
+    frozen = graph.as_graph_def()
+    nodes = {node.name: node for node in frozen.node}
+    nodes["average"].CopyFrom(nodes["average/initial_value"])
+    nodes["average"].name = "average"
+    frozen.node.remove(nodes["average/Assign"])
+    write(frozen, tmp_path / "old.pb")
+    assert promised(shell("load old.pb; check --json", status=1).json) == [{"frozen-variable"}, set()]
+    shell("export new.pb --repair; export fixed.pb --repair training=false")
+    for on, value in expected.items():
+        assert (run_graph(tf, tmp_path / "new.pb", "y:0", {"x:0": rows, "training:0": on}) == value).all()
+    assert (run_graph(tf, tmp_path / "fixed.pb", "y:0", {"x:0": rows}) == expected[False]).all()
+    assert not {"Switch", "Merge"} & ops_of(read(tf, tmp_path / "fixed.pb"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from tfsh._analysis.check.findings import REEXPORT, Fault
 from tfsh._analysis.check.nodes import Verdict
@@ -11,10 +11,12 @@ from tfsh._errors import counted
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.catalog import Port
+from tfsh._graph.dtypes import DType
 from tfsh._graph.graph import CONTROL, Graph, parse_ref, source
 from tfsh._model.model import Model
 
 Found = Iterator[tuple[str, Fault]]  # each with its node
+Types = Sequence[DType | None] | None  # of some tensors; None if even their number depends on the call
 
 
 def _broken(kind: str, message: str) -> Fault:
@@ -93,15 +95,59 @@ def _in_cycle(graph: Graph) -> str | None:
     return stuck
 
 
-def body_faults(function: protos.FunctionDef) -> Found:
-    defined = {*(arg.name for arg in function.signature.input_arg), *(node.name for node in function.node_def)}
+def body_faults(function: protos.FunctionDef, verdicts: Mapping[str, Verdict]) -> Found:
+    """`verdicts` has each node of the body."""
+    arguments = {arg.name: arg for arg in function.signature.input_arg}
+
+    def given(text: str) -> Types:
+        if text in arguments:
+            return _fixed_types(arguments[text])
+        return _output_types(text, verdicts)
+
+    def edge_faults(texts: Sequence[str], wanted: Types) -> Iterator[Fault]:
+        if absent := [text for text in texts if source(text) not in verdicts and source(text) not in arguments]:
+            yield from map(_dangling, absent)
+            return
+        passed = []
+        for text in (text for text in texts if text[:1] != "^"):
+            types = given(text)
+            if types is None:
+                return
+            if not types and text.count(":") == 2:
+                yield _broken("dangling-input", f"input {text!r} names an output that its node does not have")
+                return
+            passed += [(text, dtype) for dtype in types]
+        if wanted is not None and len(passed) != len(wanted):
+            yield _broken("wrong-input", f"{counted(len(passed), 'input')} given, and {len(wanted)} needed")
+            return
+        for (text, dtype), needed in zip(passed, wanted or (), strict=False):
+            if dtype and needed and dtype != needed:
+                yield _broken("wrong-input", f"input {text!r} is {dtype}, where {needed} is needed")
+
     for node in function.node_def:
-        yield from ((node.name, _dangling(text)) for text in node.input[:] if source(text) not in defined)
+        ports = verdicts[node.name].inputs
+        wanted = None if ports is None else [port.dtype for port in ports]
+        yield from ((node.name, fault) for fault in edge_faults(node.input[:], wanted))
     for arg in function.signature.output_arg:
         if arg.name not in function.ret:
             yield "", _broken("dangling-input", f"output {arg.name!r} is never set")
-        elif source(function.ret[arg.name]) not in defined:
-            yield "", _dangling(function.ret[arg.name])
+        else:
+            yield from (("", fault) for fault in edge_faults([function.ret[arg.name]], _fixed_types(arg)))
+
+
+def _fixed_types(arg: protos.OpDef.ArgDef) -> Types:
+    return None if arg.number_attr or arg.type_list_attr else fn.arg_dtypes(arg, {})
+
+
+def _output_types(text: str, verdicts: Mapping[str, Verdict]) -> Types:
+    """Of 'node:output:1', or of the whole list 'node:output'."""
+    name, _, rest = text.partition(":")
+    output, _, index = rest.partition(":")
+    ports = verdicts[name].outputs if name in verdicts else None
+    if ports is None or not output:
+        return None
+    types = [port.dtype for port in ports if port.arg.name == output]
+    return types[int(index) :][:1] if index.isdecimal() and len(index) < 10 else types
 
 
 def recursions(functions: fn.Functions) -> Found:

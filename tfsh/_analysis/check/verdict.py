@@ -101,9 +101,9 @@ class Check:
         yield from ((Site("", name), fault) for name, verdict in verdicts.items() for fault in verdict.faults)
         yield from ((Site("", name), fault) for name, fault in check_edges.graph_faults(model, verdicts))
         for name, function in model.functions.items():
-            for node in function.node_def:
-                yield from ((Site(name, node.name), fault) for fault in judge.verdict(node).faults)
-            yield from ((Site(name, node), fault) for node, fault in check_edges.body_faults(function))
+            inner = {node.name: judge.verdict(node) for node in function.node_def}
+            yield from ((Site(name, node), fault) for node, verdict in inner.items() for fault in verdict.faults)
+            yield from ((Site(name, node), fault) for node, fault in check_edges.body_faults(function, inner))
         yield from ((Site(name, ""), fault) for name, fault in check_edges.recursions(model.functions))
 
     @cached_property

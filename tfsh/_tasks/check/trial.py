@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Shape
 from tfsh._graph.rewrite.disarm import disarmed
-from tfsh._graph.rewrite.extract import drop_lost_colocations, free_name
+from tfsh._graph.rewrite.extract import drop_lost_colocations
 from tfsh._graph.rewrite.flatten import TooManyCalls, refuse_growth
 from tfsh._library import failures, native
 from tfsh._library.process import wheel_library
@@ -64,7 +65,7 @@ class Trial:
         try:
             if model.functions:  # an import follows every call, to infer shapes
                 refuse_growth(model.graph, self.library.ops.get)
-            graph_def = self.importable(model, model.graph.nodes.values())
+            graph_def = self._whole(check)
         except InputError as error:
             harm = "take hours" if isinstance(error, TooManyCalls) else "run an op"
             message = f"the library was not asked to import the graph, as that might {harm}: {error.message}"
@@ -89,29 +90,43 @@ class Trial:
             return [finding.cured_by("unreached")]
         return [finding]
 
+    def _whole(self, check: Check) -> protos.GraphDef:
+        """A plain graph is copied in one piece, which on a large one is much quicker than node by node."""
+        model = check.model
+        if model.functions or model.extra or self._clears_devices or any(map(self._distrusted, check.ops)):
+            return self.importable(model, model.graph.nodes.values())
+        graph_def = protos.GraphDef()
+        graph_def.CopyFrom(model.graph_def)
+        return graph_def
+
+    def _distrusted(self, op: str) -> bool:
+        return op_effects.may_have_effect(op) or any(op in plugin.ops for plugin in self.client.workspace.plugins)
+
+    @property
+    def _clears_devices(self) -> bool:
+        return bool(self.client.options.clear_devices or self.client.options.connect)  # a server's are not here
+
     def importable(self, model: Model, nodes: Collection[protos.NodeDef]) -> protos.GraphDef:
         """`nodes` and the functions that they call, as the library may safely see them."""
-        foreign = {op for plugin in self.client.workspace.plugins for op in plugin.ops}
         called = fn.reachable(nodes, model.functions) if model.functions else []
         catalog = Catalog(
             self.library.ops.get, {name: model.functions[name] for name in called if name in model.functions}
         )
-        safe, functions = disarmed(nodes, catalog, lambda op: op in foreign or op_effects.may_have_effect(op))
+        safe, functions = disarmed(nodes, catalog, self._distrusted)
         if len(nodes) < len(model.graph.nodes):
             by_name = {node.name: node for node in safe}
             drop_lost_colocations(by_name)
             safe = list(by_name.values())
         graph_def = protos.GraphDef(node=safe, versions=model.graph_def.versions)
         graph_def.library.function.extend(functions)
-        options = self.client.options
-        if options.clear_devices or options.connect:  # a server's devices are not here
+        if self._clears_devices:
             clear_devices(graph_def)
         return graph_def
 
     def refusal(self, graph_def: protos.GraphDef) -> TensorFlowError | None:
         """Any run places the whole graph, so running one added NoOp is enough."""
         probe = Builder()
-        name = probe.group([], name=free_name("tfsh_probe", {node.name for node in graph_def.node})).node
+        name = probe.group([], name=f"tfsh_probe_{os.urandom(8).hex()}").node
         data = graph_def.SerializeToString() + protos.GraphDef(node=probe.new).SerializeToString()
         try:
             self._rehearse(data, name)
