@@ -1,4 +1,4 @@
-"""tfsh against TensorFlow's Python API, on random models. TFSH_TEST_SEEDS=100:400 tries other seeds."""
+"""tfsh against TensorFlow's Python API, on random models. TFSH_TEST_SEEDS=100:400 tries that range of seeds."""
 
 import json
 import os
@@ -8,7 +8,9 @@ from functools import cache, partial
 import numpy as np
 import pytest
 
-SEEDS = range(*map(int, os.environ.get("TFSH_TEST_SEEDS", "6").split(":")))
+# Between them, the usual seeds have a loop in each form of model, nested loops and branches, and a write in a loop.
+_RANGE = os.environ.get("TFSH_TEST_SEEDS")
+SEEDS = range(*map(int, _RANGE.split(":"))) if _RANGE else [0, 2, 3, 7, 11]
 same = partial(np.testing.assert_array_equal, strict=True)
 close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4, strict=True)
 
