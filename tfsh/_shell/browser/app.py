@@ -124,7 +124,8 @@ class _Display(UIControl):
             terminal_size_polling_interval=None,
         )
         self._app.ttimeoutlen = 0.05  # Escape should act at once
-        self._app.timeoutlen = None  # no binding has two keys, so none needs waiting for
+        # No binding has two keys, so none needs waiting for. The documentation allows None.
+        self._app.timeoutlen = None  # type: ignore[assignment]
 
     async def run(self) -> None:
         self._loop = loop = asyncio.get_running_loop()
