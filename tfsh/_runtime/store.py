@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from tfsh._errors import InputError
 from tfsh._files import refuse_existing, write_whole
 from tfsh._runtime.client import Client
+from tfsh._text import quoted
 from tfsh._urls import is_url
 
 if TYPE_CHECKING:
@@ -49,6 +52,17 @@ def check_file(client: Client, path: str, force: bool) -> None:
     store = store_of(client, path)
     with store.staged(path) as draft:
         store.check_writable([draft], force)
+        _check_folder(draft)
+
+
+def _check_folder(path: str) -> None:
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        raise InputError(
+            f"cannot write {path}: there is no folder {folder}", f"mkdir -p {quoted(folder)}", code="NOT_FOUND"
+        )
+    if not os.access(path if os.path.exists(path) and not os.path.isfile(path) else folder, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied", code="PERMISSION_DENIED")
 
 
 @contextmanager

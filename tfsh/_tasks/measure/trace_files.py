@@ -11,7 +11,6 @@ from tfsh._runtime.client import Client
 from tfsh._runtime.session.tracing import Recording
 from tfsh._runtime.store import check_file, write_file
 from tfsh._text import quoted
-from tfsh._urls import is_url
 
 _HOW = "save one with `run --trace FILE.pb`, or from the run_metadata buffer of TF_SessionRun"
 
@@ -21,15 +20,6 @@ def check_trace_file(client: Client, path: str, force: bool) -> None:
     if not path or path == "-" or "\0" in path:
         raise InputError(f"{path!r} is not a file name", "name a .json, .pb or .pbtxt file")
     check_file(client, path, force)
-    if is_url(path):
-        return
-    folder = os.path.dirname(path) or "."
-    if not os.path.isdir(folder):
-        raise InputError(
-            f"cannot write {path}: there is no folder {folder}", f"mkdir -p {quoted(folder)}", code="NOT_FOUND"
-        )
-    if not os.access(path if os.path.exists(path) and not os.path.isfile(path) else folder, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied", code="PERMISSION_DENIED")
 
 
 def write_trace(client: Client, path: str, recording: Recording, force: bool) -> None:
