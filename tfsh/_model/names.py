@@ -15,7 +15,6 @@ from tfsh._graph.dtypes import Spec
 from tfsh._graph.flow import BRANCHES, WHILES
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
 from tfsh._graph.iterations import Selector, at_iteration, split_iteration
-from tfsh._model import likely_ports
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, Signature
 from tfsh._text import quoted
@@ -73,20 +72,26 @@ class Names:
 
     @cached_property
     def _hidden(self) -> set[str]:
-        return likely_ports.chores(self.model.graph)
+        from tfsh._model.likely_ports import chores
+
+        return chores(self.model.graph)
 
     @cached_property
     def inputs(self) -> dict[str, Port]:
         if self.signature is not None:
             return self.signature.inputs
-        return self._ports(likely_ports.likely_inputs(self.model.graph, self._hidden))
+        from tfsh._model.likely_ports import likely_inputs
+
+        return self._ports(likely_inputs(self.model.graph, self._hidden))
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
         """The signature's, or a guess with the likeliest first."""
         if self.signature is not None:
             return self.signature.outputs
-        return self._ports(likely_ports.likely_outputs(self.model.graph, self._hidden))
+        from tfsh._model.likely_ports import likely_outputs
+
+        return self._ports(likely_outputs(self.model.graph, self._hidden))
 
     def _ports(self, names: list[str]) -> dict[str, Port]:
         return {name: Port(Ref(name), self.model.declared(Ref(name))) for name in names}

@@ -67,13 +67,13 @@ def find_queue(queues: Sequence[QueueNode], word: str, way: str | None = None, r
 
 def conforming_nodes(number: int, spec: Spec, capacity: int | None, shared_name: str = "") -> list[protos.NodeDef]:
     """A queue that the named calls find as `number`."""
+    from tfsh._graph.builder import Builder  # `info` lists queues, and builds none
+
     placeholder, enqueue, dequeue = named_nodes(number)
     name, types = f"fifo_queue_{number}", [spec.dtype]
     shapes = [] if spec.shape is None else [shape_proto(spec.shape)]
     # Only a padding queue takes shapes with unknown sizes, and it pads nothing when elements leave one by one.
     op = "PaddingFIFOQueueV2" if None in (spec.shape or ()) else "FIFOQueueV2"
-    from tfsh._graph.builder import Builder  # `info` lists queues, and builds none
-
     build = Builder()
     build.node(op, name=name, component_types=types, shapes=shapes, capacity=capacity or -1, shared_name=shared_name)
     build.node("Placeholder", name=placeholder, dtype=spec.dtype, shape=shape_proto(spec.shape))

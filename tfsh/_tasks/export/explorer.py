@@ -29,7 +29,9 @@ def explore(client: Client, path: str, options: ExportOptions) -> Explored:
     """The overlays of graph.json go to graph.macs.json and so on. Their figures are attributes of the nodes too."""
     if not client.model.graph.nodes:
         raise InputError("there is no graph to write", "`funcs` lists the functions")
-    kinds = dict.fromkeys([*_BY_DEFAULT, *options.overlay, *(["diff"] if options.other else [])])
+    kinds = dict.fromkeys([*_BY_DEFAULT, *options.overlay])
+    if options.other:
+        kinds["diff"] = None
     request = RunRequest(options.fetches, options.values, (), options.target, options.sig, timeout=options.timeout)
     counts = census(client, request)
     outline = Outline(counts.shapes.names, counts.flow)

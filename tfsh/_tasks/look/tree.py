@@ -50,10 +50,12 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow
         repeated = ref.node in seen and bool(children)
         shown = flat.unref(ref)
         op = (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)"
+        spec = spec_document(known_spec(names, shown) if known and ref.output != CONTROL else Spec())
         row: TreeRow = {
             "name": ref_text(names, ref),
             "op": op,
-            **spec_document(known_spec(names, shown) if known and ref.output != CONTROL else Spec()),
+            "dtype": spec["dtype"],
+            "shape": spec["shape"],
             "depth": depth,
             "last": last,
             "seen": repeated,
