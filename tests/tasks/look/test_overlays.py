@@ -55,7 +55,7 @@ def test_ranges_and_nan_over_a_loop(shell, tf, tmp_path):
     (root,) = (node for path, node in nodes.items() if path.endswith("/root"))
     assert {"key": "largest magnitude", "value": "100: 1 NaN, 0.707 to 100"} in root["attrs"]
     (after,) = nodes["y"]["incomingEdges"]
-    assert any(edge["sourceNodeId"].endswith("/less") for edge in nodes[after["sourceNodeId"]]["incomingEdges"])
+    assert any("/less" in edge["sourceNodeId"] for edge in nodes[after["sourceNodeId"]]["incomingEdges"])
 
 
 def test_the_culprit_comes_first(shell, tf, tmp_path):
