@@ -12,7 +12,7 @@ from itertools import chain
 from tfsh._analysis.check.findings import REEXPORT, Fault, Finding, top_level
 from tfsh._analysis.check.nodes import Library
 from tfsh._analysis.check.verdict import Check
-from tfsh._errors import InputError, LibraryError, StatusError, TensorFlowError
+from tfsh._errors import InputError, LibraryError, StatusError, TensorFlowError, TooManyCalls
 from tfsh._graph import dtypes, op_effects, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
@@ -21,7 +21,7 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Shape
 from tfsh._graph.rewrite.disarm import disarmed
 from tfsh._graph.rewrite.extract import drop_lost_colocations
-from tfsh._graph.rewrite.flatten import TooManyCalls, refuse_growth
+from tfsh._graph.rewrite.flatten import refuse_growth
 from tfsh._library import failures, native
 from tfsh._library.process import wheel_library
 from tfsh._model.model import Model, clear_devices
