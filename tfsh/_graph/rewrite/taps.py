@@ -16,7 +16,7 @@ from tfsh._graph.graph import Ref
 from tfsh._graph.iterations import Selector
 from tfsh._graph.rewrite.frames import Frames, Loops
 
-MAX_BYTES = 1 << 30  # for all the taps of a run; the values are copied several times on their way to the user
+MAX_BYTES = 512 << 20  # for all the taps of a run; on their way to the user the values take six times as much
 
 _ENTRY_BYTES = 200  # what an entry costs besides its values
 _PLAIN = {1: dtypes.UINT8, 2: dtypes.BY_NAME["uint16"], 4: INT32}
@@ -117,9 +117,18 @@ class Taps:
         inputs = frames.enter(places, RESOURCE, loops), key, place
         frames.wait(b.node("LookupTableInsertV2", *inputs, after=[stored], Tin=INT64, Tout=INT64), loops)
 
-        keys = b.node("LookupTableExportV2", table, after=[self.done], Tkeys=INT64, Tvalues=STRING)
+        keys = b.node(
+            "LookupTableExportV2", self._unless_too_much(table), after=[self.done], Tkeys=INT64, Tvalues=STRING
+        )
         absent = b.constant([0] * len(counters), INT64)
         return Tap(b.node("LookupTableFindV2", places, keys, absent, Tin=INT64, Tout=INT64), Ref(keys.node, 1))
+
+    def _unless_too_much(self, table: Ref) -> Ref:
+        """Past the limit, an empty table. What was kept until then is of no use, and would be copied several times."""
+        b = self._b
+        is_over = self._math("Greater", self.total, b.constant(MAX_BYTES, INT64))
+        kept = b.node("Switch", table, is_over, T=RESOURCE)
+        return b.node("Merge", kept, self._only(self._table(), RESOURCE, is_over), T=RESOURCE, N=2)
 
     def _within_limit(self, text: Ref, replaced: Ref | None, loops: Loops) -> Ref:
         """Past the limit nothing more is kept, but the run goes on, so that its side effects are complete."""

@@ -92,9 +92,9 @@ class History(NamedTuple):
 def check_total(offered: Tensor) -> None:
     """Refuse the taps of a run if they had to leave values out."""
     if int(offered.array) > taps.MAX_BYTES:
-        size, limit = int(offered.array) / 2**30, taps.MAX_BYTES / 2**30
+        size, limit = int(offered.array) / 2**20, taps.MAX_BYTES / 2**20
         raise TooMuch(
-            f"the values in loops come to {size:,.2f} GiB, which is more than the limit of {limit:g} GiB",
+            f"the values in loops come to {size:,.0f} MiB, which is more than the limit of {limit:,.0f} MiB",
             "the run was completed without them; fetch fewer tensors, or single iterations: NAME@7, NAME@-1",
         )
 
