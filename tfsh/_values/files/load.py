@@ -111,7 +111,8 @@ def load_named(
                 continue
             hint = error.hint
             if specs and not (hint or "").startswith("nearest"):
-                hint = f"the inputs are {listed(specs)}; feed one with {quoted(next(iter(specs)))}={source.reference}[{key}]"
+                example = f"{quoted(next(iter(specs)))}={source.reference}[{key}]"
+                hint = f"the inputs are {listed(specs)}; feed one with {example}"
             raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
         found[key] = member(spec, key), spec
     if others := [key for key in named if key not in found]:
