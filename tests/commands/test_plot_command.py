@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers import TFSH
 from PIL import Image
+from terminal import Terminal
 
 
 def test_it_draws_the_last_result_and_keeps_it(shell):
@@ -45,3 +47,9 @@ def test_png(shell, tmp_path, kind):
 def test_mistakes(shell, tmp_path, line, message):
     assert message in shell(line, status=2).err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_terminal_gets_a_few_of_many_results(tmp_path):
+    many = " ".join(f"v{at}=[1,2]" for at in range(6))
+    with Terminal(TFSH, "-c", f"print {many}; plot", cwd=tmp_path) as terminal:
+        terminal.shows("2 more results; name one, or add --all")

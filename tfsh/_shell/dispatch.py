@@ -24,7 +24,7 @@ from tfsh._text import printable
 from tfsh._views.terminal.console import Closed, Console
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
     from tfsh._tasks.request import RunRequest
 
 _MOST_NESTED_SCRIPTS = 32

@@ -60,7 +60,7 @@ def test_ranges_and_nan_over_a_loop(shell, tf, tmp_path):
 
 def test_the_culprit_comes_first(shell, tf, tmp_path):
     from tfsh._runtime.client import Client
-    from tfsh._tasks.look.overlays import overlay
+    from tfsh._tasks.overlays import overlay
     from tfsh._tasks.request import RunRequest
 
     with frozen(tf, tmp_path / "g.pb"):

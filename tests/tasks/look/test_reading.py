@@ -56,6 +56,17 @@ def test_ls_show_and_tree_go_into_a_loop(shell, models):
     assert above == ["while/doubled", "serving_default_x", "while/doubled", "while/y"]
 
 
+def test_show_names_a_node_in_a_loop_that_one_outside_hides(shell, tf, tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([2])], autograph=False)
+    def twice(x):
+        start = (0, tf.negative(x, "step"))
+        return tf.while_loop(lambda at, _: at < 3, lambda at, x: (at + 1, tf.sin(x, "step")), start)[1]
+
+    tf.saved_model.save(tf.Module(), str(tmp_path / "m"), twice)
+    shown = shell("load m; show step")
+    assert "Neg" in shown.out and "Sin" in shell(shown.err.rpartition(": ")[2]).out
+
+
 def test_show_gives_a_tables_entries(shell, demo):
     table = shell(f"load {demo}/churn; show hash_table --json").json
     assert dict(zip(*(table["entries"][part]["values"] for part in ("keys", "values")), strict=True))["Oslo"] == 2

@@ -14,7 +14,7 @@ from tfsh._graph.dtypes import MAX_RANK, Shape
 from tfsh._tasks.export.export import export
 from tfsh._tasks.export.files import FORMATS
 from tfsh._tasks.export.options import ExportOptions
-from tfsh._tasks.look.overlays import KINDS
+from tfsh._tasks.overlays import KINDS
 from tfsh._tasks.request import Feed
 from tfsh._views.export import export_view
 

@@ -13,7 +13,7 @@ from tfsh._runtime.workspace import Workspace
 from tfsh._views.terminal.console import Console
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
     from tfsh._tasks.request import RunRequest
 
 

@@ -25,6 +25,6 @@ COMMAND = Command(
     ["summary", "summary image=zeros(8,32,32,3) --depth 2"],
     """It counts what the outputs need, for the given feeds or else for generated ones. Multiply-adds are those of
     convolutions, matrix products and einsums, over all the iterations of a loop; any heavy op that was not counted is
-    named. Bytes are those of the tensors that leave a layer. A weight counts where it is first used. The model runs only
-    if a shape or a loop calls for it, and then on copies of its variables.""",
+    named. Bytes are those of the tensors that leave a layer. A weight counts where it is first used. The model runs
+    only if a shape or a loop calls for it, and then on copies of its variables.""",
 )

@@ -36,7 +36,7 @@ from tfsh._views.terminal.screen import Screen, Span
 if TYPE_CHECKING:
     from prompt_toolkit.key_binding.key_bindings import NotImplementedOrNone
 
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
 
 # The terminal's own palette, and one grey that shows on both black and white.
 _STYLES = {

@@ -23,7 +23,7 @@ from tfsh._tasks.request import RunRequest
 from tfsh._views.terminal.screen import Line, Screen
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind, Overlay
+    from tfsh._tasks.overlays import Kind, Overlay
     from tfsh._values.tensor import Tensor
 
 # What an errand has found is put into the browser by such a function, on the thread that draws.
@@ -150,8 +150,8 @@ class Errands:
         return deliver
 
     def _compute(self, kind: Kind, errand: Errand) -> Overlay:
-        from tfsh._tasks.look.overlays import overlay, parameters_overlay
         from tfsh._tasks.look.peek import has_effects
+        from tfsh._tasks.overlays import overlay, parameters_overlay
 
         atlas, other, request = self._browser.atlas, self._browser.other, self._request
         if kind == "parameters":

@@ -12,7 +12,7 @@ from tfsh._shell.browser.state import Browser
 from tfsh._shell.browser.tint import KINDS
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
 
 Action = Callable[[Browser], None]
 _WHEEL = 3  # rows

@@ -14,7 +14,7 @@ from tfsh._shell.browser.tree import Mark, Tree, scrolled
 from tfsh._views.terminal.screen import Line
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
 
 _NARROW = 60  # columns, below which there is room for one pane
 _WIDE = 110  # and from which a value has room beside the tree

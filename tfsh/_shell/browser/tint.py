@@ -10,7 +10,7 @@ from tfsh._analysis.layers.outline import Item
 from tfsh._shell.browser.atlas import Atlas
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind, Overlay
+    from tfsh._tasks.overlays import Kind, Overlay
 
 KINDS: dict[Kind, str] = {
     "parameters": "parameters",

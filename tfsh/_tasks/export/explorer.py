@@ -12,7 +12,7 @@ from tfsh._errors import InputError, listed
 from tfsh._runtime.client import Client
 from tfsh._tasks.export.options import ExportOptions
 from tfsh._tasks.look.census import Census, census
-from tfsh._tasks.look.overlays import Kind, Overlay, macs_overlay, overlay, parameters_overlay
+from tfsh._tasks.overlays import Kind, Overlay, macs_overlay, overlay, parameters_overlay
 from tfsh._tasks.request import RunRequest
 from tfsh._values.feeds.given import fixed
 

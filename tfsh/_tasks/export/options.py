@@ -10,7 +10,7 @@ from tfsh._errors import InputError
 from tfsh._graph.dtypes import Shape
 
 if TYPE_CHECKING:
-    from tfsh._tasks.look.overlays import Kind
+    from tfsh._tasks.overlays import Kind
     from tfsh._tasks.request import Feed
     from tfsh._tasks.score.rows import Data
 
