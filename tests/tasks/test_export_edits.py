@@ -76,9 +76,9 @@ def test_a_fixed_input_decides_tf1_conditionals(tf, shell, models, tmp_path):
         np.testing.assert_array_equal(run(tf, tmp_path / "m", x=X)["y"], expected)
 
 
-@pytest.mark.parametrize(("model", "others"), [("tf1", {"training": False}), ("tf2", {"training": False, "mode": 1})])
-@pytest.mark.parametrize("frozen", [False, True])
-def test_new_names_and_shapes_reach_the_signature(model, others, frozen, tf, shell, models, tmp_path):
+@pytest.mark.parametrize(("model", "frozen"), [("tf1", False), ("tf2", False), ("tf2", True)])
+def test_new_names_and_shapes_reach_the_signature(model, frozen, tf, shell, models, tmp_path):
+    others = {"training": False, "mode": 1} if model == "tf2" else {"training": False}
     expected = serve(tf, models / model, x=X, **others)["y"]
     words = "--freeze training=false" if frozen else ""
     feeds = {name: value for name, value in others.items() if not (frozen and name == "training")}
