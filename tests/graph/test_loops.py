@@ -136,7 +136,8 @@ class Programs:
         return path
 
 
-_KEYS = "simple nested growing counting roots cast masked masked_at_first two deep highest overflow logged size drawn compiled"
+_KEYS = """simple nested growing counting roots cast masked masked_at_first two deep highest
+overflow logged size drawn compiled"""
 
 
 @pytest.fixture(scope="module")

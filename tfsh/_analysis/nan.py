@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 from tfsh._graph import flow
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref
 from tfsh._graph.iterations import Iteration
@@ -68,7 +70,7 @@ class Search:
         for iteration, refs, table in tables:
             sizes[replica.loops(refs[0])] = len(refs)
             self._recorded.add((replica.loops(refs[0]), iteration))
-            for row in table[:, -len(self._flaws) :].any(axis=1).nonzero()[0]:
+            for row in np.flatnonzero(table[:, -len(self._flaws) :].any(axis=1)).tolist():
                 self.bad[Sighting(refs[row], iteration)] = Counts(*map(int, table[row, 1:]))
         self.checked = sum(sizes.values())
         self._in_order = sorted(self.bad, key=lambda sighting: replica.time(*sighting))
