@@ -200,14 +200,13 @@ class Editor:
         if time.monotonic() - self._asked > _BAR_SECONDS / 2:
             self._status, self._asked = self.ask("bar") or {}, time.monotonic()
         status, app = self._status, self._session.app
-        runs = status.get("partial_runs", ())
+        runs, paused_at = status.get("partial_runs", ()), status.get("paused_at")
         mode = {InputMode.NAVIGATION: "NORMAL", InputMode.INSERT: "INSERT"}.get(app.vi_state.input_mode, "REPLACE")
         parts = [
             mode if app.editing_mode == EditingMode.VI else "",
             f"session {self.session_name}" if self.session_name else "",
             cut_middle(status["model"], 30) or "no model" if status else "no answer",
-            status.get("signature"),
-            f"paused at {cut_middle(status['paused_at'], 40)}" if status.get("paused_at") else "",
+            f"paused at {cut_middle(paused_at, 32)}" if paused_at else status.get("signature"),
             f"partial run{'s' * (len(runs) > 1)}: {listed(runs, 3)}" if runs else "",
             f"{counted(status['jobs'], 'job')} running" if status.get("jobs") else "",
             f"{counted(status['ended_jobs'], 'job')} ended" if status.get("ended_jobs") else "",
