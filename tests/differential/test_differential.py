@@ -204,7 +204,7 @@ def _on_a_gpu(node):
 
 
 def _wrong_dtype(node):
-    node.attr["T"].type = 2
+    node.attr["T" if "T" in node.attr else "Tparams"].type = 2
 
 
 def _stale_shape(node):

@@ -66,7 +66,8 @@ def _captured(b: GradientBuilder, path: str, tensor: str) -> Ref | None:
 
 @rule("Merge")
 def _merge(b: GradientBuilder, site: Site) -> Grads:
-    return [Ref(b("Switch", site.dy, b("Equal", site.y[1], at)).node, 1) for at in range(len(site.x))]
+    switches = [b("Switch", site.dy, b("Equal", site.y[1], at)) for at in range(len(site.x))]
+    return [b("Identity", Ref(each.node, 1)) for each in switches]  # the optimiser mistakes a Switch's own outputs
 
 
 @rule("Switch", "RefSwitch")

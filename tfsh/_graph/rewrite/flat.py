@@ -52,8 +52,8 @@ class Flat(Graph):
                 return ref
             if numbered := _GIVES_OUTPUT.fullmatch(role):
                 return Ref(call, min(ref.output, 0) or int(numbered[1]))
-            # A Switch brings an argument into a branch through its output 1, and an Enter into a loop.
-            if ref.output != 1 and not role.startswith(("fixed", "enter")):
+            # A Switch brings an argument into a branch through its output 1 and an Identity, and an Enter into a loop.
+            if ref.output != 1 and not role.startswith(("fixed", "enter", "arg")):
                 return Ref(call, min(ref.output, 0))
             ref = self.inputs(ref.node)[0]
 

@@ -78,8 +78,12 @@ class Lowering:
             given: list[Input] = [taken, *self._data[1:]]
             switched = []
             for at, (value, dtype) in enumerate(zip(given, [dtypes.BOOL, *ins], strict=True)):
-                switched.append(Ref(b.node("Switch", value, taken, name=f"{label}_in{at}", T=dtype).node, 1))
-            pivot = b.identity(switched[0], dtypes.BOOL, name=f"{label}_pivot")
+                switch = b.node("Switch", value, taken, name=f"{label}_in{at}", T=dtype)
+                # The optimiser turns x + x into 2 * x. If x is a Switch's own output, the 2 waits for its other one.
+                switched.append(
+                    b.identity(Ref(switch.node, 1), dtype, name=f"arg{at}_{label}" if at else f"{label}_pivot")
+                )
+            pivot = switched[0]
             paths.append(self._call(label, switched[1:], pivot, (ins, outs)))
             ends.append(b.identity(pivot, dtypes.BOOL, name=f"{label}_end", after=paths[-1:]))
         results: list[tuple[Input, DType]] = []
