@@ -17,12 +17,17 @@ PRIVATE_SCOPE = re.compile(r"\btfsh_\d+/")
 _LONGEST = 500
 
 
+class Unexplained(StatusError):
+    """A failure with no advice to give. Its hint, if it has one, only names the node."""
+
+
 def explain(error: Error, model: Model, known_ops: Callable[[], Collection[str]]) -> Error:
     if not isinstance(error, StatusError) or error.hint:
         return error
     text = with_urls(PRIVATE_SCOPE.sub("", error.message))
-    message, hint = _unknown_ops(text, model, known_ops) or _known_failure(text, model) or _tidy(text)
-    return StatusError(message, hint, code=error.code)
+    if advised := _unknown_ops(text, model, known_ops) or _known_failure(text, model):
+        return StatusError(*advised, code=error.code)
+    return Unexplained(*_tidy(text), code=error.code)
 
 
 def _unknown_ops(text: str, model: Model, known_ops: Callable[[], Collection[str]]) -> tuple[str, str] | None:

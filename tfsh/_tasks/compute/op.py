@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from tfsh._errors import InputError, StatusError, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
+from tfsh._library.failures import Unexplained
 from tfsh._runtime.binding import Callee
 from tfsh._runtime.client import Client
 from tfsh._runtime.eager.context import NoDevice, Operation
@@ -58,7 +58,7 @@ def prepare_op(
             raise
         except StatusError as error:
             if error.code in ("INVALID_ARGUMENT", "NOT_FOUND"):
-                hint = re.sub(r"^in node .*", "", error.hint or "")  # there is no graph to look for that node in
+                hint = "" if isinstance(error, Unexplained) else error.hint or ""  # no graph holds the node it names
                 error.hint = f"it is {callee.usage}\n{hint}".strip()
             raise
 
