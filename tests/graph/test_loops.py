@@ -198,6 +198,8 @@ def test_each_way_to_name_iterations(tf, either):
     assert values(run("run spin/spin_more x=[1,2]")) == [expected["spin_more"]] == [[True] * 5 + [False]]
     assert "ran 5 iterations" in run("run spin/doubled@5 x=[1,2]", 3).err
     assert "ran 5 iterations" in run("run y spin/doubled@5=zeros x=[1,2]", 3).err
+    assert "ran 5 iterations" in run("nan y spin/doubled@5=zeros x=[1,2]", 3).err
+    assert run("nan y spin/doubled@4=[nan,0] x=[1,2]", 1).json["found"]
     assert values(run("run y spin/doubled@2=[0,1] x=[1,2]")) == [[7, 11]]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._model.names import name_matches
 
 
 def attribute_path(key: str) -> str:
@@ -15,8 +14,3 @@ def attribute_path(key: str) -> str:
 def attribute_paths(model: Model) -> dict[str, str]:
     """For each variable of the graph that the checkpoint holds, the path that it was saved under."""
     return {name: attribute_path(key) for name, key in state.checkpoint_keys(model).items()}
-
-
-def variables_called(model: Model, word: str) -> list[str]:
-    """The variables whose path in the checkpoint matches a glob, or contains a word."""
-    return [name for name, path in attribute_paths(model).items() if name_matches(path, word)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypedDict
@@ -116,6 +116,7 @@ class Trial:
         for ref, safe in replica.unsteady.items():
             if ref not in flags or not results[flags[ref]].array:
                 self._given[replica.locate(ref)] = results[safe]
+        self._in_loops(self._overwritten(), alone=False)
         absent = {ref for ref, flag in replica.absent.items() if results[flag].array}
         return {ref: results[gauge].array for ref, gauge in gauges.items() if ref not in absent}
 
@@ -186,13 +187,25 @@ class Trial:
         if lost := [name for name, ref in looped.items() if not self.can_repeat(ref)]:
             message = f"{listed(lost)} is in a loop with effects or draws that cannot be repeated"
             raise InputError(message, "fetch it with `run`, or name what leaves the loop", code="UNIMPLEMENTED")
-        if looped:
-            wiring = self._plan.wiring
-            fetches = {name: (self.replica.locate(ref), Spec(self.replica.types[ref])) for name, ref in looped.items()}
-            part = self._session.once((self, Looped), lambda: Looped(wiring, self._graph, fetches))
-            for results in part.results(self._tapped(part.watcher), alone=not found).values():
-                found.update(results)
+        for results in self._in_loops(looped, alone=not found):
+            found.update(results)
         return found
+
+    def _in_loops(self, refs: Mapping[str, Ref], *, alone: bool) -> Iterable[dict[str, Tensor]]:
+        """The values that these names select. It is an error if one names an iteration that never comes."""
+        if not refs:
+            return []
+        wiring, replica = self._plan.wiring, self.replica
+        fetches = {name: (replica.locate(ref), Spec(replica.types[ref])) for name, ref in refs.items()}
+        part = self._session.once((self, Looped, *refs), lambda: Looped(wiring, self._graph, fetches))
+        return part.results(self._tapped(part.watcher), alone=alone).values()
+
+    def _overwritten(self) -> dict[str, Ref]:
+        """The feeds of single iterations."""
+        wiring = self._plan.wiring
+        single = [name for name in wiring.feeds if None not in wiring.selectors.get(name, (None,))]
+        refs = {name: wiring.feeds[name] for name in single}
+        return {name: ref for name, ref in refs.items() if ref in self.replica.types and self.can_repeat(ref)}
 
     def around(self, ref: Ref, iteration: Iteration) -> dict[Ref, Tensor]:
         """The inputs of the op that gave `ref` in that iteration, and then `ref`. A few may be missing."""
