@@ -29,8 +29,9 @@ from tfsh._shell import arguments, protocol
 from tfsh._shell.words import statements_in, tokens
 from tfsh._values.feeds.file import FeedFile
 from tfsh._values.files.requests import decode_request, encode_request
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
 from tfsh._values.records.blocks import record_blocks
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 
 _SPECS = (Spec(), Spec(FLOAT32, (None, 2)), Spec(STRING, (None,)), Spec(INT32, ()))

@@ -28,3 +28,8 @@ def user_path(cwd: str, path: str) -> str:
 def user_location(cwd: str, text: str) -> str:
     """Like `user_path`, for where a URL or - may stand too."""
     return text if text == "-" or "://" in text else user_path(cwd, text)
+
+
+def same_file(one: str, other: str) -> bool:
+    """Whether two paths lead to one place. Neither has to exist."""
+    return os.path.realpath(one) == os.path.realpath(other)

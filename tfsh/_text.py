@@ -1,4 +1,4 @@
-"""Text from a model, made safe to show."""
+"""Text from a model, made safe to show, to paste or to put into JSON."""
 
 import re
 
@@ -20,3 +20,13 @@ def quoted(word: str) -> str:
     # They disagree on what a backslash means between single quotes, and agree on what it means outside them.
     pieces = re.findall(r"['\\]|[^'\\]+", word) or [""]
     return "".join(f"\\{piece}" if piece in ("'", "\\") else f"'{piece}'" for piece in pieces)
+
+
+def json_string(data: bytes) -> str | dict[str, str]:
+    """Bytes as JSON holds them: as text if they are UTF-8, and otherwise as {"b64": ...}."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        import base64
+
+        return {"b64": base64.b64encode(data).decode()}

@@ -20,7 +20,8 @@ from tfsh._values.compare import compare
 from tfsh._values.document import raw_lines, tensor_document
 from tfsh._values.files import npy
 from tfsh._values.files.save import check_target, save
-from tfsh._values.parse import Scope, parse_named, parse_value
+from tfsh._values.parse import parse_named, parse_value
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor, numpy_dtype
 
 ANY = Spec()

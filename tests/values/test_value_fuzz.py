@@ -17,7 +17,8 @@ from tfsh._values.cast import from_python
 from tfsh._values.compare import compare
 from tfsh._values.document import raw_lines, tensor_document
 from tfsh._values.files.proto import to_proto
-from tfsh._values.parse import Scope, parse_named, parse_value
+from tfsh._values.parse import parse_named, parse_value
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import numpy_dtype
 from tfsh._views.plot.choose import KINDS, choose_kind, plot_png, plot_view
 from tfsh._views.tensor.summary import Display, inline, tensors_view

@@ -10,7 +10,8 @@ from tfsh._errors import InputError
 from tfsh._graph.dtypes import BY_NAME, Spec
 from tfsh._values.cast import conform, from_python
 from tfsh._values.generate import generate
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
+from tfsh._values.scope import Scope
 
 STORED = {"m": from_python(np.arange(6, dtype=np.int32).reshape(2, 3)), "a/b:0": from_python(7)}
 

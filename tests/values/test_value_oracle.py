@@ -10,7 +10,8 @@ from tfsh._graph.dtypes import FLOAT32, INT64, STRING, UINT8, Spec
 from tfsh._model.features import Parser
 from tfsh._values.cast import from_python
 from tfsh._values.files.proto import from_proto, to_proto
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
+from tfsh._values.scope import Scope
 
 NAMES = (
     "float16 bfloat16 float32 float64 complex64 complex128 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "

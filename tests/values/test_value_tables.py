@@ -4,7 +4,8 @@ import pytest
 
 from tfsh._errors import InputError, unknown
 from tfsh._graph.dtypes import BOOL, FLOAT32, INT32, STRING, Spec
-from tfsh._values.parse import Scope, parse_named, parse_value
+from tfsh._values.parse import parse_named, parse_value
+from tfsh._values.scope import Scope
 
 CLEAN = [[1.5, 2.0], [-3.0, 1234.25]]
 INPUTS = {"age": Spec(INT32, (None,)), "city": Spec(STRING, (None, 1)), "member": Spec(BOOL, (None,))}

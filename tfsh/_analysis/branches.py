@@ -10,9 +10,9 @@ from tfsh._errors import InputError
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.body import Body
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
-from tfsh._graph.rewrite.extract import copied, drop_lost_colocations, free_name
+from tfsh._graph.rewrite.extract import drop_lost_colocations, free_name
 from tfsh._graph.rewrite.flat import rewired
 from tfsh._graph.rewrite.freeze import MAX_DEPTH, held_functions
 from tfsh._values.tensor import Array

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import TypedDict
 
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, SpecDocument, element_count
 from tfsh._model import state
 from tfsh._model.composites import composite_inputs, composite_outputs
-from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.methods import saved_methods
 from tfsh._model.names import Names
 from tfsh._model.queues import QueueNode, queue_nodes
@@ -91,22 +89,18 @@ class Overview(TypedDict):
     queues: list[QueueDocument]
 
 
-def element_count(spec: Spec) -> int:
-    return 0 if spec.shape is None else math.prod(size or 0 for size in spec.shape)
-
-
 def queue_document(queue: QueueNode) -> QueueDocument:
     return {
         "queue": queue.label,
         "node": queue.name,
         "op": queue.op,
-        "components": [spec_document(spec) for spec in queue.components],
+        "components": [spec.document() for spec in queue.components],
         "capacity": queue.capacity,
     }
 
 
 def _port(port: Port) -> PortDocument:
-    return {"tensor": str(port.ref), "op": port.ref.node, "index": port.ref.output, **spec_document(port.spec)}
+    return {"tensor": str(port.ref), "op": port.ref.node, "index": port.ref.output, **port.spec.document()}
 
 
 def _ports(ports: Mapping[str, Port]) -> list[NamedPort]:
@@ -117,7 +111,7 @@ def _composites(names: Names) -> list[CompositeDocument]:
     found: list[CompositeDocument] = []
     for side, wholes in (("inputs", composite_inputs(names)), ("outputs", composite_outputs(names))):
         for name, whole in wholes.items():
-            spec = spec_document(whole.spec)
+            spec = whole.spec.document()
             found.append({"name": name, "side": side, "kind": whole.kind, "parts": list(whole.parts), **spec})
     return found
 
@@ -125,7 +119,7 @@ def _composites(names: Names) -> list[CompositeDocument]:
 def _methods(names: Names) -> list[MethodDocument]:
     found: list[MethodDocument] = []
     for method in () if names.model.signatures else saved_methods(names.model):
-        inputs = {name: spec_document(spec) for name, spec in method.inputs.items()}
+        inputs = {name: spec.document() for name, spec in method.inputs.items()}
         found.append({"name": method.name, "function": method.function, "inputs": inputs})
     return found
 

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import DType, Shape, Spec
 from tfsh._graph.graph import PLACEHOLDERS
+from tfsh._text import json_string
 
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 
@@ -100,12 +101,7 @@ def attr_text(value: Any) -> str:
 
 def _item_document(kind: str, item: Any) -> Any:
     if kind == "s":
-        try:
-            return item.decode()
-        except UnicodeDecodeError:
-            import base64
-
-            return {"b64": base64.b64encode(item).decode()}
+        return json_string(item)
     if kind == "f":
         return _float_document(item)
     if kind == "type":

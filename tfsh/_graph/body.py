@@ -9,7 +9,7 @@ from __future__ import annotations
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_attr
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
@@ -79,8 +79,7 @@ class Body(Builder):
         for arg in signature.input_arg:
             self.argument(arg.name, dtypes.from_enum(arg.type))
         for node in original.node_def:
-            copy = protos.NodeDef()
-            copy.CopyFrom(node)
+            copy = copied(node)
             self.add(copy)
         for node in original.node_def:
             refs = [ref for text in node.input[:] for ref in self._resolve(text)]

@@ -220,3 +220,10 @@ class Builder:
             refs = [operand] if isinstance(operand, Ref) else []
         if refs and arg.type_attr and arg.type_attr not in attrs:
             attrs[arg.type_attr] = make_attr(self.dtype(refs[0]))
+
+
+def copied(node: protos.NodeDef) -> protos.NodeDef:
+    """A node that can be edited without changing the graph that it came from."""
+    copy = protos.NodeDef()
+    copy.CopyFrom(node)
+    return copy

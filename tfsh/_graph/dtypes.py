@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
 from tfsh._errors import unknown
 
@@ -102,6 +103,13 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
+class SpecDocument(TypedDict):
+    """None stands for what is not known: the dtype, the rank or one size."""
+
+    dtype: str | None
+    shape: list[int | None] | None
+
+
 class Spec(NamedTuple):
     """A tensor's dtype and shape, as far as they are known."""
 
@@ -118,5 +126,10 @@ class Spec(NamedTuple):
             a is None or a == b for a, b in zip(self.shape, shape, strict=True)
         )
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> SpecDocument:
         return {"dtype": self.dtype and self.dtype.name, "shape": None if self.shape is None else list(self.shape)}
+
+
+def element_count(spec: Spec) -> int:
+    """It is 0 where a size or the rank is not known."""
+    return 0 if spec.shape is None else math.prod(size or 0 for size in spec.shape)

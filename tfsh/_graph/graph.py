@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 CONTROL = -1
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+INPUTS = PLACEHOLDERS | {"PlaceholderWithDefault"}  # the ops that are made to be fed
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 QUEUES = frozenset(

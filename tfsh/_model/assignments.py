@@ -7,11 +7,11 @@ from typing import NamedTuple
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
 from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref
+from tfsh._graph.op_effects import RESTORES
 from tfsh._model.model import Model
 from tfsh._model.slots import Slot, parse_slot
 
 ASSIGNS = ("Assign", "AssignVariableOp")
-_RESTORES = ("Restore", "RestoreSlice", "RestoreV2")
 
 
 class Assignments(NamedTuple):
@@ -34,7 +34,7 @@ def assignments(model: Model, op: str | None) -> Assignments:
         node = flat.nodes[name]
         inputs = [flat.origin(ref) for ref in flat.inputs(name) if ref.output != CONTROL]
         variables = [ref.node for ref in inputs if flat.ops.get(ref.node) in VARIABLES]
-        if node.op in _RESTORES and len(inputs) > 1:
+        if node.op in RESTORES and len(inputs) > 1:
             found.keys.extend(string_constant(flat, inputs[1]))
             found = found._replace(only_v1=found.only_v1 or node.op != "RestoreV2")
         elif node.op in ASSIGNS and len(inputs) > 1 and inputs[0].node in variables:
@@ -51,7 +51,7 @@ def assignments(model: Model, op: str | None) -> Assignments:
 
 def _slot(graph: Graph, value: Ref) -> Slot | None:
     """Where `value` is read from, if it is an output of a restore op."""
-    if graph.ops.get(value.node) not in _RESTORES:
+    if graph.ops.get(value.node) not in RESTORES:
         return None
     inputs = [ref for ref in graph.inputs(value.node) if ref.output != CONTROL]
     keys = string_constant(graph, inputs[1]) if len(inputs) > 1 else []

@@ -7,7 +7,7 @@ import re
 from tfsh._graph import flow
 from tfsh._graph.attrs import attr
 from tfsh._graph.dtypes import INT32, INT64
-from tfsh._graph.graph import PLACEHOLDERS, QUEUES, VARIABLES, Graph, Ref, source
+from tfsh._graph.graph import INPUTS, PLACEHOLDERS, QUEUES, VARIABLES, Graph, Ref, source
 
 _CHORE_SCOPE = re.compile(
     r"(?:^|/)(?:(?:save|gradients|gradient_tape|Initializer|IsInitialized|zero_fraction|report_uninitialized_\w+)(?:_\d+)?/"
@@ -28,7 +28,7 @@ _POOR_NAME = re.compile(r"(?i)loss|accuracy|cost|xent|entropy|train|metric|asser
 _GOOD_OPS = frozenset({"Softmax", "Sigmoid", "ArgMax", "TopKV2", "LogSoftmax"})
 _LOOP_RESULT = re.compile(r"(?:^|/)(Exit|Identity)(_\d+)?$")  # as tf.while_loop names them
 _PIVOT = re.compile(r"(?:^|/)(switch_[tf]|pred_id)(_\d+)?$")  # as tf.cond names them
-_SOURCES = PLACEHOLDERS | VARIABLES | QUEUES | {"PlaceholderWithDefault"}
+_SOURCES = INPUTS | VARIABLES | QUEUES
 
 
 def chores(graph: Graph) -> set[str]:

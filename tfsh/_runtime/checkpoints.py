@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
+from tfsh._graph.dtypes import element_count
 from tfsh._library import native
 from tfsh._model.read.checkpoint import Checkpoint
 from tfsh._model.slots import Slot
@@ -44,7 +44,7 @@ def in_batches(
     batch: dict[str, Slot] = {}
     elements = 0
     for name, slot in slots.items():
-        size = math.prod(size or 0 for size in checkpoint.entries[slot.key].spec.shape or ())
+        size = element_count(checkpoint.entries[slot.key].spec)
         if batch and elements + size > _BATCH_ELEMENTS:
             yield read_slots(worker, checkpoint, batch, cancel)
             batch, elements = {}, 0

@@ -43,10 +43,8 @@ def obstacle(session: Session) -> str | None:
 
 
 def carry_variables(old: Session, new: Session) -> None:
-    """A few at a time, so that no second copy of them all passes through this process."""
+    """Give `new` the values that the variables of `old` have now."""
     source, target = session_variables(old), session_variables(new)
-    names = source.initialised() if old.used else []
-    for start in range(0, len(names), 64):
-        target.write(source.read(names[start : start + 64]))
+    target.copy_from(source, source.initialised() if old.used else [])
     new.used = old.used
     new.forgive()

@@ -24,6 +24,7 @@ from tfsh._runtime.client import Client
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step
 from tfsh._runtime.session.variables import session_variables
+from tfsh._runtime.tables import export_refs
 from tfsh._runtime.weights import read_saved
 from tfsh._values.tensor import Tensor
 
@@ -98,12 +99,7 @@ def _by_name(client: Client, session: Session, prefix: str, ready: list[str]) ->
 
 
 def _table_exporter(session: Session, name: str) -> Step:
-    """A step that fetches a table's keys and values as a saver stores them."""
-    table, builder = session.model.graph.nodes[name], Builder(session.scope())
-    key_type, value_type = state.table_types(table)
-    keys = builder.node(state.table_op("LookupTableExport", table), name, Tkeys=key_type, Tvalues=value_type)
-    session.extend(builder.new)
-    return Step(session, [], [keys, Ref(keys.node, 1)])
+    return Step(session, [], export_refs(session, name))
 
 
 def _text(path: str) -> Tensor:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfsh._graph import dtypes
-from tfsh._graph.attrs import attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
+from tfsh._model.state import table_op, table_types
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step
@@ -27,14 +26,16 @@ def read_table(client: Client, name: str) -> tuple[Tensor, Tensor]:
     return Tensor(keys.dtype, keys.array[order]), Tensor(values.dtype, values.array[order])
 
 
+def export_refs(session: Session, name: str) -> list[Ref]:
+    """Add the node that gives a table's keys and values, as a saver stores them."""
+    table, builder = session.model.graph.nodes[name], Builder(session.scope())
+    key_type, value_type = table_types(table)
+    keys = builder.node(table_op("LookupTableExport", table), name, Tkeys=key_type, Tvalues=value_type)
+    session.extend(builder.new)
+    return [keys, Ref(keys.node, 1)]
+
+
 def _exporter(session: Session, name: str) -> Step:
     """A step that fetches the keys, the values, and for a dense table the keys that mark its unused buckets."""
-    graph = session.model.graph
-    table = graph.nodes[name]
-    keys, values = (dtypes.from_enum(attr(table, key).type) for key in ("key_dtype", "value_dtype"))
-    build = Builder(session.scope())
-    op = "LookupTableExportV2" if table.op.endswith("V2") else "LookupTableExport"
-    export = build.node(op, name, Tkeys=keys, Tvalues=values)
-    session.extend(build.new)
-    markers = [ref for ref in graph.inputs(name) if ref.output >= 0]
-    return Step(session, [], [export, Ref(export.node, 1), *dict.fromkeys(markers)])
+    markers = [ref for ref in session.model.graph.inputs(name) if ref.output >= 0]
+    return Step(session, [], [*export_refs(session, name), *dict.fromkeys(markers)])

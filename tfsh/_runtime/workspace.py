@@ -223,7 +223,6 @@ class Workspace(Host):
             if session is not self._session or session.pulse(cancel):  # another client came first
                 return
             lost = self._end_runs() + rescue(session)
-            session.generation += 1
         kept = "it starts afresh" if "the values of all variables" in lost else "variables kept their values"
         self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}")
         self.note_lost(lost)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import math
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfsh._graph.dtypes import DType
+from tfsh._text import json_string
 from tfsh._values.blocks import BLOCK, blocks, native
 from tfsh._values.convert import refuse_opaque
 from tfsh._values.tensor import Array, Tensor
@@ -24,18 +24,11 @@ def tensor_document(tensor: Tensor) -> dict[str, Any]:
 def json_values(array: Array, dtype: DType) -> Any:
     """Nested lists that `json.dumps` accepts."""
     if dtype.kind == "string":
-        return np.fromiter(map(_json_string, array.flat), object).reshape(array.shape).tolist()
+        return np.fromiter(map(json_string, array.flat), object).reshape(array.shape).tolist()
     if dtype.kind == "complex":
         parts = (_json_floats(part).reshape(-1).tolist() for part in (array.real, array.imag))
         return np.fromiter(map(list, zip(*parts, strict=True)), object).reshape(array.shape).tolist()
     return (_json_floats(array) if dtype.kind == "float" else native(array)).tolist()
-
-
-def _json_string(data: bytes) -> str | dict[str, str]:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(data).decode()}
 
 
 def _json_floats(array: Array) -> Array:

@@ -27,8 +27,6 @@ from tfsh._values.tensor import Tensor
 if TYPE_CHECKING:
     from tfsh._values.files.source import Source
 
-__all__ = ["Scope", "is_open", "naming", "parse_file_word", "parse_named", "parse_value", "parse_whole"]
-
 # Text that starts like this was meant as a form, so a mistake in it is an error even for a string tensor.
 _MEANT = re.compile(r"""\s*(?:[\[(][\s\[(]*(?:b?["']|\{|bytes\(|@)|(?:bytes|example|sparse|zeros|full|string)\(|@")""")
 _OPEN = re.compile(r"\s*(?:zeros|ones|randn?|randint\([^,()]+(?:,[^,()]+)?\)|full\([^,()]+\)|range)\s*")

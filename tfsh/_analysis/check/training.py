@@ -16,7 +16,7 @@ from tfsh._graph.attrs import attr
 from tfsh._graph.body import Body
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
-from tfsh._graph.graph import PLACEHOLDERS, Graph, Ref
+from tfsh._graph.graph import INPUTS, Graph, Ref
 from tfsh._model.model import Model
 from tfsh._text import quoted
 from tfsh._values.tensor import Array, numpy_dtype
@@ -43,7 +43,7 @@ def training_findings(
     ops = {node.op for node in fn.with_bodies(map(graph.nodes.__getitem__, needed), model.functions)}
     if any(map(_OPTIMISER.match, ops)):  # it is meant to train
         return
-    inputs = [name for name in needed if graph.ops[name] in (*PLACEHOLDERS, "PlaceholderWithDefault")]
+    inputs = [name for name in needed if graph.ops[name] in INPUTS]
     given = {**_defaults(graph, inputs), **fed}
     for what, sites in _search(model, catalog, entry, needed, given).items():
         message = f"{what} is in training mode on the way to {entry.label or entry.key}, and {_HARM[what]}"

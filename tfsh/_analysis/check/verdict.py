@@ -17,10 +17,9 @@ from tfsh._analysis.check.state import HOLDERS, StateCheck, load_roots
 from tfsh._errors import InputError, listed
 from tfsh._graph import functions as fn
 from tfsh._graph.body import Body
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import PLACEHOLDERS, Ref
-from tfsh._graph.rewrite.extract import copied
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._graph.rewrite.freeze import finish_freezing
 from tfsh._model import state

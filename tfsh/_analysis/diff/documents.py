@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
+from tfsh._graph.dtypes import SpecDocument
+
 Figure = float | str  # a number, or "Infinity"
 
 
@@ -24,7 +26,7 @@ class Errors(_Compared, total=False):
     """How far the other model's tensor is from the first's. With `other_spec` or `change` there are no figures."""
 
     change: str  # 'removed', for an output that the other model lacks
-    other_spec: dict[str, Any]
+    other_spec: SpecDocument
     count: int  # of the elements that are out of tolerance
     size: int
     max_abs: Figure

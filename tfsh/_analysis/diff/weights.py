@@ -11,9 +11,8 @@ import numpy as np
 
 from tfsh._analysis.diff.errors import difference_document
 from tfsh._analysis.diff.structure import Structure
-from tfsh._analysis.overview import element_count
 from tfsh._graph import dtypes, protos
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, element_count
 from tfsh._model import state
 from tfsh._model.model import Model
 from tfsh._values.compare import compare

@@ -9,10 +9,10 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 from tfsh._analysis.layers.flow import Flow, only_hands_on
-from tfsh._analysis.overview import element_count, is_weight
+from tfsh._analysis.overview import is_weight
 from tfsh._graph import flow
 from tfsh._graph.attrs import attr, declared_spec
-from tfsh._graph.dtypes import Spec, shape_of
+from tfsh._graph.dtypes import Spec, element_count, shape_of
 from tfsh._graph.graph import VARIABLES, Ref
 from tfsh._model.names import Names
 

@@ -6,7 +6,7 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import TIMEOUT
 from tfsh._files import decode_text
-from tfsh._text import quoted
+from tfsh._text import json_string, quoted
 from tfsh._views.plugins import files_view
 
 
@@ -34,17 +34,11 @@ def _cat(context: Context, args: Args) -> Reply | None:
                 console.write(piece)
             return None
         data = file.read()
-    try:
-        content: object = data.decode()
-    except UnicodeDecodeError:
-        import base64
-
-        content = {"b64": base64.b64encode(data).decode()}
     if b"\0" in data:
         lines = [f"{len(data):,} bytes that are not text; copy them with: fs cat {quoted(url)} > FILE"]
     else:
         lines = decode_text(data, url).expandtabs().removesuffix("\n").split("\n") if data else []
-    return Reply({"path": url, "content": content}, lambda screen: lines)
+    return Reply({"path": url, "content": json_string(data)}, lambda screen: lines)
 
 
 _URL = Argument("URL", "path", "a URL of a scheme that the library or a plugin has, or a local path")

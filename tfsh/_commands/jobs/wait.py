@@ -7,22 +7,18 @@ from tfsh._commands.kit.context import Context, Failed
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import TIMEOUT
 from tfsh._errors import Interrupted
-from tfsh._tasks.state.jobs import wait
-from tfsh._views.terminal.screen import View
+from tfsh._tasks.state.jobs import finish_queued, wait
 
 
-def _finish_queued(context: Context) -> bool:
-    """The work of `op --async` and `call --async`. The last one's results are shown."""
-    from tfsh._runtime.eager.context import Eager
+def _show_queued(context: Context) -> bool:
+    """Returns whether --async had queued anything."""
     from tfsh._views.tensor.summary import tensors_view
 
-    done = context.workspace.part(Eager).wait(context.cancel)
-    if done:
-        outputs = done[-1].results
-        context.recent.results = {**outputs} or context.recent.results
-        view: View = lambda screen: tensors_view(outputs, screen) if outputs else ()  # noqa: E731
-        context.emit(Reply({"finished": len(done), "outputs": outputs}, view))
-    return bool(done)
+    document = finish_queued(context)
+    outputs = document["outputs"]
+    if document["finished"]:
+        context.emit(Reply(document, lambda screen: tensors_view(outputs, screen) if outputs else ()))
+    return document["finished"] > 0
 
 
 def _wait(context: Context, args: Args) -> Reply | None:
@@ -30,7 +26,7 @@ def _wait(context: Context, args: Args) -> Reply | None:
     chosen = [jobs.find(args.job)] if args.job else [job for job in jobs.all if job is not context.job]
     context.start_clock(args.timeout)
     relay, status = Relay(context), 0
-    had_queued = not args.job and _finish_queued(context)
+    had_queued = not args.job and _show_queued(context)
     for job in chosen:
         wait(context, job, relay)
         failed = job.status

@@ -9,11 +9,9 @@ from tfsh._commands.kit.declare import Args, Reply
 from tfsh._commands.kit.results import display_of
 from tfsh._commands.kit.words import Values
 from tfsh._runtime.eager.handles import parts_of
-from tfsh._tasks.compute.stored import describe_value, named_value, stored
+from tfsh._tasks.compute.stored import describe_value, stored
 from tfsh._views.tensor.summary import tensors_view
 from tfsh._views.terminal.screen import Line, Screen
-
-__all__ = ["named_value", "show_value", "stored"]
 
 
 def show_value(context: Context, args: Args) -> Reply:

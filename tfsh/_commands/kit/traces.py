@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfsh._commands.kit.declare import Option, Reply
-from tfsh._tasks.measure.trace_files import check_trace_file, write_trace
 from tfsh._views.terminal.screen import Line, Screen
-
-__all__ = ["TRACE", "check_trace_file", "with_trace", "write_trace"]
 
 TRACE = Option("--trace", "path", "save a trace: JSON for Perfetto, or the RunMetadata as .pb or .pbtxt", "FILE")
 

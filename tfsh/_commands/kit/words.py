@@ -17,7 +17,8 @@ from tfsh._model.names import Names
 from tfsh._tasks.request import RunRequest
 from tfsh._values.feeds.file import FeedFile
 from tfsh._values.feeds.given import text_feeds
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 
 _BINDING = re.compile(r"""([^\s=@$"'(\[{]+(?:@[-\d,*]+(?::\d+)?)?)=(.*)""", re.DOTALL)

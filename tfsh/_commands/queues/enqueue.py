@@ -16,7 +16,8 @@ from tfsh._tasks.request import Feed
 from tfsh._tasks.state.elements import enqueue, enqueue_lines
 from tfsh._tasks.state.queues import lasting_queue
 from tfsh._values.cast import from_python
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
@@ -12,6 +10,7 @@ from tfsh._commands.kit.traces import TRACE, with_trace
 from tfsh._commands.kit.words import Values, run_request
 from tfsh._errors import InputError
 from tfsh._model.composites import composite_outputs
+from tfsh._paths import same_file
 from tfsh._tasks.measure.trace_files import check_trace_file, write_trace
 from tfsh._tasks.request import prepare
 from tfsh._tasks.run import also_fetching, run_prepared
@@ -29,7 +28,7 @@ def _times(repeat: str) -> int | None:
 def _check_options(context: Context, args: Args) -> None:
     if args.trace is not None:
         check_trace_file(context, args.trace, args.force)
-        if args.output and os.path.realpath(args.output) == os.path.realpath(args.trace):
+        if args.output and same_file(args.output, args.trace):
             raise InputError(f"--trace and --output both name {args.trace}")
     if args.rest and (args.raw or context.json):
         raise InputError(f"--rest and {'--raw' if args.raw else '--json'} cannot be combined")

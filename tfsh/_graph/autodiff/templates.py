@@ -13,7 +13,7 @@ from tfsh._graph import protos
 from tfsh._graph.attrs import make_attr
 from tfsh._graph.autodiff.builder import GradientBuilder
 from tfsh._graph.autodiff.rules import Site
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.dtypes import INT32, from_enum
 from tfsh._graph.graph import Ref, parse_ref
 
@@ -46,8 +46,7 @@ def from_library(b: GradientBuilder, site: Site) -> list[Ref | None]:
         return Ref(node.name if ref.node == "y" else prefix + ref.node[1:], ref.output)
 
     for original, inputs in template.nodes:
-        copy = protos.NodeDef()
-        copy.CopyFrom(original)
+        copy = copied(original)
         copy.name = prefix + original.name[1:]
         copy.input.extend([str(here(ref)) for ref in inputs])
         b.origins[b.add(copy).node] = b.origin

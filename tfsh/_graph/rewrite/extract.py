@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref, parse_ref, source
@@ -17,12 +17,6 @@ from tfsh._graph.rewrite.flat import Flat
 Nodes = dict[str, "protos.NodeDef"]
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 _INERT = frozenset({"Const", "NoOp", "Identity"})
-
-
-def copied(node: protos.NodeDef) -> protos.NodeDef:
-    copy = protos.NodeDef()
-    copy.CopyFrom(node)
-    return copy
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

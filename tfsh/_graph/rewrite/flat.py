@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tfsh._errors import listed
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
+from tfsh._graph.builder import copied
 from tfsh._graph.graph import Graph, Ref, source
 
 HELPER = "/."  # no name that TensorFlow makes has a scope that starts with a dot
@@ -143,7 +144,6 @@ class Flat(Graph):
 
 
 def rewired(node: protos.NodeDef, inputs: Iterable[Ref | str]) -> protos.NodeDef:
-    copy = protos.NodeDef()
-    copy.CopyFrom(node)
+    copy = copied(node)
     copy.input[:] = map(str, inputs)
     return copy

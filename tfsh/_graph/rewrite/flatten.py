@@ -14,7 +14,7 @@ from tfsh._errors import InputError, TooManyCalls
 from tfsh._graph import dtypes, flow, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
-from tfsh._graph.builder import Builder, Input
+from tfsh._graph.builder import Builder, Input, copied
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.effects import Effects
 from tfsh._graph.graph import CALLS, Graph, Ref, source
@@ -278,8 +278,7 @@ def is_compiled(node: protos.NodeDef, functions: fn.Functions) -> bool:
 
 def _instantiate(node: protos.NodeDef, attrs: fn.Attrs, path: str) -> protos.NodeDef:
     """A copy of a body's node, with the caller's values for the function's attributes."""
-    copy = protos.NodeDef()
-    copy.CopyFrom(node)
+    copy = copied(node)
     copy.ClearField("experimental_debug_info")
     if "_class" in copy.attr:  # it names nodes by their names in the function
         del copy.attr["_class"]

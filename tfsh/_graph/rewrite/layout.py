@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr, text_attr
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.graph import Ref
 
 # For each input, then the output: 't' is a tensor in the op's layout, 'v' has a number for each axis, '.' is neither.
@@ -39,8 +39,7 @@ def make_channels_last(graph: Builder, name: str) -> None:
     layout, dtype = text_attr(original, "data_format"), graph.attrs(original)["T"]
     rank = len(attr(original, "strides").list.i) or 4
     to_last, to_first = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    node = protos.NodeDef()
-    node.CopyFrom(original)
+    node = copied(original)
 
     def transpose(tensor: Ref, order: list[int], name: str) -> Ref:
         # The constant waits for the tensor, so as to be in the same TF1 loop.

@@ -14,6 +14,7 @@ from tfsh._graph import protos
 from tfsh._model.read.checkpoint import AGAIN, Checkpoint, is_table, refuse_stand_in
 from tfsh._model.read.disk import LOCAL, Disk, split
 from tfsh._model.read.parse import parse_text
+from tfsh._paths import same_file
 
 STATE_FILE = "checkpoint"
 _V2_PART = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
@@ -66,14 +67,10 @@ def in_folder(folder: str, disk: Disk = LOCAL, state_file: str = STATE_FILE) -> 
         return _instead(_latest(folder, disk), f"{path} names no checkpoint")
     if found := _named(folder, named, disk):
         beside = os.path.join(folder, os.path.basename(named))
-        if os.path.isabs(named) and disk.is_file(f"{beside}.index") and not _same_file(f"{beside}.index", found.index):
+        if os.path.isabs(named) and disk.is_file(f"{beside}.index") and not same_file(f"{beside}.index", found.index):
             found.notes.append(f"using {named}, which {path} names, and not {beside}")
         return found
     return _instead(_substitute(folder, state, disk), f"{path} names {named}, which is gone")
-
-
-def _same_file(first: str, second: str) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second)
 
 
 def _named(folder: str, named: str, disk: Disk) -> Checkpoint | None:

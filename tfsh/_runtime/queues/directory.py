@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfsh._graph import dtypes, protos
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.graph import Ref
 from tfsh._library.remote.topology import Task, task_of
 from tfsh._model.queues import QueueNode, describe_queue
@@ -59,8 +59,7 @@ class Directory:
         """The queue as a private node of this session."""
 
         def add() -> QueueNode:
-            node = protos.NodeDef()
-            node.CopyFrom(definition)
+            node = copied(definition)
             node.name = f"{self._session.scope()}queue"
             self._session.extend([node], placed=True)
             return describe_queue(node)._replace(alias=str(number))

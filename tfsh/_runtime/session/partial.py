@@ -12,7 +12,8 @@ from tfsh._graph.graph import Ref
 from tfsh._library import native
 from tfsh._library.worker import Call
 from tfsh._model.names import Names, Role
-from tfsh._runtime.session.plan import Plan, Wiring
+from tfsh._model.wiring import Wiring
+from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.session import Session, pairs
 from tfsh._runtime.session.step import Pulse
 from tfsh._text import quoted

@@ -12,9 +12,9 @@ from tfsh._graph import flow
 from tfsh._graph import functions as fn
 from tfsh._graph.builder import Builder
 from tfsh._graph.dtypes import FLOAT32, Spec
-from tfsh._graph.graph import PLACEHOLDERS, Graph, Ref
+from tfsh._graph.graph import INPUTS, Graph, Ref
 from tfsh._model.names import Names
-from tfsh._model.wiring import Wiring, declared_feed, default_fetches, merge_specs
+from tfsh._model.wiring import Wiring, merge_specs
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.traffic import queue_uses
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from tfsh._runtime.session.graft import Locate
     from tfsh._runtime.session.looped import Looped
     from tfsh._values.tensor import Tensor
-
-__all__ = ["Plan", "Wiring", "declared_feed", "default_fetches", "feed_spec", "locator", "plan"]
-
-_MADE_TO_BE_FED = PLACEHOLDERS | {"PlaceholderWithDefault"}
 
 
 def locator(session: Session, names: Names, flattened: bool) -> Locate:
@@ -92,7 +88,7 @@ class Plan:
         return [
             name
             for name, ref in wiring.feeds.items()
-            if name in wiring.selectors or wiring.graph.nodes[ref.node].op not in _MADE_TO_BE_FED
+            if name in wiring.selectors or wiring.graph.nodes[ref.node].op not in INPUTS
         ]
 
     def _edit(

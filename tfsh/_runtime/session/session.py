@@ -15,7 +15,7 @@ from tfsh._errors import Error, InputError, StatusError, TensorFlowError, counte
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import shape_proto
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._library import failures, native
@@ -72,7 +72,6 @@ class Session:
         self.used = False  # whether anything has run that may have changed state
         # Once a partial run has been set up, which may fail at any time: whether the session still works.
         self.pulse: Callable[[Cancel], bool] | None = None
-        self.generation = 0  # how often the TF_Session has been replaced
         self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
         self._companions: list[Session] = []
         self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
@@ -130,7 +129,6 @@ class Session:
         assert self.link is not None
         self.link.connect(self.config, cancel)
         self.call(native.sessions.renew, self.number, True, cancel=cancel)
-        self.generation += 1
         started = start()
         self.link.broken = False
         return started
@@ -315,8 +313,7 @@ class Session:
             scope, nodes = self.scope(), []
             for name, original in flat.nodes.items():
                 if name in flat.changed:
-                    node = protos.NodeDef()
-                    node.CopyFrom(original)
+                    node = copied(original)
                     node.name = scope + name
                     node.input[:] = [str(rename(scope, ref)) for ref in flat.inputs(name)]
                     if "_class" in node.attr:

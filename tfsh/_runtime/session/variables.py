@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
 
 Fetcher = Callable[[Sequence[Ref]], "list[Tensor]"]
+_COPIED_AT_ONCE = 64
 
 
 class Variables:
@@ -66,6 +67,11 @@ class Variables:
             self._step(self._refs(values, "new"), [], [ref.node for ref in self._refs(values, "set")]).run(
                 list(values.values())
             )
+
+    def copy_from(self, source: Variables, names: Sequence[str]) -> None:
+        """Take another session's values, a few at a time, so that this process never holds them all."""
+        for start in range(0, len(names), _COPIED_AT_ONCE):
+            self.write(source.read(names[start : start + _COPIED_AT_ONCE]))
 
 
 def session_variables(session: Session) -> Variables:

@@ -19,7 +19,8 @@ from tfsh._runtime.gradients.library import Building
 from tfsh._runtime.gradients.problem import Feeds, Problem
 from tfsh._tasks.request import Feed, RunRequest, prepare
 from tfsh._values.compare import compare
-from tfsh._values.parse import Scope, parse_value
+from tfsh._values.parse import parse_value
+from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from tfsh._errors import InputError, unknown
+from tfsh._graph.dtypes import SpecDocument
 from tfsh._library import native
 from tfsh._runtime.client import Client
 from tfsh._runtime.eager.handles import Held, state_of
@@ -15,7 +16,7 @@ class _Placement(TypedDict):
     dtype: str | None
     shape: list[int | None] | None
     state: str | None  # why it cannot be read
-    variable: dict[str, Any] | None  # the dtype and shape of what a variable holds
+    variable: SpecDocument | None  # the dtype and shape of what a variable holds
     device: str | None
     backing_device: str | None
     bytes: int | None

@@ -17,7 +17,8 @@ from tfsh._tasks.diff.pair import Pair, Run
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tfsh._tasks.score.rows import Batch, Rows
+    from tfsh._tasks.score.batch import Batch
+    from tfsh._tasks.score.rows import Rows
 
 
 class Judging(NamedTuple):

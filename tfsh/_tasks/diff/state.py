@@ -46,4 +46,4 @@ def share_variables(client: Client, other: Client) -> None:
     session = client.workspace.live_session
     if client.options.init or client.options.connect or (session is not None and session.used):
         variables = session_variables(client.session())
-        session_variables(other.session()).write(variables.read(variables.initialised()))
+        session_variables(other.session()).copy_from(variables, variables.initialised())

@@ -90,7 +90,7 @@ def lend_variables(client: Client, other: Client) -> None:
         theirs = session_variables(other.session())
     except _FAILURES:
         return
-    theirs.write(ours.read([name for name in ours.initialised() if name in theirs.all]))
+    theirs.copy_from(ours, [name for name in ours.initialised() if name in theirs.all])
 
 
 def _outcome(client: Client, prepared: Prepared, timeout: float | None) -> dict[str, Tensor] | Error:

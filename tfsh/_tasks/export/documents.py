@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
-from tfsh._model.documents import SpecDocument
+from tfsh._graph.dtypes import SpecDocument
 
 if TYPE_CHECKING:
     from tfsh._tasks.check.check import CheckDocument

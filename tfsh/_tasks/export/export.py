@@ -16,6 +16,7 @@ from tfsh._files import refuse_existing
 from tfsh._graph import protos
 from tfsh._graph.graph import VARIABLES
 from tfsh._model.model import clear_devices
+from tfsh._paths import same_file
 from tfsh._runtime.client import Client
 from tfsh._runtime.store import store_of
 from tfsh._scratch import scratch_folder
@@ -100,11 +101,11 @@ class _Export:
 
     @property
     def _in_place(self) -> bool:
-        return self.model.source.format == "savedmodel" and files.same_file(self.folder, self.model.folder)
+        return self.model.source.format == "savedmodel" and same_file(self.folder, self.model.folder)
 
     def _refuse_original(self) -> None:
         over_folder = files.graph_format(self.path) == "savedmodel" and self._in_place
-        if over_folder or files.same_file(self.path, self.model.source.file):
+        if over_folder or same_file(self.path, self.model.source.file):
             raise InputError("--repair never writes over the original", "name another file or folder")
 
     def _scratch_folder(self, near: str) -> str:
@@ -194,7 +195,7 @@ class _Export:
         if graph and graph.part:
             message = protos.SavedModel(saved_model_schema_version=1, meta_graphs=[graph.meta])
             for path, name in graph.part.start_up.asset_names().items():
-                if not files.same_file(path, os.path.join(self.folder, "assets", name)):
+                if not same_file(path, os.path.join(self.folder, "assets", name)):
                     self._add({os.path.join("assets", name): files.copier(path)})
             if others := [key for key in model.signatures if key != graph.part.key]:
                 self.client.note(f"only signature {graph.part.key} is kept, and not {listed(others, 4)}")

@@ -62,10 +62,6 @@ def graph_format(path: str) -> str:
     return "metagraph" if re.search(r"\.meta(\.?(pb)?txt)?$", name) else "graphdef"
 
 
-def same_file(one: str, other: str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
-
-
 def bytes_writer(data: bytes) -> Writer:
     return lambda file: file.write(data)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from tfsh._errors import InputError, listed
 from tfsh._graph.graph import VARIABLES
-from tfsh._model.documents import spec_document
 from tfsh._model.model import Model
 from tfsh._model.signatures import Port, read_signatures
 from tfsh._model.wiring import default_fetches, resolve
@@ -149,7 +148,7 @@ class Rewritten:
 
         def documents(names: Mapping[str, object], ports: Mapping[str, Port]) -> list[PortDocument]:
             chosen = {new: ports[new] for new in (self._new_name(name, ports) for name in names)}
-            return [{"name": name, "tensor": str(ref), **spec_document(spec)} for name, (ref, spec) in chosen.items()]
+            return [{"name": name, "tensor": str(ref), **spec.document()} for name, (ref, spec) in chosen.items()]
 
         self.facts["inputs"] = documents(part.inputs, signature.inputs)
         self.facts["outputs"] = documents(part.outputs, signature.outputs)

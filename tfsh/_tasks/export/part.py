@@ -12,7 +12,7 @@ from tfsh._graph.attrs import declared_spec, text_attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Spec
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Graph, Ref
+from tfsh._graph.graph import CONTROL, INPUTS, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._graph.rewrite import extract
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._graph.rewrite.flatten import flatten, is_compiled
@@ -27,8 +27,6 @@ from tfsh._runtime.weights import read_weights
 from tfsh._tasks.export.options import ExportOptions
 from tfsh._tasks.export.signatures import part_signature
 from tfsh._tasks.export.start_up import StartUp, starters
-
-_INPUTS = (*PLACEHOLDERS, "PlaceholderWithDefault")
 
 
 class Part:
@@ -122,7 +120,7 @@ class Part:
     def _add_other_inputs(self) -> None:
         fed = {ref.node for ref in self.inputs.values()}
         for name, node in self.graph.nodes.items():
-            if node.op in _INPUTS and name not in fed:
+            if node.op in INPUTS and name not in fed:
                 label = self.names.label(Ref(name))
                 if node.op in PLACEHOLDERS or self.names.keyed(label):
                     self.inputs[label] = Ref(name)

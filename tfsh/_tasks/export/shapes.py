@@ -13,15 +13,13 @@ from tfsh._graph import dtypes, flow
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import shape_proto
 from tfsh._graph.dtypes import Shape, shape_text
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref, parse_ref
+from tfsh._graph.graph import CONTROL, INPUTS, Ref, parse_ref
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._library import failures
 from tfsh._model.wiring import declared_feed, merge_specs
 from tfsh._tasks.check.trial import Trial, agree
 from tfsh._tasks.export.draft import Draft
 from tfsh._tasks.export.ports import owners, plain_infos
-
-_INPUTS = (*PLACEHOLDERS, "PlaceholderWithDefault")
 
 
 def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial: Trial) -> int | None:
@@ -36,7 +34,7 @@ def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial
             ref = names.tensor(name, "feed")
             if names.is_inner(ref):
                 raise InputError(f"{name} is neither an input nor an output", "--feeds and --fetches make it one")
-            if names.model.graph.ops[ref.node] not in _INPUTS:
+            if names.model.graph.ops[ref.node] not in INPUTS:
                 outputs[ref] = name, shape
                 continue
             inputs[ref], declared = shape, declared_feed(names, name).shape
@@ -77,9 +75,9 @@ def _declare(draft: Draft, shapes: Mapping[Ref, Shape]) -> None:
     nodes = draft.model().graph.nodes
     for ref, shape in shapes.items():
         node = nodes[ref.node]
-        if node.op in _INPUTS:
+        if node.op in INPUTS:
             node.attr["shape"].shape.CopyFrom(shape_proto(shape))
-        if node.op not in _INPUTS or "_output_shapes" in node.attr:
+        if node.op not in INPUTS or "_output_shapes" in node.attr:
             noted = node.attr["_output_shapes"].list.shape
             while len(noted) < max(len(draft.catalog.outputs(node)), ref.output + 1):
                 noted.add(unknown_rank=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from tfsh._errors import InputError
 from tfsh._graph import protos
 from tfsh._graph.attrs import text_attr
-from tfsh._graph.builder import Builder
+from tfsh._graph.builder import Builder, copied
 from tfsh._graph.dtypes import STRING
 from tfsh._graph.graph import CONTROL, Graph, Ref
 from tfsh._graph.rewrite import extract
@@ -63,7 +63,7 @@ class StartUp:
         else:
             setters = [name for name in setters if handles[name] in part.nodes]
             needed = graph.needed([Ref(name, CONTROL) for name in [*fillers, *setters]], state.assets(model))
-            added = {name: extract.copied(graph.nodes[name]) for name in needed}
+            added = {name: copied(graph.nodes[name]) for name in needed}
         for name, node in added.items():
             if name not in part.nodes:
                 part.add(node)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import NamedTuple, TypedDict
 
 from tfsh._errors import InputError
@@ -10,6 +9,7 @@ from tfsh._runtime.client import Client
 from tfsh._runtime.cluster import collectives
 from tfsh._runtime.cluster.membership import Joined, Membership
 from tfsh._runtime.eager.context import Eager
+from tfsh._text import json_string
 from tfsh._values.tensor import Tensor
 
 
@@ -57,9 +57,7 @@ def put(client: Client, key: str, value: str, *, timeout: float | None = None) -
 
 def get(client: Client, key: str, *, timeout: float | None = None) -> Got:
     content = collectives.get(_peer(client, "cluster kv", key), key, client.start_clock(timeout))
-    text = content.decode(errors="replace")
-    value = text if text.encode() == content else {"b64": base64.b64encode(content).decode()}
-    return Got({"key": key, "value": value}, content)
+    return Got({"key": key, "value": json_string(content)}, content)
 
 
 def delete(client: Client, key: str, *, timeout: float | None = None) -> DeletedDocument:

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
-from tfsh._graph.dtypes import Spec
-from tfsh._model.documents import SpecDocument, spec_document
+from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._model.model import Model
 from tfsh._model.names import name_matches
 from tfsh._runtime.client import Client
@@ -64,7 +63,7 @@ def function_document(model: Model, name: str) -> FunctionDocument:
     captured = model.defined.get(name) or (concrete[name].bound_inputs if name in concrete else ())
 
     def argument(arg: protos.OpDef.ArgDef, spec: Spec) -> ArgumentDocument:
-        return {"name": arg.name, "type": fn.arg_type_text(arg), **spec_document(spec)}
+        return {"name": arg.name, "type": fn.arg_type_text(arg), **spec.document()}
 
     return {
         "name": name,

@@ -12,7 +12,6 @@ from tfsh._errors import InputError
 from tfsh._graph.flow import WHILES
 from tfsh._graph.functions import find_function
 from tfsh._graph.graph import Ref
-from tfsh._model.documents import spec_document
 from tfsh._model.names import Names, name_matches
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.functions import body_rows
@@ -115,5 +114,5 @@ def _with_shapes(client: Client, names: Names, paths: list[str]) -> Iterator[Nod
     rows = []
     for path, specs in zip(paths, inferred(client, names, paths), strict=True):
         rows.append(node_row(names, path, specs[0] if specs else None))
-        rows[-1]["outputs"] = [spec_document(spec) for spec in specs]
+        rows[-1]["outputs"] = [spec.document() for spec in specs]
     return iter(rows)

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, TypedDict
 from tfsh._analysis.layers.flow import TABLES
 from tfsh._graph.attrs import attr
 from tfsh._graph.catalog import Catalog
-from tfsh._graph.dtypes import RESOURCE, Spec, from_enum, shape_of
+from tfsh._graph.dtypes import RESOURCE, Spec, SpecDocument, from_enum, shape_of
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
-from tfsh._model.documents import SpecDocument
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.edges import stands_for

@@ -7,13 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tfsh._analysis.first_run import takes_elements
-from tfsh._analysis.overview import element_count
 from tfsh._errors import InputError, TensorFlowError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import declared_spec
 from tfsh._graph.builder import Builder
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, element_count
 from tfsh._graph.graph import Ref
 from tfsh._graph.rewrite.feeding import Feed, with_feeds
 from tfsh._library import native

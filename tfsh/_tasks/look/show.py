@@ -11,10 +11,9 @@ from tfsh._analysis.layers.flow import only_hands_on
 from tfsh._errors import InputError, TensorFlowError, TooManyCalls, counted, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, attr_document
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._graph.flow import ENTERS, loop_name
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
-from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.variable_names import attribute_paths
@@ -181,8 +180,8 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
         "dtype": row["dtype"],
         "shape": row["shape"],
         "key": f"{name} → {ref}" if port else None,
-        "inputs": [{"name": ref_text(names, each), **spec_document(specs.get(each, Spec()))} for each in inputs],
-        "outputs": [{"index": at, **spec_document(spec)} for at, spec in enumerate(outputs)],
+        "inputs": [{"name": ref_text(names, each), **specs.get(each, Spec()).document()} for each in inputs],
+        "outputs": [{"index": at, **spec.document()} for at, spec in enumerate(outputs)],
         "attrs": {key: attr_document(node.attr[key]) for key in sorted(node.attr) if everything or key[:1] != "_"},
         "consumers": [ref_text(names, Ref(user)) for user in dict.fromkeys(graph.consumers.get(path, ()))],
         "uses": _uses(names, ref),

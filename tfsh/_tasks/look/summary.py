@@ -8,10 +8,8 @@ from typing import NamedTuple, TypedDict
 
 from tfsh._analysis.layers.folding import Layers, layers
 from tfsh._analysis.layers.outline import Item, Outline
-from tfsh._analysis.overview import element_count
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, SpecDocument, element_count
 from tfsh._graph.graph import Ref
-from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.census import Census, Uncounted, census
 from tfsh._tasks.request import RunRequest
@@ -68,7 +66,7 @@ def summary(client: Client, request: RunRequest, *, depth: int | None = None) ->
         "layers": rows,
         "uncounted": counted.uncounted,
         "depth": chosen.depth,
-        "feeds": {name: spec_document(tensor.spec) for name, tensor in counted.feeds.items()},
+        "feeds": {name: tensor.spec.document() for name, tensor in counted.feeds.items()},
         "ran": shapes.ran,
     }
     return Summary(document, any(item.size > 1 for item in chosen.items))
@@ -98,7 +96,7 @@ def _layer(counted: Census, chosen: Layers, item: Item, nodes: Sequence[str], le
         "kind": item.kind,
         "op": _main_op(counted, item, nodes, uncounted),
         "nodes": len(nodes),
-        **spec_document(specs[-1] if specs else Spec()),
+        **(specs[-1] if specs else Spec()).document(),
         "parameters": item.parameters,
         "macs": sum(counted.macs.get(name, 0) for name in nodes),
         "bytes": sum(sizes) if sizes else None,

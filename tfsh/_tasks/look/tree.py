@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._graph.graph import CONTROL, Ref
-from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.edges import consumers, sources
@@ -50,7 +49,7 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow
         repeated = ref.node in seen and bool(children)
         shown = flat.unref(ref)
         op = (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)"
-        spec = spec_document(known_spec(names, shown) if known and ref.output != CONTROL else Spec())
+        spec = (known_spec(names, shown) if known and ref.output != CONTROL else Spec()).document()
         row: TreeRow = {
             "name": ref_text(names, ref),
             "op": op,
@@ -62,7 +61,7 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow
             "more": bool(children) and depth >= limit,
         }
         if op == "VarHandleOp" and (held := held_spec(names, shown.node)):
-            row["holds"] = spec_document(held)
+            row["holds"] = held.document()
         yield row
         if not repeated and depth < limit:
             seen.add(ref.node)

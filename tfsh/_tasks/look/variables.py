@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._analysis.layers.flow import data_flow
-from tfsh._analysis.overview import element_count
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.dtypes import Spec, SpecDocument, element_count
 from tfsh._model import state
-from tfsh._model.documents import SpecDocument, spec_document
 from tfsh._model.model import Model
 from tfsh._model.names import name_matches
 from tfsh._model.variable_names import attribute_path
@@ -59,7 +57,7 @@ def in_order_of_use(client: Client, rows: list[VariableRow]) -> list[VariableRow
 
 
 def _row(name: str, spec: Spec, key: str | None, in_graph: bool | None) -> VariableRow:
-    known, size = spec_document(spec), element_count(spec)
+    known, size = spec.document(), element_count(spec)
     return VariableRow(name=name, dtype=known["dtype"], shape=known["shape"], size=size, key=key, in_graph=in_graph)
 
 

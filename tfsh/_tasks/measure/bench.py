@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from tfsh._analysis.growth import growth_per_run
 from tfsh._errors import InputError
+from tfsh._graph.dtypes import SpecDocument
 from tfsh._library import native
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.timing import Schedule, Timings, time_runs
@@ -57,7 +58,7 @@ class _Measured(Figures):
     warmup: int
     concurrency: int
     threads: int | None
-    feeds: dict[str, dict[str, Any]]
+    feeds: dict[str, SpecDocument]
 
 
 class BenchDocument(_Measured, total=False):
@@ -123,7 +124,7 @@ def _carry_variables(user: Client, other: Client) -> None:
     live = user.workspace.live_session
     if live is not None and live.used and not live.target:
         variables = session_variables(live)
-        session_variables(other.session()).write(variables.read(variables.initialised()))
+        session_variables(other.session()).copy_from(variables, variables.initialised())
 
 
 def _measure(

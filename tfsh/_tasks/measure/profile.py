@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from statistics import median
-from typing import Any
 
 from tfsh._analysis.trace.events import Trace
 from tfsh._analysis.trace.profile import NodeRow, Profile, Rankings
 from tfsh._analysis.trace.rates import gflops, work_done
+from tfsh._graph.dtypes import SpecDocument
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.tracing import Recording, traced_run
 from tfsh._tasks.look.census import census_of
@@ -21,7 +21,7 @@ _FEWEST_RUNS, _ENOUGH_RUNS = 5, 200  # when neither a number of runs nor a time 
 
 class ProfileDocument(Rankings):
     warmup: int
-    feeds: dict[str, dict[str, Any]]
+    feeds: dict[str, SpecDocument]
 
 
 def profile(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph.catalog import writes_variable
+from tfsh._graph.dtypes import SpecDocument
 from tfsh._runtime.client import Client
 from tfsh._tasks.request import Prepared, RunRequest, prepare
 
@@ -33,7 +33,7 @@ def prepare_measuring(client: Client, request: RunRequest) -> Prepared:
     return prepared
 
 
-def feed_documents(prepared: Prepared) -> dict[str, dict[str, Any]]:
+def feed_documents(prepared: Prepared) -> dict[str, SpecDocument]:
     return {name: tensor.spec.document() for name, tensor in prepared.feeds.items()}
 
 

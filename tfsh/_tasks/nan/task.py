@@ -17,7 +17,8 @@ from tfsh._tasks.request import RunRequest, prepare
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
-    from tfsh._tasks.score.rows import Batch, Data, Rows
+    from tfsh._tasks.score.batch import Batch
+    from tfsh._tasks.score.rows import Data, Rows
 
 _OUTPUTS = RunRequest()
 

@@ -28,8 +28,6 @@ from tfsh._values.feeds.given import fixed
 from tfsh._values.scope import Scope
 from tfsh._values.tables.block import Block
 
-__all__ = ["Batch", "Data", "Rows", "open_rows"]
-
 _BATCHES_AHEAD = 16  # of the usual size
 _NOTED_FAULTS = 3
 

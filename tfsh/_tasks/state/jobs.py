@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._errors import Error
 from tfsh._runtime.client import Client
 from tfsh._runtime.jobs import Job
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
 
 _HANDING_OVER = threading.Lock()
 
@@ -26,6 +29,11 @@ class JobDocument(EndedDocument):
 
 class JobsDocument(TypedDict):
     jobs: list[JobDocument]
+
+
+class QueuedDocument(TypedDict):
+    finished: int
+    outputs: dict[str, Tensor]
 
 
 def list_all(client: Client) -> JobsDocument:
@@ -59,6 +67,17 @@ def wait(client: Client, job: Job, deliver: Callable[[object], None]) -> EndedDo
         reason.hint = f"job {job.number} goes on; `cancel {job.number}` ends it"
         raise
     return _collect(client, job, deliver)
+
+
+def finish_queued(client: Client) -> QueuedDocument:
+    """Wait for the work of `op --async` and `call --async`. The last one's results become $_."""
+    from tfsh._runtime.eager.context import Eager
+
+    done = client.workspace.part(Eager).wait(client.cancel)
+    outputs: dict[str, Tensor] = dict(done[-1].results) if done else {}
+    if outputs:
+        client.recent.results = outputs
+    return {"finished": len(done), "outputs": outputs}
 
 
 def cancel(client: Client, job: Job, deliver: Callable[[object], None]) -> EndedDocument:

@@ -18,7 +18,7 @@ from tfsh._values.files.source import Source, local_path
 from tfsh._values.index import select
 from tfsh._values.limits import MAX_NESTING
 from tfsh._values.literal import File, unquote
-from tfsh._values.nested import from_nested, is_base64, is_document
+from tfsh._values.nested import from_nested, is_object
 from tfsh._values.scope import Scope
 from tfsh._values.shapes import fill
 from tfsh._values.tensor import Tensor, numpy_dtype
@@ -156,22 +156,18 @@ def _json(source: Source) -> Any:
     return read_json(source.text(), source.label, lines=source.extension in (".jsonl", ".ndjson"))
 
 
-def _is_object(value: Any) -> bool:
-    return isinstance(value, dict) and not is_document(value) and not is_base64(value)
-
-
 def _json_members(document: Any) -> dict[str, Member] | None:
     """The values of an object, of tfsh's own output, or of a list of records, which are its rows."""
 
     def member(value: Any) -> Member:
         return lambda spec, name: from_nested(value, spec, name, json=True)
 
-    if isinstance(document, list) and document and all(map(_is_object, document)):
+    if isinstance(document, list) and document and all(map(is_object, document)):
         keys = dict.fromkeys(key for record in document for key in record)
         return {key: member([record.get(key) for record in document]) for key in keys}
-    if not _is_object(document):
+    if not is_object(document):
         return None
-    entries = document["outputs"] if _is_object(document.get("outputs")) else document
+    entries = document["outputs"] if is_object(document.get("outputs")) else document
     return {key: member(value) for key, value in entries.items()}
 
 
