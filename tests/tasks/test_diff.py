@@ -196,3 +196,42 @@ def test_mistakes(shell, demo):
     assert "nearest: weights" in shell(f"diff {demo / 'log'} --only weight", status=2).err
     assert f"in {demo / 'log'}: " in shell(f"diff {demo / 'log'} image=ones", status=2).err
     assert "outputs were not compared" in shell(f"diff {demo / 'log'}", status=1).err
+
+
+@pytest.fixture(scope="module")
+def decoders(tf, tmp_path_factory):
+    """A loop with two results. `biased` has one more addition, before the others, which matters from iteration 2."""
+    folder = tmp_path_factory.mktemp("decoders")
+
+    def export(name):
+        def body(i, total, count):
+            step = tf.cast(i, tf.float32)
+            if name == "biased":
+                step = step + tf.cast(i >= 2, tf.float32)
+            return i + 1, total + tf.negative(step, name="step"), count + 2
+
+        def serve(n, start):
+            _, total, count = tf.while_loop(lambda i, *_: i < n, body, (0, start, n * 3))
+            return {"a": total, "b": count}
+
+        specs = [tf.TensorSpec([], tf.int32, "n"), tf.TensorSpec([], tf.float32, "start")]
+        tf.saved_model.save(tf.Module(), str(folder / name), tf.function(serve, input_signature=specs, autograph=False))
+
+    export("plain")
+    export("biased")
+    return folder
+
+
+def test_a_loop_diverges_inside_and_not_at_a_namesake_or_an_overwritten_value(decoders, shell):
+    def first(words):
+        return shell(f"diff {decoders}/biased start=0 {words} --json", status=1).json["first_divergence"]
+
+    shell(f"load {decoders}/plain")
+    assert first("n=2") is None
+    assert (first("n=4")["name"], first("n=4")["iteration"]) == ("while/step", [2])
+    assert first("n=4 step@2=0")["iteration"] == [3]
+
+
+def test_layers_name_each_tensor_once(diff):
+    tensors = [each["tensor"] for each in diff("body", "x=[[1,2]] --layers")["layers"]]
+    assert len(set(tensors)) == len(tensors) > 5

@@ -283,3 +283,10 @@ def test_memory_does_not_grow_with_the_activations(tf, own_shell, tmp_path):
     before = peak()
     assert own_shell("nan y x=rand --json", status=1).json["name"] == "y"
     assert peak() - before < 15 * 2**23  # of 60 activations
+
+
+def test_a_value_that_a_feed_overwrites_is_not_to_blame(shell, demo):
+    shell(f"load {demo}/rnn")
+    cured = "nan state@3=[[0.2,0.3,0.5]] --json series="
+    assert not shell(cured + "[[1,2,3,-9,5,6]]").json["found"]
+    assert shell(cured + "[[1,2,3,-9,-9,6]]", status=1).json["iteration"] == [4]

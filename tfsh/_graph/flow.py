@@ -32,13 +32,15 @@ class Nesting(NamedTuple):
     branches: int = 0
 
 
-def in_order(nodes: Mapping[str, protos.NodeDef]) -> list[str]:
+def in_order(nodes: Mapping[str, protos.NodeDef], also_after: Mapping[str, list[str]] | None = None) -> list[str]:
     """Each node after its inputs, with loops cut at their back edges. Nodes on any other cycle are left out."""
     back = {name for name, node in nodes.items() if node.op in BACK_EDGES}
     users: dict[str, list[str]] = {}
     waiting = {}
     for name, node in nodes.items():
         inputs = [each for each in map(source, node.input[:]) if each in nodes and each not in back]
+        if also_after:
+            inputs += also_after.get(name, ())
         waiting[name] = len(inputs)
         for each in inputs:
             users.setdefault(each, []).append(name)

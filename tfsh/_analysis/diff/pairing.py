@@ -10,6 +10,7 @@ from tfsh._graph.rewrite.flat import Flat
 from tfsh._model.signatures import natural
 
 _SCOPE_NUMBER = re.compile(r"_\d+/")
+_NODE_NUMBER = re.compile(r"_\d+$")
 _TABLE_NUMBER = re.compile(r"(?<=key_value_init)\d+(?=/)")  # it counts all that the exporting process had made before
 
 
@@ -57,14 +58,18 @@ class Pairing:
         self.taken: set[str] = set()  # of b
         for ours, theirs in inputs:
             self._join(a.resolve(ours).node, b.resolve(theirs).node)
-        others = b.by_local_name(self.taken)
-        for key, names in a.by_local_name(self.pairs).items():
+        named, others = a.by_local_name(self.pairs), b.by_local_name(self.taken)
+        for key, names in named.items():
             if len(names) == len(others.get(key, ())):
                 self.pairs.update(zip(names, others[key], strict=True))
                 self.taken.update(others[key])
+        namesakes = self._part_namesakes(named, others)
         self.renamed: list[str] = []
         if len(self.pairs) < len(a.inputs) and len(self.taken) < len(b.inputs):
             self._follow([(a.resolve(ours), b.resolve(theirs)) for ours, theirs in outputs])
+            for name, other in namesakes.items():
+                self._join(name, other)
+            self.renamed = [name for name in self.renamed if self.pairs[name] != namesakes.get(name)]
             # What only has side effects, such as a moving average, lies above no output.
             others = b.by_local_name(self.taken, numbered=False)
             for key, names in a.by_local_name(self.pairs, numbered=False).items():
@@ -72,6 +77,23 @@ class Pairing:
                     for name, other in zip(sorted(names, key=natural), sorted(others[key], key=natural), strict=True):
                         self._join(name, other)
                         self.renamed.append(name)
+
+    def _part_namesakes(self, named: dict[str, list[str]], others: dict[str, list[str]]) -> dict[str, str]:
+        """Undo and return the pairs that may share only a number: one more `add` renumbers those that come after it."""
+        shifted = {_family(key) for key in named.keys() ^ others.keys()}
+        doubtful = {name for key, names in named.items() if _family(key) in shifted for name in names}
+        parted = {}
+        for name in self.a.inputs if doubtful else ():
+            if name in doubtful and name in self.pairs and not self._share_input(name, self.pairs[name]):
+                parted[name] = self.pairs.pop(name)
+                self.taken.remove(parted[name])
+        return parted
+
+    def _share_input(self, ours: str, theirs: str) -> bool:
+        """A constant does not count, since it is named after its user. True if there is nothing else to go by."""
+        computed = [ref.node for ref in self.a.inputs[ours] if self.a.flat.ops.get(ref.node) != "Const"]
+        others = {ref.node for ref in self.b.inputs[theirs]}
+        return not computed or any(self.pairs.get(name) in others for name in computed)
 
     def _join(self, ours: str, theirs: str) -> bool:
         free = ours in self.a.inputs and theirs in self.b.inputs and ours not in self.pairs and theirs not in self.taken
@@ -95,3 +117,8 @@ class Pairing:
     def counterpart(self, ref: Ref) -> Ref:
         """A tensor of a node that is not being compared keeps its name. One with no counterpart has none."""
         return Ref(self.pairs.get(ref.node, "" if ref.node in self.a.inputs else ref.node), ref.output)
+
+
+def _family(name: str) -> str:
+    """TensorFlow numbers the nodes of a function that would have one name, whatever its case."""
+    return _NODE_NUMBER.sub("", name).lower()

@@ -86,11 +86,25 @@ class Survey:
     def positions(self) -> dict[str | Loops, int]:
         """Of each node in dependency order. A loop stands where the last of its inputs enters it."""
         found: dict[str | Loops, int] = {}
-        for at, name in enumerate(self.order):
+        for at, name in enumerate(self._with_whole_loops()):
             found[name] = at
             if self.flat.nodes[name].op in flow.ENTERS:
                 found[self.loops(name)] = at
         return found
+
+    def _with_whole_loops(self) -> list[str]:
+        """An order in which nothing leaves a loop before all has entered it. Without back edges, that need not hold."""
+        nodes = {name: self.flat.nodes[name] for name in self.order}
+        enters: dict[Loops, list[str]] = {}
+        for name, node in nodes.items():
+            if node.op in flow.ENTERS:
+                enters.setdefault(self.loops(name), []).append(name)
+        if not enters:
+            return self.order
+        exits = (name for name, node in nodes.items() if node.op in flow.EXITS)
+        awaited = {name: enters.get(self.loops(self.flat.inputs(name)[0].node), []) for name in exits}
+        order = flow.in_order(nodes, awaited)
+        return order if len(order) == len(nodes) else self.order
 
     def place(self, name: str) -> flow.Nesting:
         return self.nesting.get(name, _OUTSIDE)

@@ -132,7 +132,23 @@ class Trial:
             found.append(((), list(gauges), np.array(list(gauges.values()))))
         for refs, tap in self.replica.logs.tables if self.replica.logs else ():
             for iteration, table in self._logged(tap, refs[0], dtypes.FLOAT64).items():
-                found.append((iteration, refs, table.array))
+                is_used = [[not self.is_overwritten(ref, iteration)] for ref in refs]
+                found.append((iteration, refs, table.array * is_used))
+        return found
+
+    def is_overwritten(self, ref: Ref, iteration: Iteration) -> bool:
+        """Whether a feed takes the place of that value. It is computed all the same, but nothing uses it."""
+        return any(
+            all(part in (None, number) for part, number in zip(selector, iteration, strict=True))
+            for selector in self._fed_at.get(ref, ())
+        )
+
+    @cached_property
+    def _fed_at(self) -> dict[Ref, list[Selector]]:
+        wiring, found = self._plan.wiring, dict[Ref, list[Selector]]()
+        for name, ref in wiring.feeds.items():
+            if name in wiring.selectors:
+                found.setdefault(ref, []).append(wiring.selectors[name])
         return found
 
     def readings(self) -> dict[Ref, dict[Iteration, Array]]:

@@ -91,7 +91,10 @@ class Inside:
             names = listed(self._ours.identify(ref)["name"] for ref in refs)
             self._pair.note_once(f"not compared, as the values of all iterations are too large to keep: {names}")
             return {}
-        return {ref: (first[ref], second[self.pairs[ref]]) for ref in refs}
+        return {ref: (self._used(ref, first[ref]), second[self.pairs[ref]]) for ref in refs}
+
+    def _used(self, ref: Ref, values: History) -> History:
+        return values.only({each for each in values.iterations if not self._ours.is_overwritten(ref, each)})
 
     def named(self, ref: Ref, other: Ref, errors: Errors) -> TensorErrors:
         names = {**self._ours.identify(ref), "other_tensor": self._theirs.identify(other)["tensor"]}
@@ -131,7 +134,9 @@ def _computed(attempt: Trial) -> list[Ref]:
         # A loop's variable may start as a constant, and meet the feeds on its way round.
         if op not in PLACEHOLDERS and (is_fed or (op in flow.MERGES and replica.survey.is_loop_variable(name))):
             fed.add(name)
-            found += replica.outputs[name] if op in flow.EXITS or not replica.flat.is_wiring(name) else []
+            if op in flow.EXITS or not replica.flat.is_wiring(name):
+                # A Merge's second output only says which input it took.
+                found += replica.outputs[name][: 1 if op in flow.MERGES else None]
     return found
 
 
