@@ -10,7 +10,7 @@ from tfsh._errors import InputError
 from tfsh._graph import protos
 from tfsh._graph.attrs import make_attr
 from tfsh._graph.dtypes import from_name
-from tfsh._graph.functions import find_function
+from tfsh._graph.functions import find_function, is_list
 from tfsh._runtime.client import Client
 from tfsh._tasks.compute.call import prepare_call
 from tfsh._tasks.compute.operands import Operand
@@ -32,7 +32,7 @@ def call(
 
 def _operands(signature: protos.OpDef, arguments: Arguments) -> list[Operand]:
     """A Python list is several operands where the function takes a list of tensors, and one anywhere else."""
-    lists = {arg.name for arg in signature.input_arg if arg.number_attr or arg.type_list_attr}
+    lists = {arg.name for arg in signature.input_arg if is_list(arg)}
     names = [*(arg.name for arg in signature.input_arg), None]  # a value past the last name is refused by the binder
     named = arguments.items() if isinstance(arguments, Mapping) else zip(names, arguments, strict=False)
     operands = []

@@ -15,6 +15,7 @@ from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_attr, shape_proto
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Shape
+from tfsh._graph.functions import is_list
 from tfsh._graph.graph import Ref, parse_ref, source
 
 Input = Ref | str  # a tensor, or the text of one of a node's inputs
@@ -200,7 +201,7 @@ class Builder:
             self._infer(arg, operand, attrs)
         inputs: list[Ref] = []
         for arg, operand in pairs:
-            if arg.number_attr or arg.type_list_attr:
+            if is_list(arg):
                 inputs += cast("list[Ref]", operand)
             elif isinstance(operand, Ref):
                 inputs.append(operand)

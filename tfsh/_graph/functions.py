@@ -116,6 +116,11 @@ def with_defaults(signature: protos.OpDef, attrs: Attrs) -> dict[str, protos.Att
     return {**{each.name: each.default_value for each in signature.attr if each.HasField("default_value")}, **attrs}
 
 
+def is_list(arg: protos.OpDef.ArgDef) -> bool:
+    """Whether the argument stands for a list of tensors."""
+    return bool(arg.number_attr or arg.type_list_attr)
+
+
 def arg_dtypes(arg: protos.OpDef.ArgDef, attrs: Attrs) -> list[DType | None]:
     """The dtype of each tensor that an argument stands for; None where `attrs` does not settle it."""
     if arg.type_list_attr:

@@ -12,6 +12,7 @@ from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr_document, make_attr
 from tfsh._graph.catalog import ports
 from tfsh._graph.dtypes import DType, Shape, Spec
+from tfsh._graph.functions import is_list
 from tfsh._values.tensor import Tensor
 
 Maker = Callable[[Spec, str], Tensor]  # a value that takes its dtype, if it is told one, from what it feeds
@@ -25,10 +26,6 @@ class Given(NamedTuple):
     name: str | None
     make: Maker
     typed: bool = False  # whether its dtype must be kept, unlike a literal's
-
-
-def is_list(arg: protos.OpDef.ArgDef) -> bool:
-    return bool(arg.number_attr or arg.type_list_attr)
 
 
 def output_names(definition: protos.OpDef, attrs: fn.Attrs) -> list[str]:

@@ -54,8 +54,6 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
 
     Those, and generators without dimensions, have the batch size `rows`, or else that of the other feeds.
     """
-    from tfsh._values.feeds.together import read_together
-
     names = client.names(request.sig, running=True)
     if client.workspace.live_session is None and not (request.files or generate):
         # A missing feed is reported without waiting for the library.
@@ -65,14 +63,30 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
     given = [*request.feeds, *ready]
     missing = Wiring(names, request.fetches, given, request.targets, loops=True).missing if generate else []
     checked = plan(session, names, request.fetches, [*given, *missing], request.targets)
-    readers = {**made_up(names, missing, request.seed), **request.feeds} if missing else request.feeds
-    feeds = read_together(names, readers, checked.feed_specs, ready, client.note, rows)
-    if missing:
-        client.note("generated " + listed((f"{name} {feeds[name].spec}" for name in missing), 12))
+    feeds = read_feeds(client, names, request, checked.feed_specs, ready, missing, rows)
     for note in checked.wiring.notes:
         client.note(note)
     client.remember_feeds(names, feeds)
     return Prepared(names, checked, feeds, missing)
+
+
+def read_feeds(
+    client: Client,
+    names: Names,
+    request: RunRequest,
+    specs: Mapping[str, Spec],
+    ready: dict[str, Tensor],
+    missing: Sequence[str],
+    rows: int | None = None,
+) -> dict[str, Tensor]:
+    """All feeds of a run: those that are `ready`, the request's own, and the `missing` ones, which it makes up."""
+    from tfsh._values.feeds.together import read_together
+
+    readers = {**made_up(names, missing, request.seed), **request.feeds} if missing else request.feeds
+    feeds = read_together(names, readers, specs, ready, client.note, rows)
+    if missing:
+        client.note("generated " + listed((f"{name} {feeds[name].spec}" for name in missing), 12))
+    return feeds
 
 
 def made_up(names: Names, inputs: Sequence[str], seed: int | None) -> dict[str, Feed]:

@@ -1,5 +1,6 @@
 """Handles, devices, queued work, eager calls and `def`."""
 
+import gc
 import os
 import signal
 import threading
@@ -43,7 +44,9 @@ def test_a_dataset_mapped_by_a_defined_function(shell):
     assert "OUT_OF_RANGE" in shell(f"op IteratorGetNext $it {types}", status=3).err
 
 
-def test_handles_and_resources_are_released(shell):
+def test_handles_and_resources_are_released(shell, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()  # so that a cycle which holds a handle cannot go unseen
     shell("op Neg [1,2]; let x=$_; op HashTableV2 key_dtype=int64 value_dtype=int64; let t=$_; op Neg 1")
     worker, number = shell.workspace.worker(), shell.workspace.stored["x"].number
     assert worker.call("eager.placement", number)[2] == 8

@@ -136,7 +136,7 @@ def body_faults(function: protos.FunctionDef, verdicts: Mapping[str, Verdict]) -
 
 
 def _fixed_types(arg: protos.OpDef.ArgDef) -> Types:
-    return None if arg.number_attr or arg.type_list_attr else fn.arg_dtypes(arg, {})
+    return None if fn.is_list(arg) else fn.arg_dtypes(arg, {})
 
 
 def _output_types(text: str, verdicts: Mapping[str, Verdict]) -> Types:

@@ -38,31 +38,49 @@ def binding(word: str) -> tuple[str, str]:
     return name, text
 
 
+class _Inputs:
+    """What the chosen signature says of the inputs.
+
+    It is apart from `Values`, whose scope refers to it: a cycle would keep the last results and their handles alive.
+    """
+
+    def __init__(self, context: Context, sig: str | None) -> None:
+        self._context = context
+        self.sig = sig  # a request in a file of feeds may yet choose one
+
+    def names(self) -> Names:
+        return self._context.loaded.names(self.sig)
+
+    def parser(self, name: str) -> Parser | None:
+        names = self.names()
+        feeds_graph = names.keyed(name, "feed") or parse_ref(name).node in names.model.graph.nodes
+        return (parser_of(names, name) if feeds_graph else None) or model_parser(names)
+
+
 class Values:
     """Reads the values of one command, by its options."""
 
     def __init__(self, context: Context, args: Args) -> None:
         self._context = context
-        self.sig: str | None = getattr(args, "sig", None)  # a request in a file of feeds may yet choose one
+        self._inputs = _Inputs(context, getattr(args, "sig", None))
         options: dict[str, Any] = {name: getattr(args, name, None) for name in ("seed", "resize", "scale", "csv")}
         self.scope = Scope(
             cwd=context.cwd,
             stored=context.values,
             stdin=cache(lambda: context.console.read_all(context.cancel.check)),
             chunks=lambda: context.console.chunks(context.cancel.check),
-            parser=self._parser,
+            parser=self._inputs.parser,
             read=lambda url: context.workspace.files(context.cancel).read(url),
             note=context.note,
             **options,
         )
 
-    def names(self) -> Names:
-        return self._context.loaded.names(self.sig)
+    @property
+    def sig(self) -> str | None:
+        return self._inputs.sig
 
-    def _parser(self, name: str) -> Parser | None:
-        names = self.names()
-        feeds_graph = names.keyed(name, "feed") or parse_ref(name).node in names.model.graph.nodes
-        return (parser_of(names, name) if feeds_graph else None) or model_parser(names)
+    def names(self) -> Names:
+        return self._inputs.names()
 
     def parse(self, text: str, spec: Spec | None = None, name: str = "value") -> Tensor:
         return parse_value(text, spec or Spec(), self.scope, name)
@@ -74,7 +92,7 @@ class Values:
         if self.sig is None and len(named) > 1:
             raise InputError(f"the requests name different signatures: {listed(named)}")
         if self.sig is None and named and self._context.model.signatures:
-            self.sig = next(iter(named))
+            self._inputs.sig = next(iter(named))
         return files
 
 

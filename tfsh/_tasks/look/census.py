@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from tfsh._analysis.layers import work
 from tfsh._analysis.layers.flow import Flow, data_flow
-from tfsh._errors import listed
 from tfsh._graph.graph import CONTROL, Ref
 from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.shapes import Shapes
-from tfsh._tasks.request import Prepared, RunRequest, made_up, prepare
+from tfsh._tasks.request import Prepared, RunRequest, prepare, read_feeds
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -38,7 +37,7 @@ class Census(NamedTuple):
 
 def census(client: Client, request: RunRequest) -> Census:
     """Missing feeds are made up. Neither the weights nor a session are needed, unless a shape takes a run."""
-    wiring, feeds = _read_feeds(client, request)
+    wiring, feeds = _wire(client, request)
     client.start_clock(request.timeout)
     return _count(feeds, Shapes(client, wiring.ends, feeds, strict=bool(request.feeds or request.files)))
 
@@ -48,10 +47,8 @@ def census_of(client: Client, prepared: Prepared) -> Census:
     return _count(prepared.feeds, Shapes(client, prepared.plan.wiring.ends, prepared.feeds, strict=False))
 
 
-def _read_feeds(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, Tensor]]:
+def _wire(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, Tensor]]:
     """Like `prepare`, by what the file says of the inputs."""
-    from tfsh._values.feeds.together import read_together
-
     names = client.names(request.sig, running=True)
     spec_of = partial(declared_feed, names)
     if any(spec_of(name).dtype is None for name in request.feeds):  # only the library knows an inner tensor's
@@ -61,10 +58,8 @@ def _read_feeds(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, 
     given = [*request.feeds, *ready]
     wiring = Wiring(names, request.fetches, given, request.targets)
     missing = wiring.missing
-    readers = {**made_up(names, missing, request.seed), **request.feeds}
-    feeds = read_together(names, readers, {name: spec_of(name) for name in [*given, *missing]}, ready, client.note)
-    if missing:
-        client.note("generated " + listed((f"{name} {feeds[name].spec}" for name in missing), 12))
+    specs = {name: spec_of(name) for name in [*given, *missing]}
+    feeds = read_feeds(client, names, request, specs, ready, missing)
     return Wiring(names, list(wiring.ends.fetches), list(feeds), request.targets), feeds
 
 

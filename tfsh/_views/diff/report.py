@@ -11,7 +11,6 @@ from tfsh._views.diff.errors import Row, error_cells, layer_lines, output_lines
 from tfsh._views.terminal.layout import Document, at_most, block, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table
 
-_LABEL = 12
 _MOST = 8  # lines of one section
 _MOST_LAYERS = 20
 _MARKS = {"added": ("+", "good"), "removed": ("-", "bad")}
