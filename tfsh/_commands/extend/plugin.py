@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Literal
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._commands.kit.options import ALL, TIMEOUT
+from tfsh._commands.kit.options import ALL, TIMEOUT, plugin_location
 from tfsh._errors import InputError
 from tfsh._text import quoted
 from tfsh._views.plugins import plugins_view
@@ -29,10 +28,7 @@ def _load(context: Context, args: Args) -> Reply:
         )
     if scripts := [word for word in args.lib_ if word.endswith(".py")]:
         raise InputError(f"{scripts[0]} is Python, not a library", f"to run it: plugin python {quoted(scripts[0])}")
-    words = [
-        context.path(word) if "/" in word or "." in word or os.path.isfile(context.path(word)) else word
-        for word in args.lib_
-    ]
+    words = [plugin_location(context.cwd, word) for word in args.lib_]
     kind: Literal["filesystem", "device"] | None = (
         "filesystem" if args.filesystem else "device" if args.device else None
     )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from tfsh._commands.kit.declare import Args, Argument, Option
-from tfsh._paths import user_path
+from tfsh._paths import user_location, user_path
 
 if TYPE_CHECKING:
     from tfsh._model.options import LoadOptions
@@ -88,9 +89,14 @@ TENSORS = (
 )
 
 
+def plugin_location(cwd: str, word: str) -> str:
+    """A plugin is a path if it looks like one or names a file, and otherwise a package."""
+    path = user_location(cwd, word)
+    return path if "/" in word or "." in word or os.path.isfile(path) else word
+
+
 def load_options(args: Args, cwd: str, base: LoadOptions | None = None) -> LoadOptions:
     """The load options in `args`, laid over `base`."""
-    import os
 
     from tfsh._files import read_text
     from tfsh._model.options import LoadOptions
@@ -100,8 +106,6 @@ def load_options(args: Args, cwd: str, base: LoadOptions | None = None) -> LoadO
     if args.config and args.config.startswith("@"):
         given["config"] = read_text(user_path(cwd, args.config[1:]))
     given["functions"] = tuple(dict.fromkeys([*base.functions, *args.functions]))
-    # A plugin is a path if it looks like one or names a file, and otherwise a package.
-    paths = {name: user_path(cwd, name) for name in args.plugin}
-    plugins = [path if "/" in name or "." in name or os.path.isfile(path) else name for name, path in paths.items()]
+    plugins = [plugin_location(cwd, word) for word in args.plugin]
     given["plugins"] = tuple(dict.fromkeys([*base.plugins, *plugins]))
     return base._replace(**{name: value for name, value in given.items() if value is not None and value is not False})

@@ -28,6 +28,11 @@ from tfsh._views.tensor.summary import Display
 from tfsh._views.terminal.screen import Line, Screen
 
 
+def precision_of(context: Context, args: Args) -> int:
+    """The significant digits to show: those of --precision, or else of the setting."""
+    return min(int(args.precision or context.workspace.part(Settings)["precision"]), 17)
+
+
 def display_of(context: Context, args: Args) -> Display:
     """From the DISPLAY options."""
     labels = None
@@ -36,8 +41,7 @@ def display_of(context: Context, args: Args) -> Display:
 
         labels = read_labels(args.labels)
     top = args.top or (5 if labels else None)
-    precision = args.precision or int(context.workspace.part(Settings)["precision"])
-    return Display(args.all, top, labels, args.examples, precision=min(precision, 17))
+    return Display(args.all, top, labels, args.examples, precision=precision_of(context, args))
 
 
 def expectations(values: Values, args: Args) -> Expected:

@@ -8,7 +8,7 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.data import BATCH, LIMIT, data_of
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply, said
 from tfsh._commands.kit.options import DISPLAY, FORCE, SIG, STEPS, TARGET, TIMEOUT, VALUES
-from tfsh._commands.kit.settings import Settings
+from tfsh._commands.kit.results import precision_of
 from tfsh._commands.kit.words import run_request
 from tfsh._errors import InputError
 from tfsh._views.score import RowsView, summary
@@ -27,7 +27,7 @@ def _printer(context: Context, args: Args) -> Writer:
         return lambda results: console.write(json_lines(results))
     if not console.screen().terminal:
         return CsvLines(console.write)
-    view = RowsView(min(args.precision or int(context.workspace.part(Settings)["precision"]), 17), args.all)
+    view = RowsView(precision_of(context, args), args.all)
     return lambda results: console.show(lambda screen: view.lines(results, screen), context.cancel.check)
 
 
