@@ -213,6 +213,9 @@ def test_nested_loops_with_branches_and_calls(tf, either):
         *[expected["bumped"][-1]] * 2,
         expected["bumped"][2:],
     ]
+    assert "another branch: bumped@3; 'bumped@3,*'" in run("run bumped@3 x=[1,2]").err
+    assert "another branch" not in run("run bumped@2 '*/row' x=[1,2]").err
+    assert "bumped@0,* has no value" in run("run y 'bumped@0,*' x=[1,2]").err
     assert "did not take the branch" in run("run bumped@3,1 x=[1,2]", 3).err
     assert "ran 2 iterations in iteration 2" in run("run bumped@2,2 x=[1,2]", 3).err
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,7 +59,7 @@ def run_prepared(
     """For a caller that looks at the plan first. With `needs_results`, running out before the first run is an error."""
     cancel = client.start_clock(timeout)
     if repeat == 1:
-        return _once(client, prepared, trace)
+        return _once(client, prepared, trace, client.note)
     last = Ran({})
     is_job = client.recent is not client.workspace.recent
     with client.progress("running", repeat) as advance:
@@ -81,9 +81,9 @@ def run_prepared(
     return last
 
 
-def _once(client: Client, prepared: Prepared, trace: bool) -> Ran:
+def _once(client: Client, prepared: Prepared, trace: bool, note: Callable[[str], None] | None = None) -> Ran:
     if not trace:
-        return Ran(prepared.plan.run(prepared.feeds, client.cancel))
+        return Ran(prepared.plan.run(prepared.feeds, client.cancel, note))
     recording, outputs = traced_run(prepared.plan, prepared.feeds, client.cancel)
     client.recent.trace = recording
     return Ran(outputs, recording)

@@ -38,7 +38,7 @@ def _headline(paused: PauseDocument, screen: Screen) -> Line:
 
 
 def _position(level: LevelDocument) -> str:
-    words = [] if level["iteration"] is None else [f"iteration {level['iteration']:,}"]
+    words = [] if level["iteration"] is None else [f"iteration {level['iteration']}"]
     return ", ".join([*words, *([level["part"]] if level["part"] else [])])
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
-from tfsh._errors import InputError, StatusError
+from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph import dtypes, flow
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Graph, Ref
 from tfsh._graph.iterations import at_iteration
 from tfsh._model.wiring import Wiring
 from tfsh._runtime.session.watch import History, Readings, Watch, Watcher
+from tfsh._text import quoted
 from tfsh._values.tensor import Tensor
 
 
@@ -46,8 +47,13 @@ class Looped:
         }
         self.watcher = Watcher(graph, [*self._fetches.values(), *self._feeds.values()], targets)
 
-    def results(self, fetched: Sequence[Tensor], *, alone: bool) -> dict[str, dict[str, Tensor]]:
-        """The results of each fetch by their keys. `alone` says that the run has no others."""
+    def results(
+        self, fetched: Sequence[Tensor], *, alone: bool, note: Callable[[str], None] | None = None
+    ) -> dict[str, dict[str, Tensor]]:
+        """The results of each fetch by their keys. `alone` says that the run has no others.
+
+        `note` is told of what the results would not show: a fetch that has none, and a stack that skips iterations.
+        """
         readings = self.watcher.read(fetched)
         for name, watch in self._feeds.items():
             if not readings.history(watch).iterations:
@@ -57,7 +63,24 @@ class Looped:
         found = {name: self._result(readings, name, watch) for name, watch in self._fetches.items()}
         if alone and found and not any(found.values()):
             raise self._why_none(readings, *next(iter(self._fetches.items())))[0]
+        if note:
+            self._note_gaps(readings, found, note)
         return found
+
+    def _note_gaps(
+        self, readings: Readings, found: Mapping[str, Mapping[str, Tensor]], note: Callable[[str], None]
+    ) -> None:
+        skipping = []
+        for name, watch in self._fetches.items():
+            if not found[name] and name not in self._wiring.matches:
+                note(self._why_none(readings, name, watch)[0].message)
+            elif name in found[name] and watch.selector[-1] is None and readings.history(watch).skips():
+                skipping.append(name)
+        if skipping:
+            every = quoted(skipping[0] + (",*" if "@" in skipping[0] else "@*"))
+            note(
+                f"stacked without the iterations that took another branch: {listed(skipping, 4)}; {every} numbers them"
+            )
 
     def _result(self, readings: Readings, name: str, watch: Watch) -> dict[str, Tensor]:
         history, wiring = readings.history(watch), self._wiring

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -139,11 +139,17 @@ class Plan:
         feeds = list(self.feeds.values())
         return Step(self.session, feeds, [*wanted.values(), *flags, *self._taps], self.targets, may_block(self.ops))
 
-    def run(self, values: Mapping[str, Tensor], cancel: Cancel) -> dict[str, Tensor]:
-        return self.run_with(None, values, cancel)[1]
+    def run(
+        self, values: Mapping[str, Tensor], cancel: Cancel, note: Callable[[str], None] | None = None
+    ) -> dict[str, Tensor]:
+        return self.run_with(None, values, cancel, note)[1]
 
     def run_with(
-        self, options: bytes | None, values: Mapping[str, Tensor], cancel: Cancel
+        self,
+        options: bytes | None,
+        values: Mapping[str, Tensor],
+        cancel: Cancel,
+        note: Callable[[str], None] | None = None,
     ) -> tuple[bytes, dict[str, Tensor]]:
         """`values` conform to `feed_specs`. With RunOptions, the first result is the RunMetadata."""
         tensors = [values[name] for name in self.feeds]
@@ -162,7 +168,7 @@ class Plan:
                 outputs, tensors[len(self.feeds) + len(self._wanted) : len(tensors) - len(self._taps)]
             )
         if self._looped:
-            found = self._looped.results(tensors[-len(self._taps) :], alone=not outputs)
+            found = self._looped.results(tensors[-len(self._taps) :], alone=not outputs, note=note)
             found.update((name, {name: tensor}) for name, tensor in outputs.items())
             outputs = {key: tensor for name in self.fetches for key, tensor in found.get(name, {}).items()}
         return metadata, outputs

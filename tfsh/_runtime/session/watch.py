@@ -53,6 +53,15 @@ class History(NamedTuple):
         kept = [at for at, iteration in enumerate(self.iterations) if iteration in wanted]
         return History(self.dtype, [self.iterations[at] for at in kept], [self.serialised[at] for at in kept])
 
+    def skips(self) -> bool:
+        """Whether an iteration of the innermost loop is missing before one that is here."""
+        before: Iteration = ()
+        for iteration in self.iterations:
+            if iteration[-1] != (before[-1] + 1 if before and before[:-1] == iteration[:-1] else 0):
+                return True
+            before = iteration
+        return False
+
     def stacked(self, each: Spec) -> Tensor | None:
         """All values on a new first axis, or None if their shapes differ. `each` gives the shape if there are none."""
         target = numpy_dtype(self.dtype)
@@ -198,7 +207,8 @@ class Readings:
             ran = f"the loop {label} ran {counted(count, 'iteration')}{where}"
             ran += f", and its condition {counted(extent, 'time')}" if extent != count else ""
             if part is None:
-                reason = f"{ran}, and never got to it" if count else ran
+                there = "" if set(watch.selector[len(outer) :]) == {None} else " at that inner iteration"
+                reason = f"{ran}, and never got to it{there}" if count else ran
                 break
             if not -extent <= part < extent:
                 reason, is_missing = ran, True
