@@ -210,6 +210,8 @@ def test_loops_whole_inputs_and_what_has_a_gradient(tf, tmp_path, shell):
     assert shell("run squashed@-1,-1 n=2 x=0 --raw rows=[[1]]").out.strip() == "0.0"
     assert offers("run ")["rows="] == "ragged float32[?,?]"
     assert [text for text in offers("run rows=[[1]] n=1 ") if "=" in text] == ["x="]
+    assert "x=" in offers("export new/ --rename ") and "x=" in offers("export new/ --shape x")
+    assert list(offers("diff other --only weights,")) == ["weights,structure", "weights,outputs"]
     assert set(list(offers("grad y --wrt "))[:2]) == {"rows", "x"}
 
 

@@ -16,6 +16,8 @@ from tfsh._graph.dtypes import INT64, Spec
 from tfsh._model.composites import Composite
 from tfsh._model.samples import paste_words
 from tfsh._runtime.client import Client
+from tfsh._shell.browser.atlas import Atlas
+from tfsh._tasks.look.peek import peek
 from tfsh._tasks.request import RunRequest
 from tfsh._tasks.run import run
 from tfsh._values.composite import fault, joined, split
@@ -83,6 +85,7 @@ def models(tf, tmp_path_factory):
             "serving_default": make.predict_signature_def({"x": x}, {"y": y}),
             "regress": make.regression_signature_def(serialised, total),
             "classify": make.classification_signature_def(serialised, labels, tf.concat([-total, total], 1)),
+            "parsed": make.predict_signature_def(parsed, {"y": total}),
             "log": make.predict_signature_def({"inputs": inputs}, {"y": tf.math.log(inputs)}),
             "sum": make.predict_signature_def({"inputs": inputs}, {"y": tf.reduce_sum(inputs)}),
         }
@@ -143,6 +146,29 @@ def test_whole_values_in_and_out(tf2, signature):
     shown = tf2(line).out
     assert "twice  ragged float32[2,?]  3 values\n  [0]  [2 4 6]\n  [1]  []" in shown and "twice.0" not in shown
     assert "cells  sparse float32[2,3]  2 entries\n  [0,2]  4" in shown
+
+
+def test_stepped_and_partial_runs_show_wholes_as_run_does(tf2):
+    feeds = "rows=[[1,2],[3]] cells=[[1],[0,1]] gain=[1,1]"
+    shown = tf2(f"run {feeds}").out
+    tf2(f"debug start {feeds}")
+    assert "twice  ragged" in shown and tf2("continue").out == shown
+    tf2(f"prun setup; prun step {feeds}")
+    assert tf2("prun step").out == shown
+
+
+def test_a_signature_that_starts_after_the_parser_gets_its_own_inputs(tf1):
+    missing = tf1("run --sig parsed", status=2).err
+    assert "2 feeds missing: a float32[?,1], b" in missing
+    assert "generated b float32[1,1]" in tf1("run --sig parsed a=[[1]] --generate").err
+    assert list(tf1("summary --sig parsed --json").json["feeds"]) == ["a", "b"]
+    client, request = Client(tf1.workspace), RunRequest(sig="parsed")
+    atlas = Atlas(client.names("parsed"), request)
+    assert list(atlas.asked.feeds) == ["a", "b"]
+    refs = [port.ref for port in (*atlas.names.inputs.values(), *atlas.names.outputs.values())]
+    a, b, y = (next(iter(peek(client, request, atlas.names, [ref]).values())).array for ref in refs)
+    assert a + b == y
+    assert "generated Placeholder" in tf1("run --sig parsed a --generate").err
 
 
 def test_whole_values_come_from_files_and_from_tfshs_own_json(tf2, tmp_path):

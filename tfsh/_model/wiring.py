@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -229,14 +229,40 @@ class Wiring:
     @property
     def missing(self) -> list[str]:
         """The placeholders that are needed and not fed, by the names that users know."""
-        unfed = [name for name in self.needed if self.graph.nodes[name].op in PLACEHOLDERS]
-        unfed += unknown_dense_shapes(self.names, self.needed)
-        labels = [self.names.label(Ref(name)) for name in unfed]
+        return self._labels(map(Ref, self._unfed(self.needed)))
+
+    @property
+    def wanted(self) -> list[str]:
+        """What to ask for or make up: `missing`, but for the signature's own inputs where those lie further on.
+
+        A TF1 signature often takes what a parser gives, and a server then never runs the parser.
+        """
+        graph, unfed = self.graph, self._unfed(self.needed)
+        ports = self.names.signature.inputs.values() if unfed and self.names.signature else ()
+        inputs = {self.names.flat.ref(port.ref) if self.flattened else port.ref: port.ref for port in ports}
+        open_ = inputs.keys() - self.cut - set(self.fetches.values())
+        further = {ref for ref in open_ if graph.ops.get(ref.node) not in PLACEHOLDERS}
+        if further:
+            below = graph.downstream(unfed)
+            further = {ref for ref in further if ref.node in below}
+            needed = graph.needed([*self.fetches.values(), *self.targets], self.cut | further)
+            if len(left := self._unfed(needed)) < len(unfed):
+                used = further.intersection(ref for name in needed for ref in graph.inputs(name))
+                return self._labels([*(inputs[ref] for ref in used), *map(Ref, left)])
+        return self._labels(map(Ref, unfed))
+
+    def _unfed(self, needed: Sequence[str]) -> list[str]:
+        placeholders = [name for name in needed if self.graph.nodes[name].op in PLACEHOLDERS]
+        return placeholders + unknown_dense_shapes(self.names, needed)
+
+    def _labels(self, refs: Iterable[Ref]) -> list[str]:
+        """In the signature's order."""
+        labels = map(self.names.label, refs)
         order = {key: at for at, key in enumerate(self.names.signature.inputs if self.names.signature else ())}
         return sorted(labels, key=lambda label: order.get(label, len(order)))
 
     def refuse_missing(self, advice: Callable[[list[str]], str] | None = None) -> None:
-        if missing := self.missing:
+        if missing := self.wanted:
             specs = [declared_feed(self.names, name) for name in missing]
             described = listed((f"{name} {spec}" for name, spec in zip(missing, specs, strict=True)), 50)
             samples = " ".join(sample_feeds(self.names, dict(zip(missing[:8], specs, strict=False))))

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from tfsh._errors import Error, InputError, Interrupted, TimedOut, listed
 from tfsh._graph.iterations import Iteration, at_iteration
 from tfsh._graph.rewrite.gating import Gate, Kind
+from tfsh._model.composites import Composite
 from tfsh._model.names import glob_matches, is_glob
 from tfsh._runtime.client import Client
 from tfsh._runtime.stepping import values
@@ -134,6 +135,11 @@ def _paused(run: Run) -> Pause:
 def fetches(client: Client) -> list[str]:
     """The names of the outputs that the run will end with."""
     return _debugger(client).require_run().program.fetches
+
+
+def wholes(client: Client) -> dict[str, Composite]:
+    """The ragged and sparse outputs of the run's signature."""
+    return _debugger(client).require_run().program.wholes
 
 
 def where(client: Client) -> WhereDocument:

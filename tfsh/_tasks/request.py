@@ -61,7 +61,7 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
     session = client.session()
     ready = request.read_files(list(names.inputs), partial(feed_spec, session, names)) if request.files else {}
     given = [*request.feeds, *ready]
-    missing = Wiring(names, request.fetches, given, request.targets, loops=True).missing if generate else []
+    missing = Wiring(names, request.fetches, given, request.targets, loops=True).wanted if generate else []
     checked = plan(session, names, request.fetches, [*given, *missing], request.targets)
     feeds = read_feeds(client, names, request, checked.feed_specs, ready, missing, rows)
     for note in checked.wiring.notes:

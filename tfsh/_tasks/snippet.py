@@ -108,8 +108,8 @@ def _program(client: Client, names: Names, request: RunRequest) -> Program:
         client.note(f"nothing gives {listed(sorted(unset), 3)} a value: {state.restoring_advice(model)}")
     # Zeros make no valid sparse or ragged tensor.
     parts = {part for whole in composite_inputs(names).values() for part in whole.parts}
-    values = _values(client, names, request, ready, [name for name in wiring.missing if name in parts])
-    feeds = [_feed(names, name, values) for name in [*fed, *wiring.missing]]
+    values = _values(client, names, request, ready, [name for name in wiring.wanted if name in parts])
+    feeds = [_feed(names, name, values) for name in [*fed, *wiring.wanted]]
     targets = [ref.node for ref in wiring.targets]
     config = options.given_config()
     return Program(load, config, options.connect or "", _plugins(client), feeds, wiring.fetches, targets)

@@ -35,7 +35,8 @@ def summary_view(summary: Summary, everything: bool, screen: Screen) -> Iterator
 def _table(layers: list[Layer], document: SummaryDocument, screen: Screen) -> Iterator[Line]:
     rows = [_row(layer) for layer in layers]
     total = count_text(document["macs"]) + ("" if document["complete"] else " + ?")
-    totals = [f"{document['parameters']:,}", total, size_text(document["bytes"])]
+    size = size_text(document["bytes"]) + (" + ?" if any(map(_has_unknown_size, document["layers"])) else "")
+    totals = [f"{document['parameters']:,}", total, size]
     rows.append([("total", "title"), "", "", *((each, "title") for each in totals)])
     header = list(_HEADER)
     widths = [max(len(title), *(width(row[at]) for row in rows)) + 2 for at, title in enumerate(header)]
@@ -54,17 +55,26 @@ def _table(layers: list[Layer], document: SummaryDocument, screen: Screen) -> It
     return map(screen.fit, table(lines, header, right=range(len(header) - 3, len(header))))
 
 
+def _has_unknown_size(layer: Layer) -> bool:
+    """Strings and handles have no size that a shape would tell, and are left out of the column."""
+    is_settled = layer["shape"] is not None and None not in layer["shape"]
+    return not is_settled and layer["dtype"] not in (None, "string", "resource", "variant")
+
+
 def _row(layer: Layer) -> list[Span]:
     shape = shape_text(layer["shape"]) if layer["dtype"] else ""
     output = shape if layer["dtype"] in ("float32", None) else f"{layer['dtype']}{shape}"
+    is_input = layer["kind"] == "input" or layer["op"].startswith("Placeholder")
+    if is_input and layer["nodes"] > 1:
+        output = counted(layer["nodes"], "tensor")
     macs = count_text(layer["macs"]) if layer["macs"] else ""
     return [
         layer["name"],
-        ("input", "quiet") if layer["op"].startswith("Placeholder") else (layer["op"], "op"),
+        ("input", "quiet") if is_input else (layer["op"], "op"),
         (output, "type"),
         f"{layer['parameters']:,}" if layer["parameters"] else "",
         macs if layer["complete"] else (f"{macs} + ?" if macs else "?", "warning"),
-        "" if layer["bytes"] is None else size_text(layer["bytes"]),
+        size_text(layer["bytes"]) if layer["bytes"] is not None else "?" * _has_unknown_size(layer),
     ]
 
 

@@ -80,6 +80,13 @@ def test_mobilenets_come_to_their_papers_figures(shell, tf, tmp_path, version, p
     assert len(found["layers"]) < min(40, len(shell("summary scores --depth 2 --json").json["layers"]))
 
 
+def test_a_size_that_stays_unknown_shows_in_the_total(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "g.pb"):
+        tf.identity(tf.queue.FIFOQueue(1, tf.float32).dequeue(), name="y")
+    *_, last, total = (line for line in shell("load g.pb; summary y").out.splitlines() if "layers" not in line)
+    assert last.endswith("?") and total.endswith("B + ?")
+
+
 def test_layers_in_order_with_shapes_and_totals(shell, demo):
     found = shell(f"load {demo}/cnn; summary image=zeros(2,32,32,3) --json").json
     rows = {row["name"]: [row[key] for key in ("shape", "parameters", "macs", "bytes")] for row in found["layers"]}

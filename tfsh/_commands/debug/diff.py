@@ -10,6 +10,8 @@ from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import ALL, SIG, TIMEOUT, VALUES
 from tfsh._urls import is_url
 
+_PARTS = ("structure", "weights", "outputs")  # for completion, which must not wait for the task to be imported
+
 
 def _names_a_model(word: str) -> bool:
     return is_url(word) or os.path.exists(word) or os.path.exists(f"{word}.index")
@@ -51,7 +53,7 @@ COMMAND = Command(
     [
         Option("--other-lib", "library", "run the other model on this libtensorflow: a path, or an installed version"),
         Option("--other-checkpoint", "path", "restore the other model's variables from this checkpoint"),
-        Option("--only", "list", "compare only some of structure, weights and outputs", "PART,PART"),
+        Option("--only", "list", "compare only some of structure, weights and outputs", "PART,PART", choices=_PARTS),
         Option("--rtol", "number", "relative tolerance for computed tensors", "X", default=1e-5),
         Option("--atol", "number", "absolute tolerance for computed tensors", "X", default=1e-6),
         *DATA_OPTIONS,

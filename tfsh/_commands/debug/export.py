@@ -103,8 +103,8 @@ COMMAND = Command(
     [
         Option("--freeze", "switch", "inline calls, and turn variables into constants with their present values"),
         Option("--repair", "switch", "mend what check finds and can be mended; exit 1 if a problem is left"),
-        Option("--rename", "text", "give an input or an output another name; may be repeated", "OLD=NEW", repeat=True),
-        Option("--shape", "text", "declare a shape, with ? for any size; may be repeated", "NAME=1,2,3", repeat=True),
+        Option("--rename", "port", "give an input or an output another name; may be repeated", "OLD=NEW", repeat=True),
+        Option("--shape", "port", "declare a shape, with ? for any size; may be repeated", "NAME=1,2,3", repeat=True),
         Option("--warmup", "path", "also write TF Serving's warm-up requests, from these rows", "DATA"),
         BATCH._replace(help="rows in each warm-up request; default: 1"),
         LIMIT,

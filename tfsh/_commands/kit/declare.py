@@ -32,6 +32,7 @@ Kind = Literal[
     "binding",  # NAME=VALUE, with its quotes kept
     "attr",  # KEY=VALUE, with its quotes kept
     "step",  # FETCH, NAME=VALUE or ^OP, with a value's quotes kept
+    "port",  # an input or an output, then = and some text
     "tensor",
     "tensors",  # a list
     "name",  # of anything that `show` knows

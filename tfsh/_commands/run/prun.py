@@ -10,6 +10,7 @@ from tfsh._commands.kit.options import SIG, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
 from tfsh._commands.kit.words import run_request, sort_steps
 from tfsh._errors import InputError
+from tfsh._model.composites import composite_outputs
 from tfsh._tasks.state import partial
 from tfsh._views.prun import partial_runs_view
 
@@ -36,7 +37,7 @@ def _step(context: Context, args: Args) -> Reply:
     step = partial.read_step(context, run_request(context, args), name=args.name)
     results = Results(context, args, step.fetches)
     document = partial.take_step(context, step)
-    return results.reply(document["outputs"], document)
+    return results.reply(document["outputs"], document, wholes=composite_outputs(step.run.plan.wiring.names))
 
 
 def _status(context: Context, args: Args) -> Reply:

@@ -14,6 +14,7 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._graph.rewrite.gating import GATE, PASS_ON, Gate, Gated, Kind
 from tfsh._library import native
+from tfsh._model.composites import composite_outputs
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.step import Step, may_block
 
@@ -46,6 +47,7 @@ class Program:
         self.feeds = {ref: name for name, ref in opened.feeds.items()}
         self.fed = [name for ref, name in self.feeds.items() if ref.node in needed]
         self.fetches = list(opened.fetches)
+        self.wholes = composite_outputs(plan.wiring.names)
         fetched = [gated.fetchable(ref) for ref in opened.fetches.values()]
         targets = [gated.token.node, *(gated.locate(ref).node for ref in opened.targets.values())]
         session.call(native.gates.register, GATE)

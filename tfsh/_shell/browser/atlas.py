@@ -12,9 +12,9 @@ from tfsh._analysis.layers.outline import Item, Outline
 from tfsh._errors import InputError
 from tfsh._graph.attrs import attr
 from tfsh._graph.dtypes import Spec, from_enum, shape_of
-from tfsh._graph.graph import CONTROL, Ref
+from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._model.names import Names
-from tfsh._model.wiring import resolve
+from tfsh._model.wiring import Wiring, resolve
 from tfsh._tasks.look import edges
 from tfsh._tasks.look.nodes import known_spec
 from tfsh._tasks.request import RunRequest
@@ -30,7 +30,11 @@ class Atlas:
         if names.model.source.format == "checkpoint":
             raise InputError("a checkpoint has no nodes", "`vars` lists what it holds")
         fetches = request.fetches or (() if request.targets else list(names.outputs))
-        self.asked = resolve(names, fetches, list(request.feeds), request.targets, loops=True)
+        feeds = list(request.feeds)
+        if any(names.model.graph.ops.get(port.ref.node) not in PLACEHOLDERS for port in names.inputs.values()):
+            # The tree must begin where the values and overlays do.
+            feeds += Wiring(names, fetches, feeds, request.targets, loops=True).wanted
+        self.asked = resolve(names, fetches, feeds, request.targets, loops=True)
         self.names = self.asked.names.opening(self.asked.roots, loops=True)
         self.flat = self.names.flat
         ends = self.asked.within(self.flat)

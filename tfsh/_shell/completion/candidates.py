@@ -108,6 +108,8 @@ class Candidates:
                 return among(typed, dict.fromkeys(_client.session_names(), ""))
         if self.flag == "--name" and self.place.command and self.place.command.group == "Partial runs":
             return among(typed, dict.fromkeys(self.workspace.partial_runs, ""))
+        if self.place.command and self.place.command.name == "lib remove":
+            return self._installed(typed)
         if typed.startswith("@"):
             return self._value(typed)
         declared = self.place.declared
@@ -115,16 +117,25 @@ class Candidates:
         return self._path(typed) if "/" in typed or is_library else self._choice(typed)
 
     def _list(self, typed: str) -> Iterator[Offer]:
-        tag_sets = self.workspace.model.source.tag_sets if self.flag == "--tags" else ()
-        return among(typed, {",".join(tags): "" for tags in tag_sets})
+        if self.flag == "--tags":
+            return among(typed, {",".join(tags): "" for tags in self.workspace.model.source.tag_sets})
+        head, comma, last = typed.rpartition(",")
+        return after(head + comma, (offer for offer in self._choice(last) if offer.text not in head.split(",")))
+
+    def _port(self, typed: str) -> Iterator[Offer]:
+        ports = {**self.index.inputs, **self.index.outputs}
+        return among(typed, {} if "=" in typed else {f"{name}=": detail for name, detail in ports.items()})
 
     def _path(self, typed: str) -> Iterator[Offer]:
         return paths(typed, self.cwd)
 
-    def _library(self, typed: str) -> Iterator[Offer]:
+    def _installed(self, typed: str) -> Iterator[Offer]:
         from tfsh._library.builds import installed
 
-        yield from among(typed, dict.fromkeys(installed(), "installed"))
+        return among(typed, dict.fromkeys(installed(), "installed"))
+
+    def _library(self, typed: str) -> Iterator[Offer]:
+        yield from self._installed(typed)
         yield from self._path(typed)
 
     def _value(self, typed: str) -> Iterator[Offer]:

@@ -98,7 +98,7 @@ class Index:
             small = len(names.model.graph.nodes) + len(self.inner) <= _WALKABLE
             if small and (fetches or targets) and all(map(self.find, [*fetches, *feeds, *targets])):
                 with suppress(Error):
-                    lacking = Wiring(self._plain, fetches, feeds, targets, loops=True).missing
+                    lacking = Wiring(self._plain, fetches, feeds, targets, loops=True).wanted
                     return {name: spec_detail(declared_feed(names, name)) for name in lacking}
             fed = {self.find(name, "feed") for name in feeds}
             return {name: detail for name, detail in self.inputs.items() if names.inputs[name].ref not in fed}

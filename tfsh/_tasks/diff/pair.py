@@ -120,7 +120,7 @@ class Pair:
             if not self.outputs:
                 raise InputError(f"there is no output named {listed(ours.fetches)}", "name tensors that both have")
             fetches, given = list(self.outputs.values()), list(self.inputs.values())
-            self._extra = Wiring(names, fetches, given, loops=True).missing
+            self._extra = Wiring(names, fetches, given, loops=True).wanted
             self.theirs = plan(other.client.session(), names, fetches, [*given, *self._extra])
         self._repeatable = _is_repeatable(ours), _is_repeatable(self.theirs)
         self.vanished = self._vanished()

@@ -16,6 +16,7 @@ from tfsh._graph.dtypes import Shape, shape_text
 from tfsh._graph.graph import CONTROL, INPUTS, Ref, parse_ref
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._library import failures
+from tfsh._model.composites import composite_inputs, composite_outputs
 from tfsh._model.wiring import declared_feed, merge_specs
 from tfsh._tasks.check.trial import Trial, agree
 from tfsh._tasks.export.draft import Draft
@@ -31,6 +32,8 @@ def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial
         keys: Sequence[str | None] = owners(draft, name, sig)
         for key in keys or [sig]:
             names = draft.names(key)
+            if whole := {**composite_outputs(names), **composite_inputs(names)}.get(name):
+                raise InputError(f"--shape cannot change {name}, which is {whole}")
             ref = names.tensor(name, "feed")
             if names.is_inner(ref):
                 raise InputError(f"{name} is neither an input nor an output", "--feeds and --fetches make it one")

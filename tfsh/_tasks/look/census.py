@@ -57,7 +57,7 @@ def _wire(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, Tensor
     ready = request.read_files(list(names.inputs), spec_of)
     given = [*request.feeds, *ready]
     wiring = Wiring(names, request.fetches, given, request.targets)
-    missing = wiring.missing
+    missing = wiring.wanted
     specs = {name: spec_of(name) for name in [*given, *missing]}
     feeds = read_feeds(client, names, request, specs, ready, missing)
     return Wiring(names, list(wiring.ends.fetches), list(feeds), request.targets), feeds

@@ -11,7 +11,7 @@ from tfsh._graph import op_effects
 from tfsh._graph.catalog import writes_variable
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.effects import Effects
-from tfsh._graph.graph import Ref
+from tfsh._graph.graph import PLACEHOLDERS, Ref
 from tfsh._model.names import Names
 from tfsh._model.wiring import Ends, resolve
 from tfsh._runtime.client import Client
@@ -64,6 +64,11 @@ def peek(client: Client, request: RunRequest, names: Names, refs: Sequence[Ref])
         stored = stored_values(client, names, path)
         if stored:
             return {labels[0]: stored["value"]} if "value" in stored else stored
+    if names.flat.ops[path] not in PLACEHOLDERS and all(_is_input(names, ref) for ref in refs):
+        # The graph could compute this input, but the tensors after it follow from what it is fed.
+        feeds = prepare(client, request, generate=True).feeds
+        if all(label in feeds for label in labels):
+            return {label: feeds[label] for label in labels}
     words = [str(ref) for ref in refs]
     prepared = prepare(client, request._replace(fetches=words, targets=()), generate=True)
     client.start_clock(request.timeout)

@@ -18,7 +18,8 @@ def with_rows(client: Client, request: RunRequest, prepared: Prepared, rows: int
     specs, feeds = prepared.plan.feed_specs, dict(prepared.feeds)
     free = [name for name, tensor in feeds.items() if tensor.shape and (specs[name].shape or (None,))[0] is None]
     if not free and not any(tensor.shape[:1] == (rows,) for tensor in feeds.values()):
-        described = listed(f"{name} {tensor.spec}" for name, tensor in feeds.items()) or "none"
+        inputs = {name: port.spec for name, port in prepared.names.inputs.items()}
+        described = listed(f"{name} {spec}" for name, spec in (specs or inputs).items()) or "none"
         hint = f"the first axis of one must be free; inputs: {described}"
         raise InputError(f"no input takes a batch of {rows:,}", hint)
     made = []
