@@ -70,8 +70,7 @@ def browse(context: Context, request: RunRequest, other: str | None, overlay: Ki
         with context.progress("laying out"):
             browser = Browser(Atlas(context.names(request.sig), request), other)
         browser.choose_overlay(overlay)
-        gc.freeze()
-        gc.enable()
+        _hold_collections(False)
         with ExitStack() as stack:
             console = context.console
             assert console.stdin is not None
@@ -102,6 +101,15 @@ def _without_pauses() -> Iterator[None]:
         sys.setswitchinterval(interval)
         gc.set_threshold(*thresholds)
         gc.unfreeze()
+        gc.enable()
+
+
+def _hold_collections(held: bool) -> None:
+    """What was built while they were held is as large as the graph, so later ones pass over it."""
+    if held:
+        gc.disable()
+    elif not gc.isenabled():
+        gc.freeze()
         gc.enable()
 
 
@@ -216,6 +224,7 @@ class _Display(UIControl):
     def _lines(self, screen: Screen) -> list[StyleAndTextTuples]:
         fit_to(self._browser, screen)
         self._errands.follow(screen)
+        _hold_collections(self._errands.covers_graph)
         bare, self._activity = screen._replace(colors=0), self._errands.activity
         return [_fragments(line, bare) for line in frame(self._browser, screen, self._activity)]
 

@@ -81,6 +81,11 @@ class Errands:
         seconds, labels = int(time.monotonic() - errand.began), errand.labels.copy()
         return ": ".join(dict.fromkeys([labels[0], labels[-1]])) + "…" + (f" {seconds} s" if seconds else "")
 
+    @property
+    def covers_graph(self) -> bool:
+        """Whether an errand is at work on every node, rather than on one."""
+        return any(lane != "value" for lane in self.running)
+
     def follow(self, screen: Screen) -> None:
         """Begin whatever the browser wants and lacks, and stop what it has given up."""
         browser, page = self._browser, self._browser.page
