@@ -128,7 +128,9 @@ def test_loops_count_each_iteration_and_branches_only_if_taken(shell, tf, tmp_pa
         v1.enable_control_flow_v2()
     shell("load g.pb")
     for count in (0, 2, 5):
-        found = shell(f"summary total x=ones n={count} --json").json
+        result = shell(f"summary total x=ones n={count} --json")
+        found = result.json
+        assert ("passed over" in result.err) == (count < 3)
         assert (found["macs"], found["complete"]) == (oracle(tf, graph, total, {x: [[1] * 3], n: count}), True)
 
 
