@@ -39,13 +39,16 @@ def draw(label, random):
 
 
 class Cnn(tf.Module):
-    def __init__(self):
+    def __init__(self, dtype):
         shapes = {"conv1": [3, 3, 3, 8], "conv2": [3, 3, 8, 16], "dense": [8 * 8 * 16, len(LABELS)]}
+        random = np.random.default_rng(0)
         self.kernels = {
-            name: tf.Variable(tf.random.normal(shape, stddev=np.prod(shape[:-1]) ** -0.5), name=f"{name}/kernel")
+            name: tf.Variable(random.normal(0, np.prod(shape[:-1]) ** -0.5, shape), dtype=dtype, name=f"{name}/kernel")
             for name, shape in shapes.items()
         }
-        self.biases = {name: tf.Variable(tf.zeros(shape[-1]), name=f"{name}/bias") for name, shape in shapes.items()}
+        self.biases = {
+            name: tf.Variable(tf.zeros(shape[-1], dtype), name=f"{name}/bias") for name, shape in shapes.items()
+        }
 
     def logits(self, x):
         for name in ("conv1", "conv2"):
@@ -131,11 +134,10 @@ def train(model, weights, steps, random):
 
     for _ in range(steps):
         labels = random.integers(0, len(LABELS), 16)
-        step(np.stack([draw(LABELS[label], random) for label in labels]).astype("float32") / 255, labels)
+        step(np.stack([draw(LABELS[label], random) for label in labels]) / 255, labels)
 
 
 def main(folder):
-    tf.random.set_seed(0)
     random = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
     for path in Path(__file__).parent.iterdir():
@@ -151,11 +153,13 @@ def main(folder):
         tf.saved_model.save(rnn, str(folder / name), rnn.classify)
     log = Log()
     tf.saved_model.save(log, str(folder / "log"), log.total)
-    cnn = Cnn()
-    train(cnn, cnn.trainable_variables, 400, random)
-    tf.saved_model.save(cnn, str(folder / "cnn"), cnn.classify)
-    train(cnn, [cnn.kernels["dense"]], 5, random)
-    tf.saved_model.save(cnn, str(folder / "cnn-v2"), cnn.classify)
+    # Training in float32 would give other weights on another processor, and the manual's numbers would not hold there.
+    exact, cnn = Cnn(tf.float64), Cnn(tf.float32)
+    for name, weights, steps in (("cnn", exact.trainable_variables, 400), ("cnn-v2", [exact.kernels["dense"]], 5)):
+        train(exact, weights, steps, random)
+        for weight, trained in zip(cnn.trainable_variables, exact.trainable_variables, strict=True):
+            weight.assign(tf.cast(trained, tf.float32))
+        tf.saved_model.save(cnn, str(folder / name), cnn.classify)
 
 
 if __name__ == "__main__":

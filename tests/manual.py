@@ -69,7 +69,7 @@ def _masked(output):
 
 
 def _same_line(shown, printed):
-    """The demo model is trained on the spot, so its numbers differ a little between processors."""
+    """Kernels round differently from one processor to the next."""
     ours, theirs = _FRACTION.split(shown), _FRACTION.split(printed)
     if ours[::2] != theirs[::2]:
         return False

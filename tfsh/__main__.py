@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
@@ -77,6 +76,8 @@ def _run(argv: list[str]) -> int:
     # tfsh does no linear algebra, and the threads that OpenBLAS starts would compete with the library's loading.
     os.putenv("OPENBLAS_NUM_THREADS", "1")  # not os.environ, which is what other programs are given
     # Modules and graphs are many objects that stay, and collecting after every 700 would walk them again and again.
+    import gc
+
     gc.set_threshold(50_000)
     from tfsh._shell import cli
 

@@ -143,7 +143,7 @@ def test_saved_settings_reach_the_prompt(start, in_demo):
         terminal.shows("^note: /").typed("› ")
         assert b"settings.toml: vi is on or off" in b" ".join(terminal.received.split())
         enter(terminal, "print range(20)").shows(r"^[\d.]+ [mµ]?s$")
-        assert "no model" not in terminal.text and not COLOUR.search(terminal.received)
+        assert "Ctrl-D exits" not in terminal.text and not COLOUR.search(terminal.received)
     assert not (in_demo / "state").exists()
 
 

@@ -157,7 +157,7 @@ def test_stepped_and_partial_runs_show_wholes_as_run_does(tf2):
     assert tf2("prun step").out == shown
 
 
-def test_a_signature_that_starts_after_the_parser_gets_its_own_inputs(tf1):
+def test_a_signature_that_starts_after_the_parser_gets_its_own_inputs(tf1, tmp_path):
     missing = tf1("run --sig parsed", status=2).err
     assert "2 feeds missing: a float32[?,1], b" in missing
     assert "generated b float32[1,1]" in tf1("run --sig parsed a=[[1]] --generate").err
@@ -169,6 +169,10 @@ def test_a_signature_that_starts_after_the_parser_gets_its_own_inputs(tf1):
     a, b, y = (next(iter(peek(client, request, atlas.names, [ref]).values())).array for ref in refs)
     assert a + b == y
     assert "generated Placeholder" in tf1("run --sig parsed a --generate").err
+    (tmp_path / "rows.csv").write_text("a,b\n1,2\n")
+    assert tf1("score rows.csv --sig parsed --json").json["y"] == [3]
+    (tmp_path / "short.csv").write_text("a\n1\n")
+    assert "Placeholder" not in tf1("score short.csv --sig parsed", status=2).err
 
 
 def test_whole_values_come_from_files_and_from_tfshs_own_json(tf2, tmp_path):

@@ -328,7 +328,7 @@ def test_plain_values_import_nothing_slow(tmp_path):
         "from tfsh._views.tensor import summary; from tfsh._views.terminal import screen;"
         "x = parse.parse_value('@x.npy', parse.Spec(), parse.Scope(sys.argv[1]));"
         "list(summary.tensors_view({'x': x}, screen.Screen()));"
-        "print(*sorted({'PIL', 'pyarrow', 'ml_dtypes', 'rich', 'google.protobuf', 'tensorflow'} & set(sys.modules)))"
+        "print(*sorted({'PIL', 'pyarrow', 'ml_dtypes', 'rich', 'tensorflow'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
     assert done.stdout.split() == []

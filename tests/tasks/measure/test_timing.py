@@ -54,14 +54,16 @@ def test_generated_feeds_suit_the_model(shell, tf, tmp_path):
         tf.io.decode_jpeg(v1.placeholder(tf.string, [], name="photo"), name="c")
         tf.raw_ops.MatMul(a=v1.placeholder(tf.float32, name="x"), b=tf.ones([5, 2]), name="d")
         tf.strings.to_number(v1.placeholder(tf.string, [], name="digits"), name="e")
-    feeds = shell("load picky.pb; bench a b c d --runs 1 --json").json["feeds"]
+        tf.io.parse_tensor(v1.placeholder(tf.string, [], name="serialised"), tf.float32, name="f")
+    feeds = shell("load picky.pb; bench a b c d e --runs 1 --json").json["feeds"]
     assert {name: each["shape"] for name, each in feeds.items()} == {
         "records": [1],
         "sound": [],
         "photo": [],
         "x": [1, 5],
+        "digits": [],
     }
-    assert "give your own, as in digits=" in shell("profile e", 3).err
+    assert "give your own, as in serialised=" in shell("profile f", 3).err
 
 
 def test_profile_counts_the_iterations_of_a_loop(shell, models):

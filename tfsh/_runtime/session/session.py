@@ -170,9 +170,10 @@ class Session:
     @property
     def swollen(self) -> bool:
         """Whether it has gathered so many steps or nodes that it is worth replacing."""
-        family = [self, *self._companions]
-        steps, nodes = sum(each._prepared for each in family), sum(each._added for each in family)
-        return steps > MOST_REQUESTS or nodes > max(MOST_ADDED_NODES, 10 * len(self.model.graph.nodes))
+        steps, nodes = self._prepared, self._added
+        for each in self._companions:
+            steps, nodes = steps + each._prepared, nodes + each._added
+        return steps > MOST_REQUESTS or (nodes > MOST_ADDED_NODES and nodes > 10 * len(self.model.graph.nodes))
 
     def forgive(self) -> None:
         """Count towards `swollen` from here on."""

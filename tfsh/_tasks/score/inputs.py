@@ -41,7 +41,7 @@ class Input(NamedTuple):
 def open_inputs(names: Names, request: RunRequest, given: Collection[str]) -> list[Input]:
     """Those that are not `given`. A ragged or sparse one counts once."""
     wiring = Wiring(names, request.fetches, list(given), request.targets, loops=True)
-    fed, missing = set(wiring.ends.feeds.values()), wiring.missing
+    fed, missing = set(wiring.ends.feeds.values()), wiring.wanted
     chooses_outputs = names.signature is None and not (request.fetches or request.targets)
     # An input with a default may have a column, and without a signature the columns decide what is fetched.
     optional = [

@@ -89,7 +89,7 @@ def python_feeds(names: Names, values: Mapping[str, Any], *, json: bool = False)
         whole = whole_named(names, name, values) if wholes else None
         if whole is not None:
             feeds.update(_part_feeds(split(_plain(value), whole, name, json=json)))
-        elif json or isinstance(value, dict | list | tuple):
+        elif json or isinstance(value, (dict, list, tuple)):
             feeds[name] = partial(_nested, value, names, json)
         else:
             feeds[name] = partial(from_python, value)
