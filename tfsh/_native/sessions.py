@@ -148,12 +148,20 @@ def prepare(number: int, feeds: list[Output], fetches: list[Output], targets: li
     return step
 
 
+_plain_options: dict[bytes | None, Any] = {None: ffi.NULL}  # these only choose a thread pool, so they are few
+
+
 def run(number: int, step: int, options: bytes | None, tensors: list[Any]) -> Reply:
-    """With RunOptions, the reply's value is the RunMetadata."""
     session = kept(number)
-    if options is None:
-        return Reply(None, session.steps[step].call(lib.TF_SessionRun, session.handle, ffi.NULL, tensors, ffi.NULL))
-    metadata = new_buffer()
+    if options not in _plain_options:
+        _plain_options.setdefault(options, new_buffer(options))
+    buffer = _plain_options[options]
+    return Reply(None, session.steps[step].call(lib.TF_SessionRun, session.handle, buffer, tensors, ffi.NULL))
+
+
+def run_traced(number: int, step: int, options: bytes, tensors: list[Any]) -> Reply:
+    """The reply's value is the RunMetadata."""
+    session, metadata = kept(number), new_buffer()
     results = session.steps[step].call(lib.TF_SessionRun, session.handle, new_buffer(options), tensors, metadata)
     return Reply(buffer_bytes(metadata), results)
 

@@ -99,13 +99,14 @@ class Step:
         """With RunOptions, the first result is the RunMetadata. Without `cancel` the step must not block."""
         session = self.session
         guard = self.take_guard() if self.blocks else None
+        request = native.sessions.run if options is None else native.sessions.run_traced
         if self._pool:
             options = self._pool + (options or b"")  # joining two messages merges them
         elif self._brief and options is None:
             options = ON_CALLER
         started = time.perf_counter()
         call = session.worker.start(
-            native.sessions.run, session.number, guard.step if guard else self.number, options, tensors=tensors
+            request, session.number, guard.step if guard else self.number, options, tensors=tensors
         )
         try:
             if cancel is not None:
