@@ -218,7 +218,7 @@ def test_a_large_graph(shell, tf, tmp_path):
     graph = tf.compat.v1.GraphDef.FromString((tmp_path / "chain.pb").read_bytes())
     for at in range(LARGE + 1):
         name = "y" if at == LARGE else f"flip{at}"
-        graph.node.add(name=name, op="Neg", input=[graph.node[-1].name], attr={"T": {"type": 1}})
+        graph.node.add(name=name, op="Neg", input=[graph.node[-1].name]).attr["T"].type = 1
     (tmp_path / "chain.pb").write_bytes(graph.SerializeToString())
     value, slope = np.array([0.5, 2.0]), -1.0
     for _ in range(LARGE // 50):

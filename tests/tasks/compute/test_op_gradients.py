@@ -218,6 +218,8 @@ def compare_forward(shell, wrt, dy, wanted):
 
 @pytest.mark.parametrize(("op", "inputs", "attrs"), CASES, ids=[case[0] for case in CASES])
 def test_agrees_with_gradient_tape(shell, tf, op, inputs, attrs):
+    if op == "DynamicStitch" and not tf.__version__ >= "2.22":
+        pytest.skip("this release of Python's API is wrong at repeated indices")
     dy, wanted = python_gradients(tf, op, inputs, attrs)
     wrt = compare_backward(shell, op, tf.nest.flatten(inputs), attrs, dy, wanted)
     if op not in NOT_FORWARD:
@@ -282,6 +284,7 @@ def test_ops_that_live_only_in_graphs(shell, tf, tmp_path, x):
     weights = np.float32([[1, 0, 2], [-1, 1, 0], [0, 1, 1]])
     fused = {"T": {"type": 1}, "num_args": {"i": 1}, "fused_ops": {"list": {"s": [b"BiasAdd", b"Relu"]}}}
     window = {"TArgs": {"list": {"type": [1]}}, "strides": {"list": {"i": [1] * 4}}, "padding": {"s": b"VALID"}}
+    fused, window = ({key: v1.AttrValue(**value) for key, value in each.items()} for each in (fused, window))
     with frozen(tf, tmp_path / "parts.pb") as graph:
         given = v1.placeholder(tf.float32, [None, 3], "x")
         passed = v1.placeholder_with_default(tf.raw_ops.Snapshot(input=given), [None, 3])

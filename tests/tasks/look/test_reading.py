@@ -53,7 +53,8 @@ def test_ls_show_and_tree_go_into_a_loop(shell, models):
     assert shell("show doubled --json").json["loops"] == ["while"]
     assert "while/doubled" in shell("tree output_0").out and "while/doubled" in shell("tree x --down").out
     above = [row["name"] for row in shell("tree doubled --depth 1 --json").json["tree"]]
-    assert above == ["while/doubled", "serving_default_x", "while/doubled", "while/y"]
+    assert above[:3] == ["while/doubled", "serving_default_x", "while/doubled"]
+    assert above[3:] in (["while/y"], ["while/doubled/y"])  # TensorFlow's releases name the constant differently
 
 
 def test_show_names_a_node_in_a_loop_that_one_outside_hides(shell, tf, tmp_path):
