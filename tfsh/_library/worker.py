@@ -73,6 +73,15 @@ class Call:
     def done(self, seconds: float = 0) -> bool:
         return bool(self._channel.waiter.poll(seconds * 1000))
 
+    def comes_by(self, moment: float) -> bool:
+        """Watch for the answer without sleeping, until `time.perf_counter()` reaches `moment`."""
+        poll = self._channel.waiter.poll
+        while time.perf_counter() < moment:
+            if poll(0):
+                return True
+            os.sched_yield()
+        return False
+
     def wait(self, cancel: Cancel) -> None:
         """Return when the answer is there. If `cancel` comes first it raises, and the request is still in flight."""
         while not self.done(TICK):

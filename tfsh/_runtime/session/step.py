@@ -112,7 +112,9 @@ class Step:
             if cancel is not None:
                 with cancel:
                     try:
-                        call.wait(cancel)
+                        # Falling asleep and waking up again would add half to the time of a brief run.
+                        if not (self._brief and call.comes_by(started + _BRIEF)):
+                            call.wait(cancel)
                     except KeyboardInterrupt:  # in a program that has no handler of ours
                         with suppress(Error):
                             self._stop(call, guard, Cancel(), Interrupted("interrupted"))
