@@ -29,7 +29,7 @@ _NAME = r"[\w+-][\w.+-]*"
 _WANTED = re.compile(
     rf"tensorflow/libtensorflow{_NAME}"
     rf"|tensorflow(_cpu)?\.libs/{_NAME}"  # what the library links to, on some platforms
-    rf"|tensorflow/include/(tensorflow|tsl|xla/tsl)/(c/({_NAME}/)?{_NAME}|({_NAME}/)*ctstring\w*)\.h"  # for `snippet`
+    rf"|tensorflow/include/(tensorflow|(\w+/)?tsl)/(c/({_NAME}/)?{_NAME}|({_NAME}/)*ctstring\w*)\.h"  # for `snippet`
 )
 
 
