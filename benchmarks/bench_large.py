@@ -7,7 +7,7 @@ from harness import BUILD, HERE, PYTHON, TFSH, Row, in_turn, library, model, pea
 
 PARSE = """import sys, time
 from google.protobuf import text_format
-from tfsh._model import protos
+from tfsh._graph import protos
 text, start = open(sys.argv[1]).read(), time.perf_counter()
 text_format.Parse(text, protos.GraphDef())
 print(time.perf_counter() - start)"""

@@ -89,7 +89,7 @@ def test_history_lasts_and_is_searched_and_suggested(start, in_demo):
     assert path.stat().st_mode & 0o777 == 0o600
     path.write_bytes(b'"torn\n\xff\n' + path.read_bytes())
     with start() as terminal:
-        terminal.shows("no model").send("print 1").shows("› print 123").send(RIGHT).typed("print 123")
+        terminal.typed("› ").send("print 1").shows("› print 123").send(RIGHT).typed("print 123")
         terminal.send(CTRL_C).typed("› ").send(UP).typed("exit 4").send(CTRL_C).typed("› ")
         terminal.send(f"{CTRL_R}45").shows("print 456").send(ENTER + ENTER).shows(r"int32\[\]  456")
 
