@@ -8,7 +8,7 @@ from helpers import EXAMPLES
 from tfsh._graph import dtypes, protos
 from tfsh._graph.body import Body
 from tfsh._graph.builder import Builder
-from tfsh._graph.catalog import Catalog, writes_variable
+from tfsh._graph.catalog import FIRST_OUTPUTS, Catalog, declared_spec, writes_variable
 from tfsh._graph.graph import Ref
 from tfsh._library.registry import Registry
 
@@ -66,3 +66,13 @@ def test_the_kernels_do_not_depend_on_what_has_run(own_shell):
     before = devices()
     own_shell(f"load {EXAMPLES}/steps.pbtxt; run product a=1 b=2 c=3")
     assert devices() == before and before["CPU"]
+
+
+def test_dtypes_known_without_the_library_are_the_librarys(ops):
+    catalog = Catalog(ops.get)
+    for op in [*FIRST_OUTPUTS, "VarHandleOp", "HashTableV2", "MutableDenseHashTableV2", "Placeholder", "VariableV2"]:
+        # Each type attribute gets a dtype of its own, so that taking the wrong one shows.
+        types = [each.name for each in ops[op].attr if each.type == "type"]
+        b = Builder()
+        b.node(op, name="node", attrs=dict(zip(types, dtypes.ALL, strict=False)))
+        assert declared_spec(b.nodes["node"]).dtype == catalog.dtype(b.nodes["node"]) is not None, op

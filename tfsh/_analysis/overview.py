@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import declared_spec
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import Spec, SpecDocument, element_count
 from tfsh._model import state
 from tfsh._model.composites import composite_inputs, composite_outputs

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tfsh._graph.attrs import declared_spec
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Graph, Ref
 from tfsh._graph.rewrite.flat import Flat
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfsh._analysis.layers.folding import layers
 from tfsh._analysis.layers.outline import Item, Outline
-from tfsh._graph.attrs import attr_document, attr_text
+from tfsh._graph.attr_documents import attr_document, attr_text
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Ref
 

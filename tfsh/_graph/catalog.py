@@ -6,23 +6,78 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph import protos
-from tfsh._graph.dtypes import DType
+from tfsh._graph.attrs import attr
+from tfsh._graph.dtypes import DType, Spec
+from tfsh._graph.graph import INPUTS, TABLES, VARIABLES
 
+ASSIGNS = ("Assign", "AssignVariableOp")  # these give a variable a whole new value
+OPTIMISERS = r"(Resource)?(Sparse)?Apply[A-Z]\w+"  # a pattern
 _WRITES_VARIABLE = re.compile(
     r"Assign(Add|Sub)?(VariableOp)?|AssignVariableXlaConcatND"
-    r"|(Resource)?(Sparse)?Apply[A-Z]\w+"
+    rf"|{OPTIMISERS}"
     r"|(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)"
     r"|(Resource)?(CountUpTo|StridedSliceAssign)"
     r"|Rng(ReadAnd)?Skip"
     r"|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial)\w*"
 )
 
+# A GraphDef records no definitions, and looking at one must not load the library. So for the commonest ops, this has
+# the dtype of the first output, or the attribute that names it. A test holds it to the library's definitions.
+FIRST_OUTPUTS: dict[str, DType | str] = {
+    **dict.fromkeys(
+        """Abs Add AddN AddV2 AvgPool BatchMatMul BatchMatMulV2 BiasAdd ConcatV2 Conv2D DepthwiseConv2dNative Div Elu
+        Exp ExpandDims FusedBatchNorm FusedBatchNormV3 Identity Log LogSoftmax MatMul Max MaxPool Maximum Mean Min
+        Minimum Mul Neg Pack Pad Pow RealDiv Relu Relu6 Reshape Rsqrt Sigmoid Slice Softmax Softplus Sqrt Square Squeeze
+        StridedSlice Sub Sum Tanh Transpose""".split(),  # noqa: SIM905
+        "T",
+    ),
+    **dict.fromkeys(("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"), dtypes.BOOL),
+    **dict.fromkeys(("LogicalAnd", "LogicalOr"), dtypes.BOOL),
+    "Cast": "DstT",
+    "GatherV2": "Tparams",
+    "ReadVariableOp": "dtype",
+    "TensorListGetItem": "element_dtype",
+}
+_HANDLES = frozenset({"VarHandleOp", *(op for op in TABLES if op.endswith("V2"))})
+
 
 def writes_variable(op: str) -> bool:
     """Whether the op changes a variable that it is given. A random generator's state is a variable too."""
     return _WRITES_VARIABLE.fullmatch(op) is not None
+
+
+def variable_spec(node: protos.NodeDef) -> Spec:
+    """What a variable's node says that it holds."""
+    return Spec(dtypes.from_enum(attr(node, "dtype").type), dtypes.shape_of(attr(node, "shape").shape))
+
+
+def declared_spec(node: protos.NodeDef, output: int = 0, producer: int = 1000) -> Spec:
+    """What the node says about an output, without its op's definition. `producer` is the version of its graph."""
+    op = node.op
+    if op == "Const":
+        tensor = attr(node, "value").tensor
+        return Spec(_dtype(tensor.dtype), dtypes.shape_of(tensor.tensor_shape))
+    if op in _HANDLES:
+        return Spec(dtypes.RESOURCE, ())
+    recorded = attr(node, "_output_shapes").list.shape
+    shape = dtypes.shape_of(recorded[output]) if output < len(recorded) else None
+    if op in INPUTS or op in VARIABLES:
+        declared = dtypes.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
+        if declared == () and op == "Placeholder" and producer < 22:  # then, [] meant unknown
+            declared = None
+        return Spec(_dtype(attr(node, "dtype").type), shape if declared is None else declared)
+    listed = attr(node, "Tout").list.type
+    if output < len(listed):
+        return Spec(_dtype(listed[output]), shape)
+    known = FIRST_OUTPUTS.get(op) if output == 0 else None
+    return Spec(_dtype(attr(node, known).type) if isinstance(known, str) else known, shape)
+
+
+def _dtype(enum: int) -> DType | None:
+    """An attribute has no type if it is left out, or if a function's caller is to set it."""
+    return dtypes.from_enum(enum) if enum else None
 
 
 class Port(NamedTuple):
@@ -79,3 +134,8 @@ class Catalog:
         """The dtype of one output, or None if the op is unknown or has no such output."""
         found = self.outputs(node)
         return found[output].dtype if 0 <= output < len(found) else None
+
+    def spec(self, node: protos.NodeDef, output: int = 0, producer: int = 1000) -> Spec:
+        """`declared_spec`, with the dtype from the op's definition where the node alone does not settle it."""
+        spec = declared_spec(node, output, producer)
+        return spec if spec.dtype else Spec(self.dtype(node, output), spec.shape)

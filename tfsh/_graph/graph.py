@@ -17,6 +17,11 @@ CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 QUEUES = frozenset(
     f"{kind}Queue{version}" for kind in ("FIFO", "PaddingFIFO", "RandomShuffle", "Priority") for version in ("", "V2")
 )
+TABLES = frozenset(
+    f"{kind}{version}"
+    for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    for version in ("", "V2")
+)
 
 
 class Ref(NamedTuple):

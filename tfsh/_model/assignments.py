@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
+from tfsh._graph.catalog import ASSIGNS
 from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref
 from tfsh._graph.op_effects import RESTORES
 from tfsh._model.model import Model
 from tfsh._model.slots import Slot, parse_slot
-
-ASSIGNS = ("Assign", "AssignVariableOp")
 
 
 class Assignments(NamedTuple):
@@ -29,7 +28,7 @@ def assignments(model: Model, op: str | None) -> Assignments:
     from tfsh._graph.rewrite.flatten import flatten
 
     roots = [Ref(op, CONTROL)]
-    flat = flatten(model.graph, roots, model.op_defs.get)
+    flat = flatten(model.graph, roots, model.catalog)
     for name in flat.needed(roots):
         node = flat.nodes[name]
         inputs = [flat.origin(ref) for ref in flat.inputs(name) if ref.output != CONTROL]

@@ -82,7 +82,7 @@ def _passed_by_callers(model: Model, function: str) -> list[Ref]:
     handles = [arg.type == dtypes.RESOURCE.enum for arg in arguments]
     if not any(handles):
         return []
-    flat = flatten(model.graph, [Ref(name, CONTROL) for name in model.graph.nodes], model.op_defs.get)
+    flat = flatten(model.graph, [Ref(name, CONTROL) for name in model.graph.nodes], model.catalog)
     for call in flat.calls.values():
         if called(call, model.functions) == function:
             refs = [flat.origin(flat.ref(ref)) for ref in map(parse_ref, call.input) if ref.output != CONTROL]

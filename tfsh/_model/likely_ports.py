@@ -6,6 +6,7 @@ import re
 
 from tfsh._graph import flow
 from tfsh._graph.attrs import attr
+from tfsh._graph.catalog import OPTIMISERS
 from tfsh._graph.dtypes import INT32, INT64
 from tfsh._graph.graph import INPUTS, PLACEHOLDERS, QUEUES, VARIABLES, Graph, Ref, source
 
@@ -14,7 +15,7 @@ _CHORE_SCOPE = re.compile(
     r"|saver_filename$)"
 )
 _CHORE_OP = re.compile(
-    r"(Resource)?(Sparse)?Apply|Assign|Save|Restore|.*Summary|MergeV2Checkpoints|VarIsInitializedOp"
+    rf"{OPTIMISERS}|Assign|Save|Restore|.*Summary|MergeV2Checkpoints|VarIsInitializedOp"
     r"|IsVariableInitialized|InitializeTable|LookupTable(Import|Insert)|.*Grad$|.*Backprop"
 )
 _NO_RESULT = re.compile(

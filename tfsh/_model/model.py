@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from tfsh._errors import InputError, listed, unknown
 from tfsh._files import stamp_of
 from tfsh._graph import protos
-from tfsh._graph.attrs import declared_spec
+from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import Graph, Ref
 from tfsh._model.signatures import Signature, read_signatures
@@ -70,6 +70,11 @@ class Model:
         return {op.name: op for op in self.meta.meta_info_def.stripped_op_list.op}
 
     @cached_property
+    def catalog(self) -> Catalog:
+        """The ops that the file itself defines. Asking it never loads the library."""
+        return Catalog(self.op_defs.get, self.functions)
+
+    @cached_property
     def prints(self) -> bool:
         """Whether it has ops that write to standard error."""
         nodes = chain(self.graph_def.node, *(function.node_def for function in self.functions.values()))
@@ -102,8 +107,9 @@ class Model:
         return self.signatures[key]
 
     def declared(self, ref: Ref) -> Spec:
+        """What the file says of a top-level tensor."""
         node = self.graph.nodes.get(ref.node)
-        return Spec() if node is None else declared_spec(node, ref.output, self.graph_def.versions.producer)
+        return Spec() if node is None else self.catalog.spec(node, ref.output, self.graph_def.versions.producer)
 
     def collection(self, *keys: str) -> list[str]:
         """The node names in the collections `keys`."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import declared_spec
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.flow import BRANCHES, WHILES
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
@@ -308,8 +307,9 @@ class Names:
         return short if ref.output <= 0 and not self.keyed(short) else f"{short}:{max(ref.output, 0)}"
 
     def declared(self, ref: Ref) -> Spec:
+        """What the file says of a tensor. The definitions of ops that a SavedModel records settle most dtypes."""
         if self.is_inner(ref):
-            return declared_spec(self.flat.calls.get(ref.node) or self.flat.nodes[ref.node], ref.output)
+            return self.model.catalog.spec(self.flat.calls.get(ref.node) or self.flat.nodes[ref.node], ref.output)
         return self.model.declared(ref)
 
     def _unknown(self, name: str, role: Role) -> InputError:

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfsh._graph import protos
-from tfsh._graph.attrs import attr, declared_spec, integers
+from tfsh._graph.attrs import attr, integers
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import MAX_RANK, STRING, Shape, Spec
 from tfsh._graph.graph import CONTROL, Graph
 from tfsh._model.composites import composite_inputs

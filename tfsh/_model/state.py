@@ -13,11 +13,10 @@ from google.protobuf.message import DecodeError
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr, text_attr
+from tfsh._graph.catalog import ASSIGNS, variable_spec
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import CONTROL, VARIABLES, Graph, Ref, parse_ref, source
-from tfsh._model.assignments import ASSIGNS as ASSIGNS
 from tfsh._model.assignments import Assignments, assignments
-from tfsh._model.assignments import string_constant as string_constant
 from tfsh._model.model import Model
 from tfsh._model.slots import Slot, recorded_slot, slots_by_part_names
 from tfsh._text import quoted
@@ -76,8 +75,9 @@ def variables(model: Model) -> dict[str, Variable]:
     found = {}
     for name in model.graph.named(VARIABLES):
         node = model.graph.nodes[name]
-        spec = Spec(dtypes.from_enum(attr(node, "dtype").type), dtypes.shape_of(attr(node, "shape").shape))
-        found[name] = Variable(name, spec, node.op == "VarHandleOp", text_attr(node, "shared_name") or name)
+        found[name] = Variable(
+            name, variable_spec(node), node.op == "VarHandleOp", text_attr(node, "shared_name") or name
+        )
     return found
 
 

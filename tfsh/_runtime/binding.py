@@ -9,7 +9,8 @@ from typing import NamedTuple
 from tfsh._errors import InputError, counted, listed, unknown
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr_document, make_attr
+from tfsh._graph.attr_documents import attr_document
+from tfsh._graph.attrs import make_attr
 from tfsh._graph.catalog import ports
 from tfsh._graph.dtypes import DType, Shape, Spec
 from tfsh._graph.functions import is_list

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, tee
 
-from tfsh._graph.attrs import attr_text
+from tfsh._graph.attr_documents import attr_text
 from tfsh._views.terminal.layout import Document, at_most, block, flowed, spec_span, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table, width
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfsh._graph.attrs import attr_text
+from tfsh._graph.attr_documents import attr_text
 from tfsh._views.terminal.layout import Document, block, flowed
 from tfsh._views.terminal.screen import Line, Screen, Span, table, wrap
 

@@ -11,18 +11,20 @@ from tfsh._analysis.check.findings import Entry, Fault, Finding, top_level
 from tfsh._errors import counted, listed
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import text_attr
+from tfsh._graph.catalog import ASSIGNS
 from tfsh._graph.graph import CONTROL, VARIABLES, Ref
 from tfsh._graph.op_effects import READS, effect
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._model import state
+from tfsh._model.assignments import string_constant
 from tfsh._model.loading import Recipe
 from tfsh._model.model import Model
 from tfsh._text import quoted
 
-TABLES = frozenset({"HashTable", "HashTableV2"})  # the mutable kinds start out empty, and that is no fault
-ITERATORS = frozenset({"Iterator", "IteratorV2", "AnonymousIterator", "AnonymousIteratorV2", "AnonymousIteratorV3"})
-HOLDERS = VARIABLES | TABLES | ITERATORS
-_NOUNS = {**dict.fromkeys(TABLES, "table"), **dict.fromkeys(ITERATORS, "iterator")}
+_TABLES = frozenset({"HashTable", "HashTableV2"})  # the mutable kinds start out empty, and that is no fault
+_ITERATORS = frozenset({"Iterator", "IteratorV2", "AnonymousIterator", "AnonymousIteratorV2", "AnonymousIteratorV3"})
+HOLDERS = VARIABLES | _TABLES | _ITERATORS
+_NOUNS = {**dict.fromkeys(_TABLES, "table"), **dict.fromkeys(_ITERATORS, "iterator")}
 _STARTS_ITERATOR = {"MakeIterator": 1, "DeserializeIterator": 0}  # with the input that is the iterator
 _PASSES_ON = frozenset(f"{ref}{op}" for ref in ("", "Ref") for op in ("Identity", "Enter", "Switch"))
 _ONLY_ASKS = frozenset(
@@ -33,7 +35,7 @@ _ONLY_ASKS = frozenset(
 
 def _sets(op: str) -> int | None:
     """The input whose variable, table or iterator the op gives its contents."""
-    return 0 if op in state.ASSIGNS or state.TABLE_FILLERS.match(op) else _STARTS_ITERATOR.get(op)
+    return 0 if op in ASSIGNS or state.TABLE_FILLERS.match(op) else _STARTS_ITERATOR.get(op)
 
 
 def twins(model: Model) -> dict[str, str]:
@@ -205,7 +207,7 @@ class StateCheck:
         files = {flat.ref(ref): path for ref, path in state.assets(self.model).items() if ref.node in flat.nodes}
         for name in flat.named(("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")):
             for ref in flat.inputs(name)[1:2]:
-                if flat.origin(ref) not in files and len(paths := state.string_constant(flat, ref)) == 1:
+                if flat.origin(ref) not in files and len(paths := string_constant(flat, ref)) == 1:
                     files[flat.origin(ref)] = paths[0]
         return files
 
@@ -218,7 +220,7 @@ class StateCheck:
                 derived.add(name)
                 if any(effect(node) == READS for node in fn.with_bodies([flat.nodes[name]], flat.functions)):
                     return True
-                if flat.ops[name] in state.ASSIGNS and (key := self._resource(inputs[0])):
+                if flat.ops[name] in ASSIGNS and (key := self._resource(inputs[0])):
                     holders.add(key)
         return False
 

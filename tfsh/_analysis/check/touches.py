@@ -78,7 +78,7 @@ class Touches:
     def _restores_as_told(self) -> bool:
         saver, roots = state.saver(self.model), self.check.load_roots
         try:
-            flat = flatten(self.model.graph, roots, self.model.op_defs.get)
+            flat = flatten(self.model.graph, roots, self.model.catalog)
         except InputError:
             return False
         for name in flat.needed(roots, [saver.filename] if saver else []):

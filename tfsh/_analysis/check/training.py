@@ -15,7 +15,7 @@ from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
 from tfsh._graph.body import Body
 from tfsh._graph.builder import Builder
-from tfsh._graph.catalog import Catalog
+from tfsh._graph.catalog import OPTIMISERS, Catalog
 from tfsh._graph.graph import INPUTS, Graph, Ref
 from tfsh._model.model import Model
 from tfsh._text import quoted
@@ -24,7 +24,7 @@ from tfsh._values.tensor import Array, numpy_dtype
 _UNIFORM = re.compile(r"(Stateless)?RandomUniform(V2)?")
 _ARITHMETIC = ("Identity", "Add", "AddV2", "Sub", "Mul", "Maximum", "Cast", "Squeeze", "Reshape")
 _MASKS = ("Select", "SelectV2", "Mul")
-_OPTIMISER = re.compile("(Resource)?(Sparse)?Apply")
+_OPTIMISER = re.compile(OPTIMISERS)
 _OFF = {"bool": ("false", "true"), "int": ("0", "1"), "float": ("1", "0")}  # what may switch training off
 _MOST_SWITCHES = 8
 _HARM = {

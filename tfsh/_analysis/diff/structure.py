@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from tfsh._analysis.diff.pairing import Pairing, Side
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.attrs import attr, attr_document, declared_spec
+from tfsh._graph.attr_documents import attr_document
+from tfsh._graph.attrs import attr
 from tfsh._graph.builder import Builder
-from tfsh._graph.catalog import Catalog
+from tfsh._graph.catalog import Catalog, declared_spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._graph.rewrite.flatten import flatten

@@ -7,17 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._graph import flow
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
+from tfsh._graph.graph import CONTROL, PLACEHOLDERS, TABLES, VARIABLES, Ref
 from tfsh._model.names import Names
 
 if TYPE_CHECKING:
     from tfsh._graph.rewrite.flat import Flat
 
-TABLES = frozenset(
-    f"{kind}{version}"
-    for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
-    for version in ("", "V2")
-)
 # These have a value that no feed decides.
 _STORES = VARIABLES | TABLES | {"Const"}
 # What these make of constants and variables is still a weight, as far as a reader is concerned.

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Literal
 from tfsh._analysis.layers.flow import Flow, only_hands_on
 from tfsh._analysis.overview import is_weight
 from tfsh._graph import flow
-from tfsh._graph.attrs import attr, declared_spec
-from tfsh._graph.dtypes import Spec, element_count, shape_of
+from tfsh._graph.attrs import attr
+from tfsh._graph.catalog import declared_spec, variable_spec
+from tfsh._graph.dtypes import Spec, element_count
 from tfsh._graph.graph import VARIABLES, Ref
 from tfsh._model.names import Names
 
@@ -184,7 +185,7 @@ def _frames(flat: Flat) -> Iterable[str]:
 def _weight_size(flat: Flat, name: str) -> int:
     node = flat.nodes[name]
     if node.op in VARIABLES:
-        return element_count(Spec(None, shape_of(attr(node, "shape").shape)))
+        return element_count(variable_spec(node))
     spec = declared_spec(node) if node.op == "Const" else Spec()
     return element_count(spec) if is_weight(spec) else 0
 

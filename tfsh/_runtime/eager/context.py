@@ -13,9 +13,9 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, Interrupted, StatusError, counted, listed
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, make_attr
+from tfsh._graph.attrs import make_attr
 from tfsh._graph.builder import ANONYMOUS
-from tfsh._graph.dtypes import Spec
+from tfsh._graph.catalog import variable_spec
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native
 from tfsh._locks import OrderedLock, Rank
@@ -349,7 +349,7 @@ def _held(home: Home, operation: Operation, described: list[tuple[int, int]]) ->
             each.needs = [need for need in needs if need is not each]
     if operation.definition.name == "VarHandleOp":
         node = operation.node
-        results[0].holds = Spec(dtypes.from_enum(attr(node, "dtype").type), dtypes.shape_of(attr(node, "shape").shape))
+        results[0].holds = variable_spec(node)
     elif operation.definition.name == "Identity" and opaque:
         results[0].holds = opaque[0].holds
     elif _is_private(operation):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from tfsh._errors import InputError, counted
 from tfsh._graph import dtypes, protos
-from tfsh._graph.attrs import attr_document
+from tfsh._graph.attr_documents import attr_document
 from tfsh._graph.catalog import ports
 from tfsh._runtime.eager.context import Operation
 from tfsh._runtime.eager.handles import Held

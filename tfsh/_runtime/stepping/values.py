@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfsh._errors import InputError
-from tfsh._graph.attrs import attr, declared_spec
+from tfsh._graph.attrs import attr
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import VARIABLES, Ref
 from tfsh._graph.iterations import at_iteration

@@ -10,13 +10,12 @@ from tfsh._analysis.layers.flow import data_flow, only_hands_on
 from tfsh._analysis.layers.folding import layers
 from tfsh._analysis.layers.outline import Item, Outline
 from tfsh._errors import InputError
-from tfsh._graph.attrs import attr
-from tfsh._graph.dtypes import Spec, from_enum, shape_of
+from tfsh._graph.catalog import variable_spec
+from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._model.names import Names
 from tfsh._model.wiring import Wiring, resolve
 from tfsh._tasks.look import edges
-from tfsh._tasks.look.nodes import known_spec
 from tfsh._tasks.request import RunRequest
 
 MOST_EDGES = 200  # that are listed either way
@@ -107,11 +106,11 @@ class Atlas:
             return Spec()
         if self.flat.ops[ref.node] == "VarHandleOp":
             node = self.flat.nodes[ref.node]
-            return Spec(from_enum(attr(node, "dtype").type), shape_of(attr(node, "shape").shape))
+            return variable_spec(node)
         spec = self.inferred(ref) if self.inferred else Spec()
         if spec.dtype is not None and spec.shape is not None:
             return spec
-        known = known_spec(self.names, ref)
+        known = self.names.declared(ref)
         return Spec(spec.dtype or known.dtype, known.shape)
 
     def facing(self, here: Item, node: Item) -> Item:

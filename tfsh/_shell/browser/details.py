@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfsh._analysis.layers.outline import Item
 from tfsh._errors import counted
-from tfsh._graph.attrs import attr_document
+from tfsh._graph.attr_documents import attr_document
 from tfsh._graph.dtypes import FLOAT32, Spec, shape_text
 from tfsh._graph.graph import CONTROL, Ref
 from tfsh._shell.browser.atlas import MOST_EDGES, Atlas

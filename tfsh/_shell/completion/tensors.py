@@ -11,7 +11,6 @@ from itertools import islice
 
 from tfsh._analysis.layers.flow import signature_first
 from tfsh._errors import Error, counted
-from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Spec
 from tfsh._graph.graph import Ref, parse_ref
 from tfsh._graph.iterations import at_iteration
@@ -149,7 +148,7 @@ def _detail(index: Index, path: str, inferred: Sequence[Spec]) -> str:
     names = index.names
     node = original(names, path)
     spec, known = names.declared(Ref(path)), inferred[0] if inferred else Spec()
-    dtype = spec.dtype or known.dtype or Catalog(names.model.op_defs.get).dtype(node)
+    dtype = spec.dtype or known.dtype
     detail = spec_detail(Spec(dtype, known.shape if spec.shape is None else spec.shape))
     return f"{index.variables.get(path, detail)}  {node.op}".lstrip()
 

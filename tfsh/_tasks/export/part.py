@@ -8,9 +8,9 @@ from contextlib import suppress
 from tfsh._errors import Error, InputError, counted, listed
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._graph.attrs import declared_spec, text_attr
+from tfsh._graph.attrs import text_attr
 from tfsh._graph.builder import Builder
-from tfsh._graph.catalog import Catalog
+from tfsh._graph.catalog import Catalog, declared_spec
 from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, INPUTS, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._graph.rewrite import extract

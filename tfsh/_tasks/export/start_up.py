@@ -9,12 +9,14 @@ from tfsh._errors import InputError
 from tfsh._graph import protos
 from tfsh._graph.attrs import text_attr
 from tfsh._graph.builder import Builder, copied
+from tfsh._graph.catalog import ASSIGNS
 from tfsh._graph.dtypes import STRING
 from tfsh._graph.graph import CONTROL, Graph, Ref
 from tfsh._graph.rewrite import extract
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._model import state
+from tfsh._model.assignments import string_constant
 from tfsh._model.model import Model
 
 INIT_TABLES = "init_all_tables"
@@ -53,7 +55,7 @@ class StartUp:
         handles = {name: graph.origin(graph.inputs(name)[0]).node for name in starting}
         fillers = [name for name in starting if state.TABLE_FILLERS.match(graph.ops[name])]
         fillers = [name for name in fillers if _identity(graph.nodes[handles[name]]) in tables]
-        setters = [name for name in starting if graph.ops[name] in state.ASSIGNS and _is_path(graph, name, assets)]
+        setters = [name for name in starting if graph.ops[name] in ASSIGNS and _is_path(graph, name, assets)]
         self.path_variables = {handles[name] for name in setters} if carry else set()
         if freezing:  # the paths that variables hold are frozen with them, unless the loader is to set them
             added = extract.data_only(graph, fillers)
@@ -117,7 +119,7 @@ class StartUp:
         self.files = {name: path for name, path in assets.items() if name in used}
         for filler in graph.named(_FROM_FILE):
             ref = graph.origin(graph.inputs(filler)[1])
-            for path in state.string_constant(graph, ref)[:1]:
+            for path in string_constant(graph, ref)[:1]:
                 if ref.node not in self.files and os.path.isfile(path):
                     self.files[ref.node] = path
         for name, path in self.files.items():

@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from tfsh._analysis.layers.flow import TABLES
 from tfsh._errors import InputError, TensorFlowError
 from tfsh._graph.attrs import attr
-from tfsh._graph.graph import VARIABLES
+from tfsh._graph.graph import TABLES, VARIABLES
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.nodes import original

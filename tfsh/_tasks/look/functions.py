@@ -7,7 +7,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, TypedDict
 
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import declared_spec
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._model.model import Model
 from tfsh._model.names import name_matches
@@ -94,5 +94,4 @@ def function_in_full(model: Model, name: str) -> FunctionInFull:
 def body_rows(function: protos.FunctionDef) -> Iterator[NodeRow]:
     """The nodes of a function. A dtype that an attribute of the function decides is unknown."""
     for node in function.node_def:
-        spec = declared_spec(node)
-        yield plain_row(node, spec if spec.dtype and spec.dtype.enum else Spec(None, spec.shape))
+        yield plain_row(node, declared_spec(node))

@@ -11,11 +11,10 @@ from tfsh._analysis.layers.flow import data_flow
 from tfsh._errors import InputError
 from tfsh._graph.flow import WHILES
 from tfsh._graph.functions import find_function
-from tfsh._graph.graph import Ref
 from tfsh._model.names import Names, name_matches
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.functions import body_rows
-from tfsh._tasks.look.nodes import NodeRow, held_spec, inferred, known_spec, node_row, original
+from tfsh._tasks.look.nodes import NodeRow, held_spec, inferred, node_row, original
 
 _REST = "reads, calls, and what the signature does not need"
 
@@ -79,7 +78,7 @@ def ls_in_parts(
         paths = [path for path in members if path in left]
         for path in paths:
             del left[path]
-        rows = (node_row(names, path, held_spec(names, path) or known_spec(names, Ref(path))) for path in paths)
+        rows = (node_row(names, path, held_spec(names, path)) for path in paths)
         parts.append(Part(title, _with_shapes(client, names, paths) if shapes and paths else rows))
     return parts
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypedDict
 
-from tfsh._analysis.layers.flow import TABLES
-from tfsh._graph.attrs import attr
-from tfsh._graph.catalog import Catalog
-from tfsh._graph.dtypes import RESOURCE, Spec, SpecDocument, from_enum, shape_of
+from tfsh._graph.catalog import variable_spec
+from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
@@ -38,25 +36,10 @@ def original(names: Names, path: str) -> protos.NodeDef:
     return names.model.graph.nodes.get(path) or names.flat.calls.get(path) or names.flat.nodes[path]
 
 
-def known_spec(names: Names, ref: Ref) -> Spec:
-    """What the file says of a tensor. The definitions of ops that a SavedModel records settle most dtypes."""
-    spec = names.declared(ref)
-    if spec.dtype is not None and spec.dtype.enum:
-        return spec
-    node = original(names, ref.node)
-    if node.op in TABLES and node.op.endswith("V2"):
-        return Spec(RESOURCE, ())
-    if not names.model.op_defs:
-        return Spec(None, spec.shape)
-    return Spec(Catalog(names.model.op_defs.get).dtype(node, ref.output), spec.shape)
-
-
 def held_spec(names: Names, path: str) -> Spec | None:
     """What a resource variable holds, which tells a reader more than its handle does."""
     node = original(names, path)
-    if node.op != "VarHandleOp":
-        return None
-    return Spec(from_enum(attr(node, "dtype").type), shape_of(attr(node, "shape").shape))
+    return variable_spec(node) if node.op == "VarHandleOp" else None
 
 
 def ref_text(names: Names, ref: Ref) -> str:

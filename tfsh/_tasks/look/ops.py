@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from tfsh._errors import nearest
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr_document
+from tfsh._graph.attr_documents import attr_document
 from tfsh._model.names import is_glob
 from tfsh._runtime.client import Client
 

@@ -10,15 +10,14 @@ from tfsh._analysis.first_run import takes_elements
 from tfsh._errors import InputError, TensorFlowError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import declared_spec
 from tfsh._graph.builder import Builder
+from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import Spec, element_count
 from tfsh._graph.graph import Ref
 from tfsh._graph.rewrite.feeding import Feed, with_feeds
 from tfsh._library import native
 from tfsh._model.wiring import Ends
 from tfsh._runtime.client import Client
-from tfsh._tasks.look.nodes import known_spec
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
@@ -81,7 +80,7 @@ class Shapes:
         if ref in self._static:
             return self._static[ref]
         shown = self.names.flat.unref(ref)
-        return known_spec(self.names, shown) if shown.node in self.names.flat.nodes else Spec()
+        return self.names.declared(shown) if shown.node in self.names.flat.nodes else Spec()
 
     @cached_property
     def _needed(self) -> list[str]:

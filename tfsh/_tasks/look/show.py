@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 from tfsh._analysis.layers.flow import only_hands_on
 from tfsh._errors import InputError, TensorFlowError, TooManyCalls, counted, unknown
 from tfsh._graph import functions as fn
-from tfsh._graph.attrs import attr, attr_document
+from tfsh._graph.attr_documents import attr_document
+from tfsh._graph.attrs import attr
 from tfsh._graph.dtypes import Spec, SpecDocument
 from tfsh._graph.flow import ENTERS, loop_name
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
@@ -21,7 +22,7 @@ from tfsh._runtime.client import Client
 from tfsh._tasks.look.contents import ModuleDocument, module_document, stored_values
 from tfsh._tasks.look.edges import consumers
 from tfsh._tasks.look.functions import FunctionInFull, function_in_full
-from tfsh._tasks.look.nodes import inferred, inputs_of, known_spec, node_row, original, ref_text
+from tfsh._tasks.look.nodes import inferred, inputs_of, node_row, original, ref_text
 from tfsh._tasks.look.ops import OpDocument, op_document
 from tfsh._text import quoted
 
@@ -157,7 +158,7 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
     node, graph, row = (
         original(names, path),
         names.graph_for([ref]),
-        node_row(names, path, known_spec(names, Ref(path))),
+        node_row(names, path),
     )
     inputs = inputs_of(names, path)
     known = [each for each in inputs if each.output != CONTROL and each.node in graph.nodes]
@@ -169,8 +170,8 @@ def _node(client: Client, names: Names, name: str, ref: Ref, shapes: bool, every
             raise InputError(f"{name}: the node has {counted(len(outputs), 'output')}", code="OUT_OF_RANGE")
     else:
         count = max(len(attr(node, "Tout").list.type), len(attr(node, "_output_shapes").list.shape), 1)
-        outputs = [known_spec(names, Ref(path, at)) for at in range(count)]
-        specs = {each: known_spec(names, each) for each in known}
+        outputs = [names.declared(Ref(path, at)) for at in range(count)]
+        specs = {each: names.declared(each) for each in known}
     if (port := names.keyed(name)) and port.ref.output < len(outputs) and outputs[port.ref.output].shape is None:
         outputs[port.ref.output] = port.spec
     document: NodeDocument = {

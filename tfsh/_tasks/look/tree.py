@@ -10,7 +10,7 @@ from tfsh._graph.graph import CONTROL, Ref
 from tfsh._model.names import Names
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.edges import consumers, sources
-from tfsh._tasks.look.nodes import held_spec, known_spec, ref_text
+from tfsh._tasks.look.nodes import held_spec, ref_text
 
 
 class _Variable(TypedDict, total=False):
@@ -49,7 +49,7 @@ def _rows(names: Names, root: Ref, down: bool, limit: float) -> Iterator[TreeRow
         repeated = ref.node in seen and bool(children)
         shown = flat.unref(ref)
         op = (flat.calls.get(shown.node) or flat.nodes[ref.node]).op if known else "(missing)"
-        spec = (known_spec(names, shown) if known and ref.output != CONTROL else Spec()).document()
+        spec = (names.declared(shown) if known and ref.output != CONTROL else Spec()).document()
         row: TreeRow = {
             "name": ref_text(names, ref),
             "op": op,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from tfsh._errors import counted
-from tfsh._graph.attrs import attr_text
+from tfsh._graph.attr_documents import attr_text
 from tfsh._views.diff.errors import Row, error_cells, layer_lines, output_lines
 from tfsh._views.terminal.layout import Document, at_most, block, spec_text
 from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table
