@@ -1,4 +1,8 @@
-"""TensorFlow's failures, retold as a cause and the next thing to try. The status code is kept."""
+"""The one reader of the library's messages.
+
+A status code seldom says enough, so `reported` gives each failure a class and fields, by which callers decide. For the
+user, `explain` retells it as a cause and the next thing to try. Both keep the status code.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import re
 from collections.abc import Callable, Collection
 
 from tfsh._errors import Error, StatusError, counted, listed
+from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
 from tfsh._graph.op_sources import likely_source
 from tfsh._model.model import Model
@@ -17,27 +22,142 @@ PRIVATE_SCOPE = re.compile(r"\btfsh_\d+/")
 _LONGEST = 500
 
 
+class Reported(StatusError):
+    """A failure in the library's own words."""
+
+    def _find(self, pattern: str) -> str | None:
+        found = re.search(pattern, self.message)
+        return found[1] if found else None
+
+    @property
+    def peer(self) -> str | None:
+        """The path of the task that a request between tasks failed to reach."""
+        return self._find(r"remote target (/job:\S+)")
+
+    @property
+    def peer_address(self) -> str | None:
+        return self._find(r"ipv[46]:(\S+?:\d+)(?::\s|\s|$)")
+
+    @property
+    def late_tasks(self) -> list[str]:
+        """The paths of the tasks that a barrier waited for in vain."""
+        return re.findall(r"/job:\S+/task:\d+", self.message.partition("out task names")[2])
+
+    @property
+    def nodes(self) -> list[str]:
+        """The words that stand where the library names a node. Not each is one."""
+        return re.findall(r"(?:[Nn]ode|operation|for) '?([\w./>-]+)", self.message)
+
+    def nodes_under(self, scope: str) -> list[str]:
+        """The nodes of `scope` that it names, without the scope."""
+        return re.findall(re.escape(scope) + r"([\w./>-]+)", self.message)
+
+
+class UnknownOp(Reported):
+    """The library, or a server's, has no such op."""
+
+    @property
+    def op(self) -> str:
+        return self._find("Op type not registered '([^']*)'") or ""
+
+
+class NoDevice(Reported):
+    """An eager op cannot run on the device that was named."""
+
+    @property
+    def device(self) -> str | None:
+        return self._find("specification '([^']*)'")
+
+
+class NoGradientRule(Reported):
+    """The library cannot differentiate an op, whatever its types and attributes."""
+
+
+class NoFilesystem(Reported):
+    """Nothing serves the scheme of a URL."""
+
+
+class Forgotten(Reported):
+    """A server no longer has the session or the eager context, as after a restart."""
+
+
+class StepRefused(Reported):
+    """A step of a partial run was not begun. Its handle and the session are as they were."""
+
+
+class FeedsLacking(StepRefused):
+    """The library wants more feeds before it gives a fetch."""
+
+
+class CauseHidden(Reported):
+    """An op of a partial run failed, and the library reports only that the rest was cancelled."""
+
+
+class Duplicate(Reported):
+    """A plugin registers what the library has already."""
+
+
+# A class, the status code that it must have if any, and its words. The first that fits is taken.
+_KINDS: tuple[tuple[type[Reported], str | None, str], ...] = (
+    (UnknownOp, None, "Op type not registered '"),
+    (NoDevice, None, "(?i)Could not satisfy device spec|unknown device|Malformed device"),
+    (NoGradientRule, "NOT_FOUND", "No gradient defined"),
+    (NoFilesystem, "UNIMPLEMENTED", "File system scheme"),
+    (Forgotten, "ABORTED", r"(Session|Graph)\b.* is not found|different incarnation|restarted"),
+    (Forgotten, None, "Unable to find a context_id"),
+    (FeedsLacking, "INVALID_ARGUMENT", "can't be computed from the feeds"),
+    (StepRefused, "INVALID_ARGUMENT", "has already been (fed|fetched)|was not specified in partial_run_setup"),
+    (CauseHidden, None, "RecvAsync is cancelled"),
+    (Duplicate, None, "already (registered|exists)"),
+)
+
+
+def reported(code: str, message: str) -> Reported:
+    """The error for a status that the library gave."""
+    fitting = (kind for kind, wanted, words in _KINDS if wanted in (None, code) and re.search(words, message))
+    return next(fitting, Reported)(message, code=code)
+
+
+def missing_symbol(message: str) -> str:
+    """The function that cffi looked for in vain."""
+    return message.split("'")[1]
+
+
+def fatal_reason(last_words: str) -> str | None:
+    """The message of the status for which the library ended its process, if that is why it did."""
+    status = re.search(r"\b(?:INVALID_ARGUMENT|ALREADY_EXISTS|FAILED_PRECONDITION|INTERNAL): (.*)", last_words)
+    return re.sub(r";? in OpDef: .*|\)+$", "", status[1]) if status else None
+
+
+def gist(error: Error, subject: str | None = None) -> str:
+    """The message on one line, without its remarks on gRPC, and without a `subject` that the caller names itself."""
+    remarks = r"Additional GRPC error|The error could be from a previous|\[type\.googleapis|RPC: /"
+    text = re.split(remarks, error.message)[0].replace("Collective ops is aborted by: ", "")
+    if subject:
+        text = re.sub(f"{re.escape(subject)}[:;] ", "", text)
+    return " ".join(text.split())[:400]
+
+
 class Unexplained(StatusError):
     """A failure with no advice to give. Its hint, if it has one, only names the node."""
 
 
 def explain(error: Error, model: Model, known_ops: Callable[[], Collection[str]]) -> Error:
-    if not isinstance(error, StatusError) or error.hint:
+    """What to show the user. An error that is tfsh's own, or has a hint already, stays as it is."""
+    if not isinstance(error, Reported) or error.hint:
         return error
     text = with_urls(PRIVATE_SCOPE.sub("", error.message))
-    if advised := _unknown_ops(text, model, known_ops) or _known_failure(text, model):
+    advised = _unknown_ops(error.op, model, known_ops) if isinstance(error, UnknownOp) else _known_failure(text, model)
+    if advised:
         return StatusError(*advised, code=error.code)
     return Unexplained(*_tidy(text), code=error.code)
 
 
-def _unknown_ops(text: str, model: Model, known_ops: Callable[[], Collection[str]]) -> tuple[str, str] | None:
-    named = re.search(r"Op type not registered '([^']*)'", text)
-    if named is None:
-        return None
+def _unknown_ops(named: str, model: Model, known_ops: Callable[[], Collection[str]]) -> tuple[str, str]:
     known = known_ops()
     used = dict.fromkeys(node.op for node in fn.with_bodies(model.graph.nodes.values(), model.functions))
-    missing = [op for op in {**used, named[1]: None} if op not in known and op not in model.functions]
-    missing = missing or [named[1]]
+    missing = [op for op in {**used, named: None} if op not in known and op not in model.functions]
+    missing = missing or [named]
     sources = list(dict.fromkeys(filter(None, map(likely_source, missing))))
     packages = [source for source in sources if source.islower()]
     hint = f"load the op library with --plugin {packages[0] if packages else 'LIB.so'}"
@@ -69,12 +189,9 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
         op = found[1] or found[2]
         if "PyFunc" in op:
             return _callback(op)
-        types = re.findall(r"\b(\w+)=DT_(\w+)", text.partition("Registered")[0])
-        given = f" with {', '.join(f'{name}={dtype.lower()}' for name, dtype in dict(types).items())}" if types else ""
-        return (
-            f"the library has no kernel for {op}{given}{_where(text, ' (', ')')}",
-            f"`show {quoted(op)}` lists its kernels; --plugin LIB can add one",
-        )
+        return _no_kernel(op, text.partition("Registered")[0], _where(text, " (", ")"))
+    if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", text):  # of an eager op
+        return _no_kernel(found[1], found[2])
     if re.search(r"Retval\[\d+\] does not have value|tensor returned for \S+ was not valid", text):
         return (
             "a fetch lies on a branch that this run did not take",
@@ -90,6 +207,13 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
     if "Session has been closed" in text:
         return "the session was closed during the run", "run it again"
     return None
+
+
+def _no_kernel(op: str, attributes: str, where: str = "") -> tuple[str, str]:
+    types = {key: dtypes.lookup(name) or name for key, name in re.findall(r"\b(\w+)=(DT_\w+)", attributes)}
+    given = f" with {listed(f'{key}={dtype}' for key, dtype in types.items())}" if types else ""
+    hint = f"`show {quoted(op)}` lists its kernels; --plugin LIB can add one"
+    return f"the library has no kernel for {op}{given}{where}", hint
 
 
 def _callback(op: str) -> tuple[str, str]:

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfsh import _channel
 from tfsh._cancel import TICK, Cancel
-from tfsh._errors import Error, LibraryError, StatusError
+from tfsh._errors import Error, LibraryError
+from tfsh._library import failures
 from tfsh._library.builds import GET_LIBRARY, missing_library
 from tfsh._library.log import Log
 from tfsh._library.process import Process, find_library
@@ -96,15 +97,15 @@ class Call:
         except (EOFError, OSError):
             raise worker._death() from None
         if kind == "unloadable":
-            raise worker._unloadable(value)
+            worker.stop()
+            raise LibraryError(f"cannot load {worker.library}: {value}", GET_LIBRARY, code="FAILED_PRECONDITION")
         worker._idle.append(self._channel)
         if kind == "ok":
             return value, tensors
         if kind == "failed":
-            raise StatusError(value[1], code=value[0])
+            raise failures.reported(*value)
         if kind == "lacking":
-            symbol = value.split("'")[1]
-            message = f"this build of the library lacks {symbol}, which this command needs"
+            message = f"this build of the library lacks {failures.missing_symbol(value)}, which this command needs"
             raise LibraryError(message, f"{worker.library}\nuse another build: {GET_LIBRARY}", code="UNIMPLEMENTED")
         raise LibraryError(f"the worker failed: {value}", code="INTERNAL")
 
@@ -204,8 +205,3 @@ class Worker:
             f"its last words: {words}" if words else None,
             code="ABORTED",
         )
-
-    def _unloadable(self, reason: str) -> Error:
-        self.stop()
-        reason = "it has no TensorFlow C API" if "TF_Version" in reason else reason.rpartition(f"{self.library}: ")[2]
-        return LibraryError(f"cannot load {self.library}: {reason}", GET_LIBRARY, code="FAILED_PRECONDITION")

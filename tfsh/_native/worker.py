@@ -12,6 +12,7 @@ import os
 import sys
 
 from tfsh import _channel
+from tfsh._native._ffi import ffi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,18 +26,24 @@ def main(control_descriptor: int) -> None:
     """Serve the channels that arrive on the control socket, and die when the parent closes it."""
     control = _socket.socket(fileno=control_descriptor)
     _thread.stack_size(_STACK_BYTES)
-    try:
-        import tfsh._native.sessions  # noqa: F401  (opens the library)
-
-        problem = None
-    except Exception as error:
-        problem = str(error)
+    problem = _open_library()
     try:
         while ancillary := control.recvmsg(1, _socket.CMSG_SPACE(4))[1]:
             channel = int.from_bytes(ancillary[0][2][:4], sys.byteorder)
             _thread.start_new_thread(_serve, (channel, problem))
     finally:
         os._exit(0)
+
+
+def _open_library() -> str | None:
+    """Returns why it cannot be opened, if it cannot."""
+    try:
+        import tfsh._native.sessions  # noqa: F401
+    except ffi.error:
+        return "it has no TensorFlow C API"
+    except Exception as error:
+        return str(error).rpartition(f"{os.environ['TFSH_WORKER_LIBRARY']}: ")[2]  # the parent names the file
+    return None
 
 
 def _serve(channel: int, problem: str | None) -> None:
@@ -66,9 +73,10 @@ def _answer(channel: int, api: Any, tensors: Any) -> None:
         result = (_functions.get(name) or _find(name))(*arguments)
     except api.Failure as failure:
         return _channel.send(channel, ("failed", (failure.code, str(failure))), None)
+    except ffi.error as error:  # a function is looked up when it is first used
+        return _channel.send(channel, ("lacking", str(error)), None)
     except Exception as error:
-        kind = "lacking" if "not found in library" in str(error) else "broken"
-        return _channel.send(channel, (kind, f"{type(error).__name__}: {error}"), None)
+        return _channel.send(channel, ("broken", f"{type(error).__name__}: {error}"), None)
     del arguments, described  # free the feeds before the parent makes room for the results
     if isinstance(result, api.Reply):
         tensors.send(channel, ("ok", result.value), result.tensors)

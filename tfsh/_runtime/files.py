@@ -13,7 +13,7 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, StatusError, TensorFlowError, file_error, listed, nearest
 from tfsh._graph import dtypes, protos
 from tfsh._graph.builder import Builder
-from tfsh._library import native
+from tfsh._library import failures, native
 from tfsh._library.worker import Request, Worker
 from tfsh._model.read.disk import split
 from tfsh._runtime.part import Part
@@ -197,12 +197,11 @@ class Files:
 
 
 def _explain(error: TensorFlowError, verb: str, url: str) -> Error:
-    if error.code == "UNIMPLEMENTED" and "File system scheme" in error.message:
+    if isinstance(error, failures.NoFilesystem):
         return InputError(
             f"cannot {verb} {url}: the library has no filesystem for {url.partition(':')[0]}://",
             "use a local file, or load a filesystem plugin: --plugin LIB, or plugin load --filesystem LIB",
             code="UNIMPLEMENTED",
         )
-    reason = " ".join(error.message.partition("\n")[0].removeprefix(f"{url}; ").split())[:400]
     kind = InputError if error.code in _USERS_FAULT else TensorFlowError
-    return kind(f"cannot {verb} {url}: {reason}", code=error.code)
+    return kind(f"cannot {verb} {url}: {failures.gist(error, url)}", code=error.code)

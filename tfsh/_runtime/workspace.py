@@ -222,10 +222,11 @@ class Workspace(Host):
         with self._lock:
             if session is not self._session or session.pulse(cancel):  # another client came first
                 return
-            lost = self._end_runs() + rescue(session)
-        kept = "it starts afresh" if "the values of all variables" in lost else "variables kept their values"
-        self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {kept}")
-        self.note_lost(lost)
+            ended = self._end_runs()
+            kept, lost = rescue(session)
+        outcome = "variables kept their values" if kept else "it starts afresh"
+        self.note(f"a partial run failed, which ruins TensorFlow's session; it was replaced, and {outcome}")
+        self.note_lost(ended + lost)
 
     @property
     def _held(self) -> bool:

@@ -7,7 +7,6 @@ away if it fails, and every later worker is given them all again before anything
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, listed
 from tfsh._graph import dtypes
-from tfsh._library import native
+from tfsh._library import failures, native
 from tfsh._library.plugins.find import Found, find_plugin
 from tfsh._library.registry import Registry
 from tfsh._library.worker import Worker, require_library
@@ -111,7 +110,7 @@ def restore_plugins(host: Host, cancel: Cancel) -> Worker:
     """A new worker with the host's plugins. One that no longer loads is dropped, with a note."""
     worker, dropped = _start_with(host, host.plugins, cancel)
     if dropped:
-        host.note(*(f"{found.name} is no longer loaded: {why}" for found, why in dropped.items()))
+        host.note(*(f"{why}; {found.name} is no longer loaded" for found, why in dropped.items()))
         host.set_plugins([plugin for plugin in host.plugins if plugin.found not in dropped])
     return worker
 
@@ -127,7 +126,7 @@ def _start_with(host: Host, plugins: Sequence[Plugin], cancel: Cancel) -> tuple[
                 try:
                     _load(worker, found, cancel)
                 except (InputError, TensorFlowError) as error:
-                    dropped[found] = error.message.removeprefix(f"cannot load {found.name}: ")
+                    dropped[found] = error.message
                     break
             else:
                 return worker, dropped
@@ -199,19 +198,18 @@ def _explain(error: TensorFlowError, worker: Worker, found: Found, path: str) ->
     python = found.source is not None
     if not worker.alive:
         words = worker.log.last_words()
-        status = re.search(r"\b(?:INVALID_ARGUMENT|ALREADY_EXISTS|FAILED_PRECONDITION|INTERNAL): (.*)", words)
-        if status is None:
+        reason = failures.fatal_reason(words)
+        if reason is None:
             hints = [*([f"its last words: {words}"] if words else []), *([] if python else [_REBUILD])]
             hint = "\n".join(hints) or None
             return LibraryError(f"cannot load {name}: it {worker.cause_of_death()} while loading", hint, code="ABORTED")
-        reason = re.sub(r";? in OpDef: .*|\)+$", "", status[1])
         if python:
             return InputError(f"cannot load {name}: {reason}", 'a spec is like "x: float", "y: T" or "n: int = 1"')
         return StatusError(f"cannot load {name}: {reason}", _REBUILD, code="FAILED_PRECONDITION")
     if isinstance(error, LibraryError):
         return error
-    reason = " ".join(error.message.replace(f"{path}: ", "").split())[:400]
+    reason = failures.gist(error, path)
     if python:
         return InputError(f"cannot load {name}: {reason}", "`help plugin python` has the interface", code=error.code)
-    hint = None if re.search("already (registered|exists)", reason) else _REBUILD
+    hint = None if isinstance(error, failures.Duplicate) else _REBUILD
     return StatusError(f"cannot load {name}: {reason}", hint, code=error.code)

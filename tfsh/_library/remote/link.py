@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfsh._cancel import TICK, Cancel
-from tfsh._errors import LibraryError, TensorFlowError, TimedOut
+from tfsh._errors import TensorFlowError, TimedOut
 from tfsh._graph import protos
 from tfsh._library import native
+from tfsh._library.failures import Forgotten, Reported, gist
 from tfsh._library.remote import reach
 from tfsh._library.remote.reach import Unreachable
 from tfsh._library.remote.topology import Address, Task, task_of
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _SUSPICIOUS = 0.5  # seconds without an answer, after which the server is asked whether it is there
 _SILENCE = 10.0  # seconds after which a server that has stopped answering counts as down
-_FORGOTTEN = re.compile(r"(Session|Graph|Session handle|Graph handle)\b.* is not found|different incarnation|restarted")
 _AGAIN = "the next command connects again"
 
 
@@ -97,17 +96,14 @@ class Link(Worker):
         self.broken = True
         return Unreachable(f"lost the server at {self.target}: {why}", f"once it is back, {_AGAIN}")
 
-    def retold(self, error: TensorFlowError) -> TensorFlowError:
-        text = error.message
-        if isinstance(error, LibraryError):
-            return error
-        if error.code == "ABORTED" and _FORGOTTEN.search(text):
+    def retold(self, error: Reported) -> TensorFlowError:
+        if isinstance(error, Forgotten):
             self.broken = True
-            who = peer_in(text) or f"the server at {self.target}"
+            who = _peer(error) or f"the server at {self.target}"
             return Unreachable(f"{who} was restarted, and has lost its variables and queues", _AGAIN, code=error.code)
         if error.code != "UNAVAILABLE":
             return error
-        if peer := peer_in(text):
+        if peer := _peer(error):
             self.broken = True
             others = self.tasks[0].path.replace("/replica:0", "") if self.tasks else "/job:JOB/task:N"
             return Unreachable(
@@ -118,17 +114,15 @@ class Link(Worker):
         self.broken = True
         proxy = next((name for name in ("grpc_proxy", "https_proxy", "http_proxy") if os.environ.get(name)), None)
         return Unreachable(
-            f"the connection to {self.target} failed: {text.splitlines()[0][:200] if text else 'unavailable'}",
+            f"the connection to {self.target} failed: {gist(error) or 'unavailable'}",
             f"gRPC goes through ${proxy}, unless $no_proxy lists {self.address.host}" if proxy else _AGAIN,
         )
 
 
-def peer_in(text: str) -> str | None:
-    """'task worker:1 (HOST:PORT)', from the library's report of a failed request between tasks."""
-    found = re.search(r"remote target (/job:\S+)", text)
-    task = task_of(found[1]) if found else None
-    address = re.search(r"ipv[46]:(\S+?:\d+)(?::\s|\s|$)", text)
-    return task and f"task {task}{f' ({address[1]})' if address else ''}"
+def _peer(error: Reported) -> str | None:
+    """'task worker:1 (HOST:PORT)', if what failed was a request between tasks."""
+    task, address = task_of(error.peer or ""), error.peer_address
+    return task and f"task {task}{f' ({address})' if address else ''}"
 
 
 def _without_peers(task: str) -> str:
@@ -167,5 +161,5 @@ class _Watched(Call):
             raise self._link.lost(self._link.fault() or "no answer")
         try:
             return self._call.result()
-        except TensorFlowError as error:
+        except Reported as error:
             raise self._link.retold(error) from None

@@ -62,7 +62,7 @@ def parse_task(text: str) -> Task:
 
 
 def task_of(device: str) -> Task | None:
-    """The task that a device's name, or a message, mentions first."""
+    """The task that a device's name begins with."""
     found = re.search(rf"/job:({_JOB})(?:/replica:\d+)?/task:(\d+)", device)
     return Task(found[1], int(found[2])) if found else None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, TimedOut, listed
 from tfsh._graph import dtypes
 from tfsh._library import native
+from tfsh._library.failures import Reported, gist
 from tfsh._library.remote.topology import task_of
 from tfsh._library.worker import Request
 from tfsh._runtime.cluster.membership import REJOIN, Joined
@@ -56,20 +56,12 @@ def all_reduce(eager: Eager, joined: Joined, value: Tensor, reduction: str, canc
     except LibraryError:
         raise
     except Error as error:
-        error.message = _plain(error.message)
+        error.message = gist(error)
         if isinstance(error, TimedOut):
             error.message += f", waiting for {listed(joined.others)}"
         abort(error)
         error.hint = f"collectives are aborted on this task; {REJOIN}"
         raise
-
-
-def _plain(text: str) -> str:
-    """Without the library's remarks on gRPC, and on errors that may be older than they seem."""
-    text = re.split(r"\s*(?:Additional GRPC error|The error could be from a previous|\[type\.googleapis|RPC: /)", text)[
-        0
-    ]
-    return " ".join(re.sub("Collective ops is aborted by: ", "", text).split())[:400]
 
 
 def _coordinate(joined: Joined, cancel: Cancel, function: Request, *arguments: object) -> bytes:
@@ -78,9 +70,8 @@ def _coordinate(joined: Joined, cancel: Cancel, function: Request, *arguments: o
         with joined.watching(cancel, None if function == native.cluster.barrier else leader) as watch:
             result: bytes = joined.call(function, *arguments, cancel=watch)
             return result
-    except TensorFlowError as error:
-        if type(error) is StatusError:
-            error.message, error.hint = _plain(error.message), REJOIN
+    except Reported as error:
+        error.message, error.hint = gist(error), REJOIN
         raise
 
 
@@ -119,9 +110,8 @@ def barrier(joined: Joined, name: str, cancel: Cancel) -> None:
     uses = joined.count(f"barrier {name}")
     try:
         _coordinate(joined, cancel, native.cluster.barrier, f"{name}#{uses}" if uses else name, milliseconds)
-    except TensorFlowError as error:
+    except Reported as error:
         if error.code != "DEADLINE_EXCEEDED":
             raise
-        late = re.findall(r"/job:\S+/task:\d+", error.message.partition("out task names")[2])
-        who = listed(filter(None, map(task_of, late))) or "another task"
+        who = listed(filter(None, map(task_of, error.late_tasks))) or "another task"
         raise TimedOut(f"barrier {name} timed out, waiting for {who}", "it has failed for every task") from None

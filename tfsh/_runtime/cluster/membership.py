@@ -14,9 +14,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, LibraryError, StatusError, TimedOut, listed
+from tfsh._errors import Error, InputError, StatusError, TimedOut, listed
 from tfsh._graph import protos
 from tfsh._library import native
+from tfsh._library.failures import Forgotten, Reported
 from tfsh._library.remote import reach, topology
 from tfsh._library.remote.reach import Unreachable
 from tfsh._library.remote.topology import Task, Tasks
@@ -145,14 +146,13 @@ class Membership(Part):
     def diagnose(self, error: Error) -> Error | None:
         """What an eager op's failure means, if a server is to blame."""
         joined = self._joined
-        if joined is None or joined.peer or isinstance(error, LibraryError):
+        if joined is None or joined.peer or not isinstance(error, Reported):
             return None
-        forgotten = "Unable to find a context_id" in error.message
-        if error.code != "UNAVAILABLE" and not forgotten:
+        if error.code != "UNAVAILABLE" and not isinstance(error, Forgotten):
             return None
         if found := reach.troubles(joined.others, 1):
             return down(joined.tasks, found, "start it and run `cluster update`, or update to a --cluster without it")
-        task = topology.task_of(error.message.partition("remote target")[2])
+        task = topology.task_of(error.peer or "")
         return Unreachable(
             f"{f'task {task}' if task else 'a server'} was restarted or cut off", "`cluster update` takes it up again"
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,11 +20,10 @@ from tfsh._library import failures, native
 from tfsh._locks import OrderedLock, Rank
 from tfsh._model.options import MAX_DEVICES
 from tfsh._runtime.binding import output_names
-from tfsh._runtime.eager.handles import Held, Home, state_of
+from tfsh._runtime.eager.handles import Held, Home, parts_of, state_of
 from tfsh._runtime.part import Part
 from tfsh._runtime.session.step import outwait
 from tfsh._runtime.workspace import Workspace
-from tfsh._text import quoted
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -49,10 +47,6 @@ class Operation(NamedTuple):
     @property
     def outputs(self) -> list[str]:
         return output_names(self.definition, self.attrs)
-
-
-class NoDevice(StatusError):
-    """The op cannot run on the device that was named."""
 
 
 class Queued(NamedTuple):
@@ -142,8 +136,7 @@ class Eager(Part):
         return lost
 
     def _dies(self, tensor: Tensor) -> bool:
-        parts = getattr(tensor, "parts", [tensor])
-        return any(isinstance(part, Held) and part.home is self._home and part.lost for part in parts)
+        return any(isinstance(part, Held) and part.home is self._home and part.lost for part in parts_of(tensor))
 
     def tidy(self) -> None:
         """Release the handles that nothing refers to any more."""
@@ -218,9 +211,11 @@ class Eager(Part):
             else:
                 self._read([each for outputs in results for each in outputs], cancel)
         except StatusError as error:
-            if queue and self.queued:
-                error.hint = "this may be the failure of work queued earlier; `wait` reports and clears that"
-            raise self._explain(error) from None
+            explained = self._explain(error)
+            if queue and self.queued and not isinstance(explained, failures.NoDevice):
+                hint = "this may be the failure of work queued earlier; `wait` reports and clears that"
+                raise StatusError(explained.message, hint, code=explained.code) from None
+            raise explained from None
         finally:
             if not queue:
                 home.unused.append((home.number, canceller, False))
@@ -280,15 +275,10 @@ class Eager(Part):
     def _explain(self, error: Error) -> Error:
         if self.pinned and (blamed := self.diagnose(error)):
             return blamed
-        if found := re.search(r"Could not find device for node: .*? = (\w+)\[(.*)", error.message):
-            types = [f"{key}={dtypes.lookup(name)}" for key, name in re.findall(r"\b(\w+)=(DT_\w+)", found[2])]
-            message = f"the library has no kernel for {found[1]}{f' with {listed(types)}' if types else ''}"
-            return StatusError(message, f"`show {quoted(found[1])}` lists its kernels", code=error.code)
-        if re.search("Could not satisfy device spec|unknown device|Malformed device", error.message, re.IGNORECASE):
-            named = re.search(r"specification '([^']*)'", error.message)
+        if isinstance(error, failures.NoDevice):
             devices = [each.removeprefix("/job:localhost/replica:0/task:0/device:") for each in self.devices()]
-            message = f"no device {named[1] + ' ' if named else ''}here can run the op"
-            return NoDevice(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
+            message = f"no device {error.device + ' ' if error.device else ''}here can run the op"
+            return failures.NoDevice(message, f"devices: {listed(devices)}; --cpus N makes more", code=error.code)
         return failures.explain(error, self.workspace.model, lambda: self.workspace.registry().ops)
 
     def wait(self, cancel: Cancel) -> list[Queued]:

@@ -15,6 +15,8 @@ from tfsh._values.tensor import Array, Tensor
 if TYPE_CHECKING:
     from tfsh._library.worker import Worker
 
+_QUEUED = "is still queued"
+
 
 class Home:
     """One TFE_Context. A handle is good while its home is."""
@@ -41,7 +43,7 @@ class Held(Tensor):
         self.home = home
         self.number = number
         self.content: Array | None = None
-        self.problem = "is still queued"  # why there is no content
+        self.problem = _QUEUED  # why there is no content
         self.holds: Spec | None = None  # for a variable, what its value is
         self.owns = False  # whether the resource is to be destroyed with the handle
         self.needs: list[Tensor] = []  # resources that this one refers to
@@ -58,7 +60,7 @@ class Held(Tensor):
 
     @property
     def queued(self) -> bool:
-        return self.content is None and self.problem == "is still queued"
+        return self.content is None and self.problem is _QUEUED
 
     @property
     def spec(self) -> Spec:

@@ -47,7 +47,7 @@ class Building(Part):
                     native.graphs.gradients, data, pairs(ys), pairs(xs), pairs(dys)
                 )
             except StatusError as error:
-                return "" if "No gradient defined" in error.message else error.message
+                return "" if isinstance(error, failures.NoGradientRule) else error.message
             self._templates[key] = protos.GraphDef.FromString(data), [each and Ref(*each) for each in found]
         return self._templates[key]
 

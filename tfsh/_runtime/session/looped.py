@@ -57,9 +57,7 @@ class Looped:
         readings = self.watcher.read(fetched)
         for name, watch in self._feeds.items():
             if not readings.history(watch).iterations:
-                error, _ = self._why_none(readings, name, watch)
-                message = error.message.replace("has no value", "was not overwritten", 1)
-                raise StatusError(message, error.hint, code=error.code)
+                raise self._why_none(readings, name, watch, "was not overwritten")[0]
         found = {name: self._result(readings, name, watch) for name, watch in self._fetches.items()}
         if alone and found and not any(found.values()):
             raise self._why_none(readings, *next(iter(self._fetches.items())))[0]
@@ -102,9 +100,11 @@ class Looped:
             return _each(stem, history)
         raise history.why_no_stack(name)
 
-    def _why_none(self, readings: Readings, name: str, watch: Watch) -> tuple[StatusError, bool]:
+    def _why_none(
+        self, readings: Readings, name: str, watch: Watch, fate: str = "has no value"
+    ) -> tuple[StatusError, bool]:
         labels = [self._wiring.names.short(flow.loop_name(frame)) for frame in self.watcher.loops(watch)]
-        return readings.why_none(watch, name, labels)
+        return readings.why_none(watch, name, labels, fate)
 
 
 def _each(stem: str, history: History) -> dict[str, Tensor]:

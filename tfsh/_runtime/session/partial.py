@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
-from tfsh._errors import Error, InputError, StatusError, TensorFlowError, listed
+from tfsh._errors import Error, InputError, StatusError, listed
 from tfsh._graph.graph import Ref
-from tfsh._library import native
+from tfsh._library import failures, native
 from tfsh._library.worker import Call
 from tfsh._model.names import Names, Role
 from tfsh._model.wiring import Wiring
@@ -20,9 +20,6 @@ from tfsh._text import quoted
 
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
-
-# The library's answers that leave both the handle and the session as they were.
-_HARMLESS = ("has already been", "was not specified in partial_run_setup", "can't be computed from the feeds")
 
 
 class Ruined(StatusError):
@@ -175,18 +172,16 @@ class PartialRun:
         self._in_flight = None
         try:
             self._arrived.update(zip(refs, call.result()[1], strict=True))
-        except TensorFlowError as error:
-            if type(error) is not StatusError:
-                raise
-            if error.code == "INVALID_ARGUMENT" and any(words in error.message for words in _HARMLESS):
-                hint = None
-                if self.session.link and "can't be computed" in error.message:
-                    hint = "nothing was fed; a server may want more feeds than a fetch needs, so give those first"
-                raise InputError(error.message, hint) from None
+        except failures.StepRefused as error:
+            hint = None
+            if self.session.link and isinstance(error, failures.FeedsLacking):
+                hint = "nothing was fed; a server may want more feeds than a fetch needs, so give those first"
+            raise InputError(error.message, hint) from None
+        except failures.CauseHidden as error:
+            message = "an op of the partial run failed, and TensorFlow does not say which"
+            raise Ruined(message, "`run` with the same feeds shows the real error", code=error.code) from None
+        except failures.Reported as error:
             explained = self.session.explain(error)
-            if "RecvAsync is cancelled" in error.message:
-                explained.message = "an op of the partial run failed, and TensorFlow does not say which"
-                explained.hint = "`run` with the same feeds shows the real error"
             raise Ruined(explained.message, explained.hint, code=error.code) from None
 
     def close(self, ended: bool = False) -> None:

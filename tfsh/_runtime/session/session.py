@@ -92,10 +92,9 @@ class Session:
             clear_devices(graph_def)
 
     def explain(self, error: Error) -> Error:
-        lacking = re.search("Op type not registered '([^']*)'", error.message) if self.link else None
-        if lacking and lacking[1] in self.registry().ops:
+        if self.link and isinstance(error, failures.UnknownOp) and error.op in self.registry().ops:
             hint = "give --plugin to `tfsh serve` too, on every task"
-            return StatusError(f"the cluster at {self.target} lacks op {lacking[1]}", hint, code=error.code)
+            return StatusError(f"the cluster at {self.target} lacks op {error.op}", hint, code=error.code)
         return failures.explain(error, self.model, lambda: self.registry().ops)
 
     def call(

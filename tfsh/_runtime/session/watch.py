@@ -193,8 +193,11 @@ class Readings:
                 kept.add(iteration)
         return found.only(kept)
 
-    def why_none(self, watch: Watch, name: str, labels: Sequence[str]) -> tuple[StatusError, bool]:
-        """Why a watch found nothing, and whether an iteration that it names is missing. `labels` name its loops."""
+    def why_none(self, watch: Watch, name: str, labels: Sequence[str], fate: str) -> tuple[StatusError, bool]:
+        """Why a watch found nothing, and whether an iteration that it names is missing.
+
+        `labels` name its loops, and `fate` says what that means for `name`, such as 'has no value'.
+        """
         outer: Iteration = ()
         reason, is_missing, count = "the run never got to it", False, 0
         for label, part in zip(labels, watch.selector, strict=True):
@@ -218,4 +221,4 @@ class Readings:
             reason, is_missing = f"iteration {_text(outer)} did not take the branch that holds it", True
         every = quoted(at_iteration(name.rpartition("@")[0] or name, [None]))
         hint = f"iterations count from 0, and {every} gives all that have a value" if is_missing and count else None
-        return StatusError(f"{name} has no value: {reason}", hint, code="INVALID_ARGUMENT"), is_missing
+        return StatusError(f"{name} {fate}: {reason}", hint, code="INVALID_ARGUMENT"), is_missing

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._graph.rewrite.gating import GATE, PASS_ON, Gate, Gated, Kind
 from tfsh._library import native
+from tfsh._library.failures import Reported
 from tfsh._model.composites import composite_outputs
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.step import Step, may_block
@@ -106,9 +106,9 @@ class Program:
     def short(self, path: str) -> str:
         return self.names.short(path)
 
-    def blamed(self, message: str) -> int | None:
+    def blamed(self, error: Reported) -> int | None:
         """The gate after the op that the library names in the report of a failure."""
-        for name in re.findall(re.escape(self._scope) + r"([\w./>-]+)", message):
+        for name in error.nodes_under(self._scope):
             if name in self.gated.after:
                 return self.gated.after[name]
         return None

@@ -12,6 +12,7 @@ from tfsh._errors import Error, StatusError
 from tfsh._graph import dtypes, protos
 from tfsh._graph.iterations import Iteration
 from tfsh._library import native
+from tfsh._library.failures import Reported
 from tfsh._library.worker import Call
 from tfsh._runtime.session.pools import spare_pool_options
 from tfsh._runtime.session.step import ON_CALLER
@@ -118,8 +119,8 @@ class Run:
         assert call is not None
         try:
             self.outputs = dict(zip(program.fetches, call.result()[1], strict=True))
-        except StatusError as error:
-            explained, gate = program.session.explain(error), program.blamed(error.message)
+        except Reported as error:
+            explained, gate = program.session.explain(error), program.blamed(error)
             if gate is None:
                 raise explained from None
             self.pause = Pause(gate, self.progress()[1][: program.gates[gate].loops], "failure", error=explained)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from tfsh._errors import InputError, StatusError, unknown
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
-from tfsh._library.failures import Unexplained
+from tfsh._library.failures import NoDevice, Unexplained
 from tfsh._runtime.binding import Callee
 from tfsh._runtime.client import Client
-from tfsh._runtime.eager.context import NoDevice, Operation
+from tfsh._runtime.eager.context import Operation
 from tfsh._runtime.eager.guards import refuse_fatal, refuse_unrunnable
 from tfsh._runtime.eager.tape import Draft
 from tfsh._tasks.compute.eager import Outcome, Work, eager_work, placed
