@@ -1,7 +1,7 @@
 """Frames between tfsh and its worker, over a socket pair that only those two hold.
 
 A frame is its length, then `(payload, tensors)` in marshal form: both ends run the same interpreter. A tensor is
-`(dtype, shape, data)`, where data is bytes, a list of strings, None if opaque, or the size of a buffer that follows
+`(dtype, shape, data)`, where data is bytes, strings (listed or packed), None if opaque, or the size of a buffer after
 the frame. Large buffers so move straight between an array and a TF_Tensor.
 """
 
@@ -9,12 +9,20 @@ from __future__ import annotations
 
 import marshal
 import os
+import sys
 
 TYPE_CHECKING = False  # the worker starts faster without the typing module
 if TYPE_CHECKING:
     from typing import Any
 
 INLINE_BYTES = 1 << 15
+CELL = 24  # the bytes of a TF_TString
+_MANY_STRINGS = 64
+
+
+def packs(strings: int) -> bool:
+    """Whether so many strings travel as TF_TStrings, which costs less than a call of the library for each."""
+    return strings >= _MANY_STRINGS and sys.byteorder == "little"
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:

@@ -16,7 +16,11 @@ from PIL import Image
 from servers import Servers, stay_on_loopback
 
 from tfsh._records import frame
+from tfsh._runtime.client import Client
+from tfsh._tasks.request import RunRequest
+from tfsh._tasks.run import run
 from tfsh._values.cast import from_python
+from tfsh._values.feeds.given import fixed
 from tfsh._values.files.requests import encode_request
 
 ROWS = [
@@ -193,6 +197,13 @@ def test_every_format_gives_pythons_scores(tf, score, expected, tmp_path, file):
 def test_a_table_means_the_same_to_run(tf, score, loaded, expected, tmp_path, file):
     (tmp_path / file).write_bytes(FORMATS[file](ROWS) if FORMATS[file] else as_records(tf, ROWS))
     assert np.array_equal(loaded(f"run @{file} --json").array("score"), expected["score"])
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_strings_of_every_length_come_back_as_they_went(score, loaded, count):
+    texts = np.array([bytes([at % 251, 0, 255] * 20)[: at % 50] for at in range(count)], object)
+    request = RunRequest(feeds={"text": fixed(from_python(texts))}, sig="echo")
+    assert run(Client(loaded.workspace), request).outputs["same"].array.tolist() == texts.tolist()
 
 
 def test_records_are_a_feed(tf, score, loaded, expected, tmp_path):

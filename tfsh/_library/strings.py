@@ -6,10 +6,10 @@ import struct
 
 import numpy as np
 
+from tfsh._channel import CELL
 from tfsh._values.tensor import Array
 
-# A TF_TString has 24 bytes. One of up to 22 holds them itself, after a byte with its size and two zero bits.
-_CELL, _MOST_SMALL = 24, 22
+_MOST_SMALL = 22  # a cell holds so many bytes itself, after a byte with their number and two zero bits
 _STEP = 4096
 
 
@@ -19,9 +19,20 @@ def pack_strings(array: Array) -> tuple[bytes, list[int], list[bytes]]:
     packed = bytearray()
     for start in range(0, len(flat), _STEP):
         items = flat[start : start + _STEP].tolist()
-        packed += struct.pack(f"{_CELL}p" * len(items), *items)  # a byte with the size, then as much as fits
-    cells = np.frombuffer(packed, np.uint8).reshape(-1, _CELL)
+        packed += struct.pack(f"{CELL}p" * len(items), *items)  # a byte with the size, then as much as fits
+    cells = np.frombuffer(packed, np.uint8).reshape(-1, CELL)
     places = np.flatnonzero(cells[:, 0] > _MOST_SMALL)
     cells[:, 0] <<= 2
     cells[places] = 0
     return bytes(packed), places.tolist(), flat[places].tolist()
+
+
+def unpack_strings(packed: bytes, places: list[int], long: list[bytes], flat: Array) -> None:
+    """Fill `flat` from TF_TStrings, and from the places and values of those that are not in their cells."""
+    cells = np.frombuffer(packed, np.uint8).reshape(-1, CELL).copy()
+    cells[:, 0] >>= 2
+    cells[places] = 0
+    for start in range(0, len(flat), _STEP):
+        some = cells[start : start + _STEP]
+        flat[start : start + _STEP] = struct.unpack(f"{CELL}p" * len(some), some.data)
+    flat[places] = np.array(long, object)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,10 @@ import numpy as np
 from tfsh import _channel
 from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes
-from tfsh._library.strings import pack_strings
+from tfsh._library.strings import pack_strings, unpack_strings
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
 _PIECE = 1 << 24
-_MANY_STRINGS = 64  # from which packing them here costs less than a call for each in the worker
 
 
 def describe(tensors: Sequence[Tensor]) -> list[Any]:
@@ -26,8 +24,7 @@ def describe(tensors: Sequence[Tensor]) -> list[Any]:
         if dtype.kind == "opaque":
             raise InputError(f"a {dtype} tensor is opaque: it can be fetched, but not fed")
         if dtype.kind == "string":
-            packs = array.size >= _MANY_STRINGS and sys.byteorder == "little"
-            data: object = pack_strings(array) if packs else array.ravel().tolist()
+            data: object = pack_strings(array) if _channel.packs(array.size) else array.ravel().tolist()
         else:
             data = array.nbytes if array.nbytes > _channel.INLINE_BYTES else array.tobytes()
         described.append((dtype.enum, array.shape, data))
@@ -64,5 +61,7 @@ def receive(channel: int, described: list[Any]) -> list[Tensor]:
             _channel.read_into(channel, _bytes_of(array))
         elif isinstance(data, list):
             array.reshape(-1)[:] = data
+        elif isinstance(data, tuple):
+            unpack_strings(*data, array.reshape(-1))
         tensors.append(Tensor(dtype, array))
     return tensors

@@ -29,11 +29,10 @@ DTYPES = _DTypes()
 
 
 def to_array(tensor: Any) -> Any:
-    dtype = DTYPES[lib.TF_TensorType(tensor)]
-    _, shape, data = tensors.describe(tensor, 0)
-    array = np.empty(shape, dtype)
-    if isinstance(data, list):
-        array.reshape(-1)[:] = data
+    enum = lib.TF_TensorType(tensor)
+    array = np.empty(tensors.shape_of(tensor), DTYPES[enum])
+    if enum == tensors.STRING:
+        array.reshape(-1)[:] = tensors.read_strings(tensor, range(array.size))
     elif array.nbytes:
         ffi.memmove(array.reshape(-1).view(np.uint8), lib.TF_TensorData(tensor), array.nbytes)
     return array

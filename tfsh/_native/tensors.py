@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from _collections import deque  # type: ignore[import-not-found]
+from itertools import compress
 
 from tfsh import _channel
+from tfsh._channel import CELL
 from tfsh._native.api import Failure, ffi, lib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
     Packed = tuple[bytes, list[int], list[bytes]]  # ready TF_TStrings, the places of the long ones, and those
@@ -74,38 +77,45 @@ def make(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes] | Packed)
         if data:
             ffi.memmove(lib.TF_TensorData(tensor), data, len(data))
         return tensor
-    if isinstance(data, tuple):
-        cells, places, long = data
-        tensor = make(dtype, shape, cells)
-        strings = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
-        for at, value in zip(places, long, strict=True):
-            lib.TF_StringCopy(strings + at, value, len(value))
-        return tensor
-    tensor = _allocate(dtype, shape, len(data) * ffi.sizeof("TF_TString"))
-    strings = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
-    for at, value in enumerate(data):
-        # The tensor owns these from here on: TF_StringDealloc would empty an element that waits in a queue.
-        lib.TF_StringInit(strings + at)
-        lib.TF_StringCopy(strings + at, value, len(value))
+    # An empty string's cell is all zeros.
+    cells, places, long = data if isinstance(data, tuple) else (bytes(len(data) * CELL), range(len(data)), data)
+    tensor = make(dtype, shape, cells)
+    # The tensor owns the copies from here on: TF_StringDealloc would empty an element that waits in a queue.
+    deque(map(lib.TF_StringCopy, _strings(tensor, places), long, map(len, long)), maxlen=0)
     return tensor
 
 
-def describe(tensor: Any, inline: int = 1 << 62) -> tuple[int, tuple[int, ...], Any]:
-    """dtype, shape and data; the data of a tensor larger than `inline` is only its size."""
-    dtype = lib.TF_TensorType(tensor)
-    shape = tuple([lib.TF_Dim(tensor, at) for at in range(lib.TF_NumDims(tensor))])
+def _strings(tensor: Any, places: Sequence[int]) -> Iterator[Any]:
+    """Pointers to some of a tensor's TF_TStrings. Loops over them are maps, so that no Python runs for each."""
+    return map(ffi.cast("TF_TString*", lib.TF_TensorData(tensor)).__add__, places)
+
+
+def read_strings(tensor: Any, places: Sequence[int]) -> list[bytes]:
+    starts = map(lib.TF_StringGetDataPointer, _strings(tensor, places))
+    return list(map(ffi.unpack, starts, map(lib.TF_StringGetSize, _strings(tensor, places))))
+
+
+def _packed(tensor: Any, count: int) -> Packed:
+    """A short string is in its cell. The two low bits of a cell's first byte are set if the string is elsewhere."""
+    cells = bytes(_memory(tensor, count * CELL))
+    places = list(compress(range(count), map((3).__and__, cells[::CELL])))
+    return cells, places, read_strings(tensor, places)
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    return tuple([lib.TF_Dim(tensor, at) for at in range(lib.TF_NumDims(tensor))])
+
+
+def _describe(tensor: Any) -> tuple[int, tuple[int, ...], Any]:
+    """The dtype, shape and data. The data of a large tensor of numbers is only its size, and is sent afterwards."""
+    dtype, shape = lib.TF_TensorType(tensor), shape_of(tensor)
     if dtype in (RESOURCE, VARIANT):
         return dtype, shape, None
     if dtype == STRING:
-        first = ffi.cast("TF_TString*", lib.TF_TensorData(tensor))
-        strings = (first + at for at in range(lib.TF_TensorElementCount(tensor)))
-        return (
-            dtype,
-            shape,
-            [ffi.buffer(lib.TF_StringGetDataPointer(each), lib.TF_StringGetSize(each))[:] for each in strings],
-        )
+        count = lib.TF_TensorElementCount(tensor)
+        return dtype, shape, _packed(tensor, count) if _channel.packs(count) else read_strings(tensor, range(count))
     size = lib.TF_TensorByteSize(tensor)
-    return dtype, shape, size if size > inline else ffi.buffer(lib.TF_TensorData(tensor), size)[:]
+    return dtype, shape, size if size > _channel.INLINE_BYTES else ffi.buffer(lib.TF_TensorData(tensor), size)[:]
 
 
 def receive(channel: int, described: list[Any]) -> list[Any]:
@@ -120,7 +130,7 @@ def receive(channel: int, described: list[Any]) -> list[Any]:
 
 
 def send(channel: int, payload: object, tensors: list[Any]) -> None:
-    described = [describe(tensor, _channel.INLINE_BYTES) for tensor in tensors]
+    described = [_describe(tensor) for tensor in tensors]
     _channel.send(channel, payload, described)
     for tensor, (_, _, data) in zip(tensors, described, strict=True):
         if isinstance(data, int):

@@ -11,14 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib import format as npy_format
 
 from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import STRING
 from tfsh._values.convert import from_array
 from tfsh._values.data.results import Results, Writer, Written, as_array, as_column
 from tfsh._values.data.text import CsvLines, json_lines
-from tfsh._values.files.npy import storable, write_npy
+from tfsh._values.files.npy import storable, write_header, write_npy
 from tfsh._values.tables import arrow
 from tfsh._values.tables.arrow import Column
 from tfsh._values.tables.block import Lists
@@ -116,8 +115,7 @@ class _Spool:
 
     def copy_to(self, file: IO[bytes]) -> None:
         assert self._like is not None
-        header = npy_format.header_data_from_array_1_0(self._like)
-        npy_format.write_array_header_1_0(file, {**header, "shape": (self._rows, *self._like.shape[1:])})
+        write_header(file, self._like.dtype, (self._rows, *self._like.shape[1:]))
         self._file.seek(0)
         for _ in range(self._batches):
             file.write(np.load(self._file, allow_pickle=False).astype(self._like.dtype, copy=False).tobytes())

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import repeat
 from math import prod
-from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.lib import format as npy_format
 
 from tfsh._errors import Error, InputError
 from tfsh._graph.dtypes import BY_NAME, DType
+from tfsh._values.blocks import blocks
 from tfsh._values.convert import from_array, refuse_opaque
 from tfsh._values.files.source import Source
 from tfsh._values.limits import MAX_TENSOR_BYTES, check_size
@@ -113,7 +114,7 @@ def storable(tensor: Tensor, name: str) -> Array:
     refuse_opaque(tensor.dtype, name)
     array, dtype = tensor.array, tensor.dtype
     if dtype.kind == "string":
-        if any(item.endswith(b"\0") for item in array.flat):
+        if any(map(bytes.endswith, array.flat, repeat(b"\0"))):
             raise InputError(
                 f"{name} has a string that ends in a NUL byte, which numpy drops", "save it as .json or .pb"
             )
@@ -128,9 +129,16 @@ def storable(tensor: Tensor, name: str) -> Array:
     return array if dtype.name == dtype.storage else array.view([(dtype.name, dtype.storage)])
 
 
+def write_header(file: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    """The elements follow it, in C's order."""
+    header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(file, header)
+
+
 def write_npy(file: IO[bytes], array: Array) -> None:
-    # Given a real file, numpy asks for its position, which a pipe lacks, and hides why a write failed.
-    np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
+    # numpy.save hides why a write to a real file failed, and for any other stream it copies 16 MiB at a time.
+    write_header(file, array.dtype, array.shape)
+    file.writelines(map(np.ndarray.tobytes, blocks(array)))
 
 
 def write_npz(file: IO[bytes], arrays: dict[str, Array]) -> None:
