@@ -36,6 +36,12 @@ def first_positional(words: Sequence[Word], options: Sequence[Option]) -> int | 
     return at if at < len(words) else None
 
 
+def script_flags(words: Sequence[Word]) -> list[str]:
+    """Each -c and -f of a command line, in order."""
+    flags = (word.text.partition("=")[0] for word in words)
+    return [flag for flag in flags if flag in ("-c", "--command", "-f", "--file")]
+
+
 def choose(words: Sequence[Word], shared: Sequence[Option]) -> tuple[Command, list[Word]]:
     """The command, or its subcommand if one is named, and the other words. `shared` options may come anywhere."""
     rest = list(words)

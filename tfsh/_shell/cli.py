@@ -11,8 +11,9 @@ from tfsh import __version__, _notes
 from tfsh._commands import MODULES, is_command
 from tfsh._commands.kit.context import Exit
 from tfsh._commands.kit.declare import Args, Command, Option
-from tfsh._commands.kit.options import COMMAND_LINE, EVERY_COMMAND, LOAD, load_options
+from tfsh._commands.kit.options import SHARED, load_options, names_a_model
 from tfsh._errors import InputError, nearest
+from tfsh._model.options import LoadOptions
 from tfsh._paths import user_path
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments
@@ -24,7 +25,6 @@ from tfsh._views.terminal.progress import progress
 if TYPE_CHECKING:
     from tfsh._library.process import Process
 
-SHARED = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD)
 _SAVED_MODEL_CLI = [
     Option(f"--{name}", "text", "")
     for name in ("dir", "tag_set", "signature_def", "inputs", "input_exprs", "input_examples", "outdir", "op_denylist")
@@ -67,10 +67,9 @@ def run(shell: Shell, argv: Sequence[str]) -> int:
         return shell.first_failure
 
 
-def names_command(words: Sequence[Word]) -> bool:
+def _names_command(words: Sequence[Word]) -> bool:
     at = arguments.first_positional(words, SHARED)
-    scripted = any(word.text.partition("=")[0] in ("-c", "-f", "--command", "--file") for word in words)
-    return at is not None and is_command(words[at].text) and not scripted
+    return at is not None and is_command(words[at].text) and not arguments.script_flags(words)
 
 
 def _saved_model_cli_command(words: Sequence[Word]) -> int | None:
@@ -95,7 +94,7 @@ def _run(shell: Shell, words: list[Word]) -> int:
 
         command, argv = words.pop(at).text, [word.text for word in words]
         return saved_model_cli.run(shell, command, argv, lambda line: _one_command(shell, [*map(Word.of, line)]))
-    if names_command(words):
+    if _names_command(words):
         return _one_command(shell, words)
     args, positional = arguments.split(words, SHARED, shell.cwd, "tfsh")
     _apply_globals(shell, args)
@@ -105,7 +104,7 @@ def _run(shell: Shell, words: list[Word]) -> int:
     _refuse_absent_session(shell, args)
     if positional and (len(positional) > 1 or not _is_model(shell, positional[0])):
         _refuse_misspelt_command(shell, positional)
-    _load(shell, args, positional[0] if positional else None)
+    _load(shell, positional[0] if positional else None, load_options(args, shell.cwd))
     for note in _notes.take():  # they would otherwise wait until the prompt or the script ends
         shell.console.note(note, shell.json)
     return _script_or_prompt(shell, args, words)
@@ -120,8 +119,7 @@ def _script_or_prompt(shell: Shell, args: Args, words: Sequence[Word]) -> int:
             return run_prompt(Local(shell))
         return shell.run_file("-", args.keep_going)
     first, lines, files = 0, iter(args.command), iter(args.file)
-    flags = [word.text.partition("=")[0] for word in words]
-    for flag in (flag for flag in flags if flag in ("-c", "--command", "-f", "--file")):
+    for flag in arguments.script_flags(words):
         if flag in ("-c", "--command"):
             status = shell.run_lines(next(lines, "").split("\n"), args.keep_going)
         else:
@@ -141,7 +139,7 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
     if args.help:
         return shell.run_words(help_words(command, args))
     if command.name == "start" and not in_session and (name := _session_name(shell, args)):
-        from tfsh._shell.server import Entry, start
+        from tfsh._shell.server import start
 
         try:
             shell.cwd = os.getcwd()  # its clients are elsewhere, so the session keeps absolute paths
@@ -149,7 +147,7 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
             raise InputError("the current folder has been deleted", "cd to another one") from None
         args = arguments.split(words, [*command.options, *SHARED], shell.cwd, "start")[0]
         arguments.assign(command, args, positional, shell.cwd)
-        return start(name, shell, args, args.model, Entry(run, SHARED))
+        return start(name, shell, args.model, load_options(args, shell.cwd), args.idle, run)
     if command.name not in ("sessions", "help", "completions", "serve"):
         _refuse_absent_session(shell, args)
     model = None
@@ -158,10 +156,11 @@ def _one_command(shell: Shell, all_words: Sequence[Word]) -> int:
         model = _take_model(shell, command, positional)
     arguments.assign(command, args, positional, shell.cwd)
     if command.name not in ("load", "start"):
-        # A session is loaded already, so there a load option that the command also declares is the command's.
-        shared = {option.flag for option in LOAD} if in_session else ()
-        own = {each.attribute: () if each.repeat else None for each in command.options if each.flag in shared}
-        _load(shell, Args(**{**vars(args), **own}), model)
+        options = load_options(args, shell.cwd)
+        if in_session:  # which is loaded already, so a load option that the command also declares is the command's
+            own = {option.attribute for option in command.options}
+            options = LoadOptions(**{name: value for name, value in options._asdict().items() if name not in own})
+        _load(shell, model, options)
     shown = [word.raw for word in words]
     if args.session in shown[1:] and shown[(at := shown.index(args.session, 1)) - 1] in ("-s", "--session"):
         del shown[at - 1 : at + 1]
@@ -178,8 +177,7 @@ def _apply_globals(shell: Shell, args: Args) -> None:
 
 
 def _is_model(shell: Shell, word: Word) -> bool:
-    path = user_path(shell.cwd, word.text)
-    return os.path.exists(path) or os.path.exists(f"{path}.index") or "://" in path
+    return names_a_model(user_path(shell.cwd, word.text))
 
 
 def _take_model(shell: Shell, command: Command, positional: list[Word]) -> Word | None:
@@ -197,12 +195,11 @@ def _take_model(shell: Shell, command: Command, positional: list[Word]) -> Word 
     return None
 
 
-def _load(shell: Shell, args: Args, model: Word | None) -> None:
-    options = load_options(args, shell.cwd)
+def _load(shell: Shell, model: Word | None, options: LoadOptions) -> None:
     if shell.session_name is None:
         with progress(shell.console, "loading", None):
             shell.workspace.load(model and os.path.expanduser(model.text), options)
-    elif model is not None or options != type(options)():
+    elif model is not None or options != LoadOptions():
         raise InputError(
             f"session {shell.session_name} has its model already", f"change it: tfsh -s {shell.session_name} load ..."
         )

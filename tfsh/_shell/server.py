@@ -11,16 +11,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from tfsh import __version__, _client
 from tfsh._commands import find_command
 from tfsh._commands.kit.context import Exit
-from tfsh._commands.kit.declare import Args, Option
-from tfsh._commands.kit.options import load_options
+from tfsh._commands.kit.options import SHARED
 from tfsh._commands.session.start import already_running
 from tfsh._errors import Error, InputError, file_error, unknown
 from tfsh._library.builds import library_location
+from tfsh._model.options import LoadOptions
 from tfsh._paths import CLIENT_PID
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments, protocol
@@ -31,12 +30,7 @@ from tfsh._views.terminal.console import Closed, Console
 
 _CLIENTS_OWN = ("sessions", "completions", "serve")
 
-
-class Entry(NamedTuple):
-    """How a client's command line is run, and the options that may come before its command."""
-
-    run: Callable[[Shell, Sequence[str]], int]
-    options: Sequence[Option]
+Entry = Callable[[Shell, Sequence[str]], int]  # runs a client's command line
 
 
 def absent(name: str) -> Error:
@@ -52,7 +46,7 @@ def absent(name: str) -> Error:
     return unknown("session", name, running, hint)
 
 
-def start(name: str, shell: Shell, args: Args, model: str | None, entry: Entry) -> int:
+def start(name: str, shell: Shell, model: str | None, options: LoadOptions, idle: float | None, entry: Entry) -> int:
     """Fork the session, and return once it serves or has failed. Nothing has started a thread or a library yet."""
     reading, writing = os.pipe()
     if pid := os.fork():
@@ -71,12 +65,12 @@ def start(name: str, shell: Shell, args: Args, model: str | None, entry: Entry) 
         with suppress(OSError):
             if descriptor == reading or (descriptor > 2 and os.get_inheritable(descriptor)):
                 os.close(descriptor)
-    server = Server(name, shell.workspace, args.idle, entry)
+    server = Server(name, shell.workspace, idle, entry)
     try:
         os.setsid()
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: server.stop(shell))
-        status = shell.guard(lambda: server.open(shell, args, model))
+        status = shell.guard(lambda: server.open(shell, model, options))
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2):  # whoever waits for the end of our output must not wait for the session's
             os.dup2(nothing, descriptor)
@@ -102,7 +96,7 @@ class Server:
         self._started = self._active = time.monotonic()
         self._wake = os.pipe()
 
-    def open(self, shell: Shell, args: Args, model: str | None) -> int:
+    def open(self, shell: Shell, model: str | None, options: LoadOptions) -> int:
         try:
             path = _client.socket_path(self.name)
             self._lock = _client.claim(self.name)
@@ -119,7 +113,7 @@ class Server:
         workspace = self.workspace
         workspace.library = workspace.library or os.environ.get("TFSH_LIB")
         workspace.library = workspace.library and library_location(os.getcwd(), workspace.library)
-        workspace.load(model, load_options(args, shell.cwd))
+        workspace.load(model, options)
         try:
             workspace.worker()
             find_command("run")
@@ -205,7 +199,7 @@ class Server:
 
     def _run(self, shell: Shell, request: protocol.Request, connection: socket.socket) -> bytes:
         words = [Word.of(each) for each in request.arguments]
-        at = arguments.first_positional(words, self._entry.options)
+        at = arguments.first_positional(words, SHARED)
         first = None if at is None or request.kind != "argv" else words[at].text
         if first in _CLIENTS_OWN:
             return _client.HERE
@@ -215,17 +209,16 @@ class Server:
                 InputError(message, f"restart it: tfsh -s {self.name} stop", code="FAILED_PRECONDITION"), shell.json
             )
             return _client.DONE + bytes([InputError.exit_status])
-        flags = {word.text.partition("=")[0] for word in words}
-        scripted = flags & {"-c", "-f", "--command", "--file", "-h", "--help", "--version"}
+        scripted = arguments.script_flags(words) or {"-h", "--help", "--version"}.intersection(request.arguments)
         if request.kind == "argv" and at is None and not scripted and os.isatty(shell.console.stdin or 0):
             return _client.ATTACH
         threading.Thread(target=_watch, args=(connection, shell), daemon=True).start()
         try:
             if request.kind == "line":
                 shell.interactive = True
-                status = self._entry.run(shell, ["-c", *request.arguments])
+                status = self._entry(shell, ["-c", *request.arguments])
             else:
-                status = self._entry.run(shell, request.arguments)
+                status = self._entry(shell, request.arguments)
         except Exit as leaving:
             if leaving.stop:
                 self._stoppers.append(connection)

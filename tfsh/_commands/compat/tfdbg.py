@@ -47,13 +47,12 @@ def _pt(context: Context, args: Args) -> Reply:
     name = sliced[1] if sliced else args.name
     if steps.fetches or steps.targets:
         raise InputError("pt prints one tensor", "`run` fetches several")
-    args.output = args.output or args.write_path
     results = Results(context, args, [args.name])
     if name in context.recent.results and not (args.steps or args.sig):
         tensors = {name: context.recent.results[name]}
     else:
-        args.sig = last_signature(context, args.sig)
-        tensors = run_again(context, run_request(context, args)._replace(fetches=[name]))
+        request = run_request(context, args, sig=last_signature(context, args.sig))
+        tensors = run_again(context, request._replace(fetches=[name]))
     if sliced:
         tensors = {f"{key}[{sliced[2]}]": select(each, sliced[2], key) for key, each in tensors.items()}
     return results.reply(tensors, brief=args.numeric_summary)
@@ -115,7 +114,7 @@ def tfdbg_command(alias: str) -> Command:
         ],
         [
             Option("--numeric-summary", "switch", "only the summary line", short="-s"),
-            Option("--write-path", "path", "the same as -o", short="-w"),
+            Option("--write-path", "path", "the same as -o", short="-w", key="output"),
             SIG,
             TIMEOUT,
             *VALUES,

@@ -11,7 +11,8 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
-from tfsh._commands.kit.words import Values, run_request, split_binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import run_request, split_binding
 from tfsh._model.names import is_glob
 from tfsh._tasks.compute.grad import GradientChecks, derivative
 from tfsh._tasks.request import Feed

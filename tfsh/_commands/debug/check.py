@@ -5,22 +5,14 @@ from __future__ import annotations
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import ALL, STEPS, TARGET, TIMEOUT, VALUES
+from tfsh._commands.kit.words import run_request
 from tfsh._errors import InputError
 from tfsh._tasks.check.check import check, scan
-from tfsh._tasks.request import RunRequest
 from tfsh._views.check import check_view, scan_view
 
 
-def _request(context: Context, args: Args) -> RunRequest:
-    if not (args.steps or args.run):  # reading values needs numpy, which is slow to import
-        return RunRequest(targets=args.target, sig=args.sig, timeout=args.timeout)
-    from tfsh._commands.kit.words import run_request
-
-    return run_request(context, args)
-
-
 def _check(context: Context, args: Args) -> Reply:
-    request = _request(context, args)
+    request = run_request(context, args)
     if args.scan is not None:
         if args.run or args.deny or args.allow:
             raise InputError("--scan only looks for the ops that it names", "leave out --run, --deny and --allow")

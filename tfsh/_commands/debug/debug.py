@@ -9,7 +9,8 @@ from tfsh._commands.kit.context import Context, Failed
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results
-from tfsh._commands.kit.words import Values, run_request, split_binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import run_request, split_binding
 from tfsh._errors import InputError, Interrupted
 from tfsh._tasks import debug
 from tfsh._views.debug import breakpoints_view, pause_view, where_view
@@ -63,7 +64,7 @@ def _listed(document: debug.BreakpointsDocument) -> Reply:
 
 
 def _break(context: Context, args: Args) -> Reply:
-    on_nan, condition = args.nan or args.nan_only, getattr(args, "if")
+    on_nan, condition = args.nan or args.nan_only, args.if_
     if on_nan and args.name is not None:
         raise InputError("--nan watches every op, and takes no name")
     if not on_nan and args.name is None and condition is None:

@@ -7,14 +7,9 @@ import os
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.data import DATA_OPTIONS, optional_data
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
-from tfsh._commands.kit.options import ALL, SIG, TIMEOUT, VALUES
-from tfsh._urls import is_url
+from tfsh._commands.kit.options import ALL, SIG, TIMEOUT, VALUES, names_a_model
 
 _PARTS = ("structure", "weights", "outputs")  # for completion, which must not wait for the task to be imported
-
-
-def _names_a_model(word: str) -> bool:
-    return is_url(word) or os.path.exists(word) or os.path.exists(f"{word}.index")
 
 
 def _diff(context: Context, args: Args) -> Reply:
@@ -22,13 +17,14 @@ def _diff(context: Context, args: Args) -> Reply:
     from tfsh._tasks.diff.task import diff
     from tfsh._views.diff.report import diff_view
 
+    other, first = args.other, []
     # Where OTHER may be left out, a first word that names no file belongs to the run.
-    if (args.other_lib or args.other_checkpoint) and args.other and not _names_a_model(args.other):
-        args.other, args.steps = None, [args.other.removeprefix(os.path.join(context.cwd, "")), *args.steps]
+    if (args.other_lib or args.other_checkpoint) and other and not names_a_model(other):
+        first, other = [other.removeprefix(os.path.join(context.cwd, ""))], None
     found = diff(
         context,
-        args.other,
-        run_request(context, args),
+        other,
+        run_request(context, args, first=first),
         other_lib=args.other_lib,
         other_checkpoint=args.other_checkpoint,
         only=args.only,

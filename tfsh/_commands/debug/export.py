@@ -42,7 +42,8 @@ def _shape(text: str) -> Shape:
 def _values(context: Context, args: Args) -> Mapping[str, Feed]:
     if not args.values:
         return {}
-    from tfsh._commands.kit.words import Values, binding
+    from tfsh._commands.kit.values import Values
+    from tfsh._commands.kit.words import binding
     from tfsh._values.feeds.given import text_feeds
 
     texts, values = dict(map(binding, args.values)), Values(context, args)

@@ -8,14 +8,10 @@ from tfsh._commands.kit.options import FORCE, SIG, STEPS, TARGET, VALUES
 
 
 def _snippet(context: Context, args: Args) -> Reply:
-    from tfsh._tasks.request import RunRequest
+    from tfsh._commands.kit.words import run_request
     from tfsh._tasks.snippet import snippet
 
-    request = RunRequest(targets=[each.removeprefix("^") for each in args.target], sig=args.sig)
-    if args.steps:  # only then is numpy imported
-        from tfsh._commands.kit.words import run_request
-
-        request = run_request(context, args)
+    request = run_request(context, args)
     document = snippet(context, request, lang=args.lang, url=args.url, output=args.output, force=args.force)
     if args.output is None:
         return Reply(document, lambda screen: document["source"].splitlines())

@@ -60,7 +60,7 @@ def _restore(context: Context, args: Args) -> Reply:
 
 def _allreduce(context: Context, args: Args) -> Reply:
     from tfsh._commands.kit.results import Results
-    from tfsh._commands.kit.words import Values
+    from tfsh._commands.kit.values import Values
     from tfsh._tasks.extend.peers import all_reduce
 
     value, results = Values(context, args).parse(args.value), Results(context, args, ["result"])

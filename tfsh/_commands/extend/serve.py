@@ -19,7 +19,7 @@ from tfsh._views.terminal.screen import Line
 def _terminations(context: Context) -> Iterator[list[int]]:
     """The SIGTERMs received, where serving is all that this process does."""
     received: list[int] = []
-    if not context.runner.one_shot or threading.current_thread() is not threading.main_thread():
+    if not context.one_shot or threading.current_thread() is not threading.main_thread():
         yield received
         return
     before = signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))

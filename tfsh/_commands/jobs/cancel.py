@@ -10,7 +10,7 @@ from tfsh._tasks.state.jobs import cancel
 
 def _cancel(context: Context, args: Args) -> Reply | None:
     relay = Relay(context)
-    document = cancel(context, context.workspace.jobs.find(args.job), relay)
+    document = cancel(context, args.job, relay)
     return None if relay.used else Reply(document)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tfsh._commands.kit.words import Values, binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import binding
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_attr, shape_proto

@@ -20,7 +20,7 @@ DATA_OPTIONS = (DATA, BATCH, LIMIT)
 
 def data_of(context: Context, args: Args, word: str) -> Data:
     """The data set `word`, with whichever of --batch, --limit and the options of values the command has."""
-    from tfsh._commands.kit.words import Values
+    from tfsh._commands.kit.values import Values
     from tfsh._tasks.score.rows import Data
 
     batch, limit = getattr(args, "batch", None), getattr(args, "limit", None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from keyword import iskeyword
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -75,11 +76,12 @@ class Option(NamedTuple):
     default: object = None
     choices: Sequence[str] = ()
     required: bool = False
+    key: str = ""  # its attribute, if it is a second spelling of another option
 
     @property
     def attribute(self) -> str:
-        name = self.flag.lstrip("-").replace("-", "_")
-        return f"{name}_" if name in ("in", "async", "from", "as", "for") else name
+        name = self.key or self.flag.lstrip("-").replace("-", "_")
+        return f"{name}_" if iskeyword(name) else name
 
     @property
     def usage(self) -> str:

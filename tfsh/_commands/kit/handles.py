@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Reply
 from tfsh._commands.kit.results import display_of
-from tfsh._commands.kit.words import Values
+from tfsh._commands.kit.values import Values
 from tfsh._runtime.eager.handles import parts_of
 from tfsh._tasks.compute.stored import describe_value, stored
 from tfsh._views.tensor.summary import tensors_view

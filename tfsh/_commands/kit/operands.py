@@ -9,7 +9,7 @@ from tfsh._commands.kit.attrs import split_items
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Option, Reply, said
 from tfsh._commands.kit.results import Results
-from tfsh._commands.kit.words import Values
+from tfsh._commands.kit.values import Values
 from tfsh._errors import InputError, counted
 from tfsh._graph import dtypes
 from tfsh._graph.dtypes import Spec
@@ -50,7 +50,7 @@ def operand(values: Values, name: str | None, text: str) -> Operand:
 
 def check_async(context: Context, args: Args) -> None:
     """Refuse --async where nothing could collect its results."""
-    if args.async_ and context.runner.one_shot and context.runner.session_name is None:
+    if args.async_ and context.one_shot:
         hint = "use the prompt, a script or a named session"
         raise InputError("--async needs a workspace that lasts until `wait`", hint)
     if args.async_ and (args.output or args.expect or args.raw):

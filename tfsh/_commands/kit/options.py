@@ -59,6 +59,7 @@ LOAD = (
     ),
     Option("--connect", "text", "run on a TensorFlow server", "grpc://HOST:PORT"),
 )
+SHARED = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD)  # on a command line, these may stand before the command too
 VALUES = (
     Option("--seed", "int", "seed for rand, randn and randint; default: 0", "N"),
     Option("--resize", "text", "resize images; auto takes the input's size", "HxW|auto"),
@@ -95,17 +96,18 @@ def plugin_location(cwd: str, word: str) -> str:
     return path if "/" in word or "." in word or os.path.isfile(path) else word
 
 
-def load_options(args: Args, cwd: str, base: LoadOptions | None = None) -> LoadOptions:
-    """The load options in `args`, laid over `base`."""
+def names_a_model(path: str) -> bool:
+    """Whether a word that may be left out is the model: a URL, a file, a folder or a checkpoint's prefix."""
+    return "://" in path or os.path.exists(path) or os.path.exists(f"{path}.index")
 
+
+def load_options(args: Args, cwd: str) -> LoadOptions:
+    """From the LOAD options."""
     from tfsh._files import read_text
     from tfsh._model.options import LoadOptions
 
-    base = base or LoadOptions()
-    given = {name: getattr(args, name, None) for name in LoadOptions._fields}
+    given = {option.attribute: getattr(args, option.attribute) for option in LOAD}
     if args.config and args.config.startswith("@"):
         given["config"] = read_text(user_path(cwd, args.config[1:]))
-    given["functions"] = tuple(dict.fromkeys([*base.functions, *args.functions]))
-    plugins = [plugin_location(cwd, word) for word in args.plugin]
-    given["plugins"] = tuple(dict.fromkeys([*base.plugins, *plugins]))
-    return base._replace(**{name: value for name, value in given.items() if value is not None and value is not False})
+    given["plugins"] = [plugin_location(cwd, word) for word in given.pop("plugin")]
+    return LoadOptions().under(LoadOptions(**given))

@@ -11,7 +11,8 @@ from typing import Any
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Reply
 from tfsh._commands.kit.settings import Settings
-from tfsh._commands.kit.words import Values, binding, split_binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import binding, split_binding
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph.dtypes import Spec
 from tfsh._model.composites import Composite

@@ -7,8 +7,8 @@ import os
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply, said
 from tfsh._commands.kit.options import SIG, STEPS, TIMEOUT, VALUES
+from tfsh._commands.kit.words import run_request
 from tfsh._errors import InputError
-from tfsh._tasks.request import RunRequest
 from tfsh._text import quoted
 
 
@@ -24,21 +24,14 @@ def _require_terminal(context: Context) -> None:
         )
 
 
-def _request(context: Context, args: Args) -> RunRequest:
-    if not args.steps:  # reading values takes numpy, which the first screen does without
-        return RunRequest(sig=args.sig, seed=args.seed, timeout=args.timeout)
-    from tfsh._commands.kit.words import run_request
-    from tfsh._tasks.look.peek import with_feeds_read
-
-    request = run_request(context, args)
-    return with_feeds_read(context, request) if request.feeds or request.files else request
-
-
 def _browse(context: Context, args: Args) -> Reply:
     _require_terminal(context)
-    if args.other and not args.overlay:
-        args.overlay = "diff"
-    name = context.runner.browse(context, _request(context, args), args.other, args.overlay)
+    request = run_request(context, args)
+    if request.feeds or request.files:
+        from tfsh._tasks.look.peek import with_feeds_read
+
+        request = with_feeds_read(context, request)
+    name = context.runner.browse(context, request, args.other, args.overlay or ("diff" if args.other else None))
     return said({"name": name}, quoted(name))
 
 

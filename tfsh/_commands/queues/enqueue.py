@@ -8,7 +8,7 @@ from tfsh._commands.kit.attrs import split_items
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import QUEUE, TIMEOUT, VALUES
-from tfsh._commands.kit.words import Values
+from tfsh._commands.kit.values import Values
 from tfsh._errors import InputError
 from tfsh._graph.dtypes import STRING, Spec
 from tfsh._runtime.queues.local import Queue

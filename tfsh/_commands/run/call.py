@@ -7,7 +7,8 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.operands import PLACEMENT, check_async, operand, perform
 from tfsh._commands.kit.options import TENSORS, TIMEOUT, VALUES
-from tfsh._commands.kit.words import Values, split_binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import split_binding
 from tfsh._graph.functions import find_function
 from tfsh._tasks.compute.call import prepare_call
 

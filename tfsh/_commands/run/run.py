@@ -7,14 +7,11 @@ from tfsh._commands.kit.declare import Args, Command, Option, Reply
 from tfsh._commands.kit.options import SIG, STEPS, TARGET, TENSORS, TIMEOUT, VALUES
 from tfsh._commands.kit.results import Results, expectations
 from tfsh._commands.kit.traces import TRACE, with_trace
-from tfsh._commands.kit.words import Values, run_request
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import run_request
 from tfsh._errors import InputError
-from tfsh._model.composites import composite_outputs
 from tfsh._paths import same_file
-from tfsh._tasks.measure.trace_files import check_trace_file, write_trace
-from tfsh._tasks.request import prepare
-from tfsh._tasks.run import also_fetching, run_prepared
-from tfsh._values.feeds.file import FeedFile
+from tfsh._tasks.run import Run
 
 
 def _times(repeat: str) -> int | None:
@@ -26,10 +23,8 @@ def _times(repeat: str) -> int | None:
 
 
 def _check_options(context: Context, args: Args) -> None:
-    if args.trace is not None:
-        check_trace_file(context, args.trace, args.force)
-        if args.output and same_file(args.output, args.trace):
-            raise InputError(f"--trace and --output both name {args.trace}")
+    if args.trace and args.output and same_file(args.output, args.trace):
+        raise InputError(f"--trace and --output both name {args.trace}")
     if args.rest and (args.raw or context.json):
         raise InputError(f"--rest and {'--raw' if args.raw else '--json'} cannot be combined")
 
@@ -39,37 +34,16 @@ def _run(context: Context, args: Args) -> Reply:
     _check_options(context, args)
     request, expected = run_request(context, args), expectations(Values(context, args), args)
     saved = [name for name in expected.values if name not in expected.optional]
-    prepared = prepare(context, also_fetching(context, request, saved), generate=args.generate)
-    names, plan = prepared.names, prepared.plan
-    results = Results(context, args, list(plan.fetches), expected)
-    body = next((file.body for file in request.files if isinstance(file, FeedFile) and file.body), None)
+    run = Run(context, request, also=saved, generate=args.generate, trace=args.trace, force=args.force, rest=args.rest)
+    results = Results(context, args, run.fetches, expected)
+    outputs, response, failure = run.perform(repeat, needs_results=bool(args.expect or args.output))
+    reply = results.reply(outputs, brief=run.matches > 1, wholes=run.wholes)
     if args.rest:
-        from tfsh._emit import rest
-
-        rest.check_servable(names, body, list(plan.fetches))
-    outputs, recording = run_prepared(
-        context,
-        prepared,
-        timeout=args.timeout,
-        repeat=repeat,
-        trace=args.trace is not None,
-        needs_results=bool(args.expect or args.output or args.rest),
-    )
-    wholes = {name: whole for name, whole in composite_outputs(names).items() if whole.values not in request.fetches}
-    matches = plan.wiring.globbed.difference(*(whole.parts for whole in wholes.values()))
-    reply = results.reply(outputs, brief=len(matches) > 1, wholes=wholes)
-    if args.rest:
-        text = rest.response(names, outputs, body and body.form)
-        reply = reply._replace(raw=lambda: [text.encode()])
-    if recording is None:
-        return reply
-    try:
-        write_trace(context, args.trace, recording, args.force)
-    except InputError as error:
-        context.emit(reply)  # the run cannot be undone, so its results are still delivered
-        error.hint = "the trace is kept: meta -o FILE"
-        raise
-    return with_trace(reply, args.trace)
+        reply = reply._replace(raw=lambda: [response.encode()] if response else [])
+    if failure is not None:
+        context.emit(reply)
+        raise failure
+    return reply if args.trace is None else with_trace(reply, args.trace)
 
 
 COMMAND = Command(

@@ -88,7 +88,7 @@ def index_document(from_command_line: bool) -> dict[str, Any]:
 
 def _help(context: Context, args: Args) -> Reply:
     if not args.command:
-        index = index_document(context.runner.one_shot)
+        index = index_document(context.one_shot)
         return Reply(index, lambda screen: index_view(index, screen))
     if args.command == ["values"]:
         terms = [{"usage": usage, "help": meaning} for usage, meaning in _VALUES]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Option, Reply
-from tfsh._tasks.state.jobs import reset
+from tfsh._tasks.state.reset import reset
 
 
 def _reset(context: Context, args: Args) -> Reply:

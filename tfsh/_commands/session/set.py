@@ -23,7 +23,7 @@ def _change(context: Context, name: str, text: str, save: bool) -> None:
 
         write(settings_path(), name, None if text == "default" else value)
         settings.changed.pop(name, None)
-    elif context.runner.one_shot:
+    elif context.one_shot:
         raise InputError(
             "the setting would vanish as soon as this process ends",
             f"keep it: tfsh set {name} {text} --save",

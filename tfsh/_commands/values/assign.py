@@ -7,7 +7,7 @@ from functools import partial
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.options import VALUES
-from tfsh._commands.kit.words import Values
+from tfsh._commands.kit.values import Values
 from tfsh._tasks.values import assign
 
 

@@ -8,7 +8,8 @@ from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Reply
 from tfsh._commands.kit.operands import operand
 from tfsh._commands.kit.options import VALUES
-from tfsh._commands.kit.words import Values, binding
+from tfsh._commands.kit.values import Values
+from tfsh._commands.kit.words import binding
 from tfsh._tasks.values import StoredDocument, let
 from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.summary import Display, tensors_view

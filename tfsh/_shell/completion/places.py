@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from tfsh._commands.kit.declare import Argument, Command, Kind, Option
-from tfsh._commands.kit.options import COMMAND_LINE, EVERY_COMMAND, LOAD
+from tfsh._commands.kit.options import EVERY_COMMAND, SHARED
 from tfsh._errors import InputError
 from tfsh._shell import arguments
 from tfsh._shell.words import Word
@@ -62,7 +62,7 @@ def locate(
     before: Sequence[Word], typed: str, *, unix: bool = False, is_model: Callable[[str], bool] | None = None
 ) -> Place:
     """`unix` is for a command line. `is_model` is for one that names its own model, as one for a session does not."""
-    shared = (*EVERY_COMMAND, *COMMAND_LINE, *LOAD) if unix else EVERY_COMMAND
+    shared = SHARED if unix else EVERY_COMMAND
     command: Command | None
     try:
         command, rest = arguments.choose(before, shared)

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NoReturn
 
 from tfsh import _client
+from tfsh._commands.kit.options import names_a_model
 from tfsh._errors import Error, LibraryError
 from tfsh._model.options import LoadOptions
 from tfsh._runtime.workspace import Workspace
@@ -60,7 +61,7 @@ def in_session(words: Sequence[str], workspace: Workspace, cwd: str) -> list[Off
 
 def _offers(words: Sequence[str], session: str | None) -> list[Offer]:
     def is_model(word: str) -> bool:
-        return any(os.path.exists(os.path.expanduser(word) + end) for end in ("", ".index"))
+        return names_a_model(os.path.expanduser(word))
 
     before = [*map(Word.of, words[:-1])]
     place = locate(before, words[-1], unix=True, is_model=is_model)
@@ -78,7 +79,7 @@ def _offers(words: Sequence[str], session: str | None) -> list[Offer]:
         )
         path = place.model and os.path.expanduser(place.model)
         with suppress(Error):
-            if not path or os.path.isfile(path) or os.path.isdir(path) or (is_model(path) and not os.path.exists(path)):
+            if not path or os.path.isfile(path) or os.path.isdir(path) or os.path.isfile(f"{path}.index"):
                 workspace.load(path, options)  # but not from a pipe or a URL, which may keep the shell waiting
     return offers_for(words, place, workspace, "")
 

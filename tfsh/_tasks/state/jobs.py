@@ -1,10 +1,9 @@
-"""List jobs, wait for them, cancel them and collect what they have left; and reset, which ends them all."""
+"""List jobs, wait for them, cancel them and collect what they have left."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 from tfsh._errors import Error
 from tfsh._runtime.client import Client
@@ -36,6 +35,20 @@ class QueuedDocument(TypedDict):
     outputs: dict[str, Tensor]
 
 
+class WaitDocument(TypedDict):
+    status: int  # the exit status of the first job that did not end with 0
+
+
+class Receiver(Protocol):
+    """It is given what has ended at once, as a later wait may be cut short."""
+
+    def result(self, result: object) -> None: ...
+
+    def queued(self, document: QueuedDocument) -> None: ...
+
+    def failure(self, job: Job, error: Error) -> None: ...
+
+
 def list_all(client: Client) -> JobsDocument:
     documents: list[JobDocument] = [
         {"job": job.number, "state": job.state, "seconds": job.seconds, "runs": job.runs, "command": job.line}
@@ -44,7 +57,44 @@ def list_all(client: Client) -> JobsDocument:
     return {"jobs": documents}
 
 
-def _collect(client: Client, job: Job, deliver: Callable[[object], None]) -> EndedDocument:
+def wait(client: Client, which: str | None, receiver: Receiver, *, timeout: float | None = None) -> WaitDocument:
+    """Wait for the job `which`, or else for what --async has queued and for every job.
+
+    A job's results are delivered, its $_ and its notes become the client's, and it is forgotten.
+    """
+    jobs = client.workspace.jobs
+    chosen = [jobs.find(which)] if which else jobs.all
+    client.start_clock(timeout)
+    if not which:
+        _finish_queued(client, receiver)
+    status = 0
+    for job in chosen:
+        try:
+            job.wait(client.cancel)
+        except Error as reason:
+            reason.hint = f"job {job.number} goes on; `cancel {job.number}` ends it"
+            raise
+        _collect(client, job, receiver)
+        status_of_job = job.status
+        if job.error is not None and (which or job.state == "failed"):
+            receiver.failure(job, job.error)
+            status_of_job = job.error.exit_status
+        status = status or status_of_job
+    return {"status": status}
+
+
+def cancel(client: Client, which: str, receiver: Receiver) -> EndedDocument:
+    """End the job as Ctrl-C would, and deliver the results that it has already."""
+    job = client.workspace.jobs.find(which)
+    job.cancel.interrupt()
+    job.wait(client.cancel)
+    _collect(client, job, receiver)
+    if job.error is not None and (job.state == "failed" or job.error.hint):
+        client.note(f"job {job.number}: {job.error.hint if job.state == 'cancelled' else job.error.message}")
+    return {"job": job.number, "state": job.state, "runs": job.runs}
+
+
+def _collect(client: Client, job: Job, receiver: Receiver) -> None:
     """A result is dropped only once it is delivered, since it may hold the only copy of a queue's element."""
     with client.cancel.holding(_HANDING_OVER), client.cancel:
         job.recent.hand_over(client.recent)
@@ -53,45 +103,17 @@ def _collect(client: Client, job: Job, deliver: Callable[[object], None]) -> End
             if isinstance(result, str):
                 client.note(result)
             else:
-                deliver(result)
+                receiver.result(result)
             job.results.popleft()
         client.workspace.jobs.forget(job)
-    return {"job": job.number, "state": job.state, "runs": job.runs}
 
 
-def wait(client: Client, job: Job, deliver: Callable[[object], None]) -> EndedDocument:
-    """Wait for the job, deliver its results, and forget it. Its $_ and its notes become the client's."""
-    try:
-        job.wait(client.cancel)
-    except Error as reason:
-        reason.hint = f"job {job.number} goes on; `cancel {job.number}` ends it"
-        raise
-    return _collect(client, job, deliver)
-
-
-def finish_queued(client: Client) -> QueuedDocument:
+def _finish_queued(client: Client, receiver: Receiver) -> None:
     """Wait for the work of `op --async` and `call --async`. The last one's results become $_."""
     from tfsh._runtime.eager.context import Eager
 
-    done = client.workspace.part(Eager).wait(client.cancel)
-    outputs: dict[str, Tensor] = dict(done[-1].results) if done else {}
-    if outputs:
-        client.recent.results = outputs
-    return {"finished": len(done), "outputs": outputs}
-
-
-def cancel(client: Client, job: Job, deliver: Callable[[object], None]) -> EndedDocument:
-    """End the job as Ctrl-C would, and deliver the results that it has already."""
-    job.cancel.interrupt()
-    job.wait(client.cancel)
-    document = _collect(client, job, deliver)
-    if job.error is not None and (job.state == "failed" or job.error.hint):
-        client.note(f"job {job.number}: {job.error.hint if job.state == 'cancelled' else job.error.message}")
-    return document
-
-
-def reset(client: Client, *, restart: bool = False) -> None:
-    """Drop the session, with its jobs, partial runs and paused run. `restart` stops the library too."""
-    if restart:
-        client.workspace.restart()
-    client.workspace.reset()
+    if done := client.workspace.part(Eager).wait(client.cancel):
+        outputs: dict[str, Tensor] = dict(done[-1].results)
+        if outputs:
+            client.recent.results = outputs
+        receiver.queued({"finished": len(done), "outputs": outputs})
