@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tfsh import _channel
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, LibraryError
+from tfsh._graph import dtypes
 from tfsh._library import failures
 from tfsh._library.builds import GET_LIBRARY, missing_library
 from tfsh._library.log import Log
@@ -41,6 +42,11 @@ def require_library(wanted: str | None) -> str:
     if library is None:
         raise missing_library(wanted)
     return library
+
+
+def numpy_storage() -> dict[int, str]:
+    """The name of the numpy dtype of each DataType, for the requests that make arrays in the worker."""
+    return {dtype.enum: dtype.storage for dtype in dtypes.ALL if dtype.kind != "opaque"}
 
 
 def _tensors() -> Any:

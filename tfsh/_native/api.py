@@ -42,13 +42,24 @@ class Reply:
         self.tensors = tensors
 
 
+def new_status(code: str = "OK", message: str = "") -> Any:
+    status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+    lib.TF_SetStatus(status, CODES.index(code), message.replace("\0", " ").encode(errors="replace"))
+    return status
+
+
+def failure_of(status: Any) -> Failure:
+    code = lib.TF_GetCode(status)
+    return Failure(CODES[code] if code < len(CODES) else "UNKNOWN", text(lib.TF_Message(status)))
+
+
 def checked(function: Any, *arguments: Any) -> Any:
     """Call a function whose last parameter is a TF_Status."""
     status = lib.TF_NewStatus()
     try:
         result = function(*arguments, status)
-        if code := lib.TF_GetCode(status):
-            raise Failure(CODES[code] if code < len(CODES) else "UNKNOWN", text(lib.TF_Message(status)))
+        if lib.TF_GetCode(status):
+            raise failure_of(status)
         return result
     finally:
         lib.TF_DeleteStatus(status)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tfsh._native.api import CODES, buffer_bytes, c_text, checked, ffi, lib, new_buffer, text
+from tfsh._native.api import buffer_bytes, c_text, checked, lib, new_buffer, new_status, text
 from tfsh._native.eager import pointer
 
 _KEEP_ALIVE = 600  # seconds for which a server keeps the context of a client that has fallen silent
@@ -41,9 +41,7 @@ def check_peer(context: int, task: str, milliseconds: int) -> None:
 
 
 def abort(context: int, reason: str) -> None:
-    status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
-    lib.TF_SetStatus(status, CODES.index("ABORTED"), c_text(reason))
-    lib.TFE_AbortCollectiveOps(pointer(context), status)
+    lib.TFE_AbortCollectiveOps(pointer(context), new_status("ABORTED", reason))
 
 
 def put(context: int, key: str, value: str) -> None:

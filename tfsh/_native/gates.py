@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfsh._native import sessions, tensors
-from tfsh._native.api import CODES, Failure, Reply, checked, ffi, keep, kept, lib, release
+from tfsh._native.api import Failure, Reply, checked, ffi, keep, kept, lib, new_status, release
 
 # What a gate is for. The same numbers are in _graph/rewrite/gating.py.
 _START, _ITERATION, _QUIET, _OP, _CARRY = range(5)
@@ -41,7 +41,7 @@ class Run:
         self.interrupted = self.ended = False
         self.event: Event | None = None  # while a gate waits
         self.changed = threading.Condition()
-        self._status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+        self._status = new_status()
         self._slot = ffi.new("TF_Tensor**")
 
     def visit(self, number: int, context: Any) -> None:
@@ -126,10 +126,8 @@ def _compute(pointer: Any, context: Any) -> None:
             raise Failure("CANCELLED", "the debugger stopped the run")
         run.visit(number, context)
     except BaseException as error:  # none may reach the library
-        status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
         code = error.code if isinstance(error, Failure) else "INTERNAL"
-        lib.TF_SetStatus(status, CODES.index(code), str(error).encode(errors="replace"))
-        lib.TF_OpKernelContext_Failure(context, status)
+        lib.TF_OpKernelContext_Failure(context, new_status(code, str(error)))
 
 
 def register(op: str) -> None:

@@ -9,7 +9,7 @@ import traceback
 from typing import Any
 
 from tfsh._native import arrays, definitions, tensors
-from tfsh._native.api import CODES, Failure, buffer_bytes, c_text, checked, ffi, lib
+from tfsh._native.api import Failure, buffer_bytes, c_text, checked, ffi, lib, new_status
 from tfsh._native.definitions import Arg, Definition
 
 _CODES = {ValueError: "INVALID_ARGUMENT", TypeError: "INVALID_ARGUMENT", StopIteration: "OUT_OF_RANGE"}
@@ -93,9 +93,7 @@ def register(op: Definition, kind: type, path: str) -> None:
             while frames and frames.tb_frame.f_code.co_filename == __file__:
                 frames = frames.tb_next
             traceback.print_exception(type(error), error, frames)  # to the log, for -v
-        status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
-        lib.TF_SetStatus(status, CODES.index(code), message.replace("\0", " ").encode(errors="replace"))
-        report(context, status)
+        report(context, new_status(code, message))
 
     def create(construction: Any) -> Any:
         number = next(_numbers)

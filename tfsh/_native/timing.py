@@ -7,7 +7,7 @@ import threading
 from array import array
 from time import perf_counter_ns
 
-from tfsh._native.api import CODES, Failure, ffi, keep, kept, lib, text
+from tfsh._native.api import failure_of, ffi, keep, kept, lib, new_status
 from tfsh._native.memory import Watch
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ def loop(number: int, session_number: int, step_number: int, tensors: list[Any])
     race, session = kept(number), kept(session_number)
     step = session.steps[step_number]
     inputs, outputs = ffi.new("TF_Tensor*[]", tensors), ffi.new("TF_Tensor*[]", len(step.fetches))
-    status = ffi.gc(lib.TF_NewStatus(), lib.TF_DeleteStatus)
+    status = new_status()
     feeding, fetching = (step.feeds, inputs, len(inputs)), (step.fetches, outputs, len(outputs))
     arguments = (session.handle, ffi.NULL, *feeding, *fetching, step.targets, len(step.targets), ffi.NULL, status)
     run, get_code, delete, record = lib.TF_SessionRun, lib.TF_GetCode, lib.TF_DeleteTensor, race.times.append
@@ -54,9 +54,9 @@ def loop(number: int, session_number: int, step_number: int, tensors: list[Any])
         before = perf_counter_ns()
         run(*arguments)
         after = perf_counter_ns()
-        if code := get_code(status):
+        if get_code(status):
             race.stop()
-            raise Failure(CODES[code] if code < len(CODES) else "UNKNOWN", text(lib.TF_Message(status)))
+            raise failure_of(status)
         for output in outputs:
             delete(output)
         return before, after

@@ -12,16 +12,13 @@ from tfsh._model.read.checkpoint import Checkpoint
 from tfsh._model.slots import Slot
 
 if TYPE_CHECKING:
-    from tfsh._library.remote.link import Link
     from tfsh._library.worker import Worker
     from tfsh._values.tensor import Tensor
 
 _BATCH_ELEMENTS = 16 << 20  # a request to a server holds 2 GiB at most
 
 
-def read_slots(
-    worker: Worker | Link, checkpoint: Checkpoint, slots: Mapping[str, Slot], cancel: Cancel
-) -> dict[str, Tensor]:
+def read_slots(worker: Worker, checkpoint: Checkpoint, slots: Mapping[str, Slot], cancel: Cancel) -> dict[str, Tensor]:
     """The value in each slot, under the same name."""
     from tfsh._values.tensor import Tensor
 
@@ -38,7 +35,7 @@ def read_slots(
 
 
 def in_batches(
-    worker: Worker | Link, checkpoint: Checkpoint, slots: Mapping[str, Slot], cancel: Cancel
+    worker: Worker, checkpoint: Checkpoint, slots: Mapping[str, Slot], cancel: Cancel
 ) -> Iterator[dict[str, Tensor]]:
     """Like `read_slots`, some at a time."""
     batch: dict[str, Slot] = {}

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph import dtypes
@@ -22,9 +19,10 @@ from tfsh._model.read.checkpoint import OBJECT_GRAPH
 from tfsh._model.slots import Slot
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.session import Session
+from tfsh._runtime.session.start import path_tensor
 from tfsh._runtime.session.step import Step
 from tfsh._runtime.session.variables import session_variables
-from tfsh._runtime.tables import export_refs
+from tfsh._runtime.tables import export_table
 from tfsh._runtime.weights import read_saved
 from tfsh._values.tensor import Tensor
 
@@ -60,7 +58,7 @@ def _by_saver(client: Client, session: Session, prefix: str, ready: list[str]) -
     if saver is None or save is None or not saved or session.target or not unset.isdisjoint(saved):
         return 0
     step = session.once(write_checkpoint, lambda: Step(session, [saver.filename], [save]))
-    step.run([_text(prefix)], client.cancel)
+    step.run([path_tensor(prefix)], client.cancel)
     if left := [name for name in ready if name not in saved and every[name].spec.dtype != dtypes.STRING]:
         client.note(f"the model's saver leaves out {counted(len(left), 'variable')}: {listed(left, 4)}")
     return len(saved)
@@ -87,7 +85,7 @@ def _by_name(client: Client, session: Session, prefix: str, ready: list[str]) ->
     if own and model.checkpoint is not None and OBJECT_GRAPH in model.checkpoint.entries:
         (values[Slot(OBJECT_GRAPH)],) = read_saved(client, [OBJECT_GRAPH])
     for name, entries in state.table_entries(model).items():
-        contents = session.once((_by_name, name), partial(_table_exporter, session, name)).run([], client.cancel)
+        contents = export_table(session, name, client.cancel)
         values.update(zip(map(Slot, entries), contents, strict=True))
     _save(client, prefix, values, v1=state.saver_sets(model).only_v1)
     if unset := [name for name in variables.all if name not in ready]:
@@ -96,14 +94,6 @@ def _by_name(client: Client, session: Session, prefix: str, ready: list[str]) ->
     if others := [key for key in state.saver_sets(model).keys if key not in known]:
         client.note(f"left out state that only the model's own saver can write: {listed(others, 4)}")
     return count
-
-
-def _table_exporter(session: Session, name: str) -> Step:
-    return Step(session, [], export_refs(session, name))
-
-
-def _text(path: str) -> Tensor:
-    return Tensor(dtypes.STRING, np.array(os.fsencode(path), object))
 
 
 def _save(client: Client, prefix: str, values: Mapping[Slot, Tensor], *, v1: bool = False) -> None:
@@ -119,7 +109,7 @@ def _save(client: Client, prefix: str, values: Mapping[Slot, Tensor], *, v1: boo
     workspace.pools_sized(options.config_proto())
     with closing(Session(workspace.worker(cancel), Model(), options, workspace.registry, cancel)) as session:
         session.extend(builder.new, rehearse=False)
-        Step(session, [path, *feeds], [], [save.node]).run([_text(prefix), *values.values()], cancel)
+        Step(session, [path, *feeds], [], [save.node]).run([path_tensor(prefix), *values.values()], cancel)
 
 
 def _files(prefix: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tfsh._cancel import Cancel
 from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._model.state import table_op, table_types
@@ -15,9 +16,7 @@ from tfsh._values.tensor import Tensor
 
 def read_table(client: Client, name: str) -> tuple[Tensor, Tensor]:
     """The keys and the values of the table at a top-level node, sorted by key."""
-    session = client.session()
-    step = session.once((read_table, name), lambda: _exporter(session, name))
-    keys, values, *markers = step.run([], client.cancel)
+    keys, values, *markers = _export(client.session(), name, client.cancel)
     rows = keys.array.reshape(len(keys.array), int(np.prod(keys.array.shape[1:])))
     used = np.ones(len(rows), bool)
     for marker in markers:
@@ -26,16 +25,20 @@ def read_table(client: Client, name: str) -> tuple[Tensor, Tensor]:
     return Tensor(keys.dtype, keys.array[order]), Tensor(values.dtype, values.array[order])
 
 
-def export_refs(session: Session, name: str) -> list[Ref]:
-    """Add the node that gives a table's keys and values, as a saver stores them."""
-    table, builder = session.model.graph.nodes[name], Builder(session.scope())
-    key_type, value_type = table_types(table)
-    keys = builder.node(table_op("LookupTableExport", table), name, Tkeys=key_type, Tvalues=value_type)
-    session.extend(builder.new)
-    return [keys, Ref(keys.node, 1)]
+def export_table(session: Session, name: str, cancel: Cancel) -> list[Tensor]:
+    """A table's keys and values, as a saver stores them."""
+    return _export(session, name, cancel)[:2]
 
 
-def _exporter(session: Session, name: str) -> Step:
-    """A step that fetches the keys, the values, and for a dense table the keys that mark its unused buckets."""
-    markers = [ref for ref in session.model.graph.inputs(name) if ref.output >= 0]
-    return Step(session, [], [*export_refs(session, name), *dict.fromkeys(markers)])
+def _export(session: Session, name: str, cancel: Cancel) -> list[Tensor]:
+    """The keys, the values, and for a dense table the keys that mark its unused buckets."""
+
+    def add() -> Step:
+        graph, builder = session.model.graph, Builder(session.scope())
+        key_type, value_type = table_types(graph.nodes[name])
+        keys = builder.node(table_op("LookupTableExport", graph.nodes[name]), name, Tkeys=key_type, Tvalues=value_type)
+        session.extend(builder.new)
+        markers = [ref for ref in graph.inputs(name) if ref.output >= 0]
+        return Step(session, [], [keys, Ref(keys.node, 1), *dict.fromkeys(markers)])
+
+    return session.once((_export, name), add).run([], cancel)

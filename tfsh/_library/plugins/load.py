@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, LibraryError, StatusError, TensorFlowError, listed
-from tfsh._graph import dtypes
 from tfsh._library import failures, native
 from tfsh._library.plugins.find import Found, find_plugin
 from tfsh._library.registry import Registry
-from tfsh._library.worker import Worker, require_library
+from tfsh._library.worker import Worker, numpy_storage, require_library
 
 if TYPE_CHECKING:
     from tfsh._library.host import Host
@@ -140,8 +139,8 @@ def _load(worker: Worker, found: Found, cancel: Cancel, survey: bool = False) ->
     """With `survey`, returns the schemes and the devices of each library that has an entry point for them."""
     call = partial(worker.call, cancel=cancel)
     if found.source is not None:
-        storage = {dtype.enum: dtype.storage for dtype in dtypes.ALL if dtype.kind != "opaque"}
-        _blaming(worker, found, found.path, partial(call, native.python_ops.load, found.path, found.source, storage))
+        load = partial(call, native.python_ops.load, found.path, found.source, numpy_storage())
+        _blaming(worker, found, found.path, load)
     return [_blaming(worker, found, path, partial(call, native.plugins.load, path, survey)) for path in found.libraries]
 
 

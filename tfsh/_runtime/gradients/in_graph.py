@@ -13,7 +13,6 @@ from tfsh._graph.dtypes import DType
 from tfsh._graph.effects import Effects
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Ref, parse_ref
 from tfsh._graph.rewrite.flat import rewired
-from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.wiring import resolve
 from tfsh._runtime.gradients.library import Building
@@ -24,7 +23,6 @@ from tfsh._values.tensor import Tensor
 
 # TensorFlow's optimiser spends about half a millisecond on each node, far more than a run or two can win back.
 LARGE = 5000
-_UNOPTIMISED = "\ngraph_options { rewrite_options { disable_meta_optimizer: true } }"
 
 
 class GraphProblem(Problem):
@@ -55,12 +53,7 @@ class GraphProblem(Problem):
         b.notes.update(dict.fromkeys(flat.notes(needed)))
         self.changes_state = effects.writes(flat.nodes[name] for name in needed)
         self._is_apart = len(needed) >= LARGE and self._can_be_apart(session, [flat.nodes[name] for name in needed])
-        if self._is_apart:
-            options = session.options._replace(config=_UNOPTIMISED)
-            self.session = Session(session.worker, Model(), options, session.registry, Cancel())
-            session.before_closing.append(self.session.close)
-        else:
-            self.session = session
+        self.session = session.unoptimised() if self._is_apart else session
         is_rewritten = (flat.inner or flat.calls) and not self._is_apart
         self._locate = session.expose(flat) if is_rewritten else None
         self._added: set[str] = set()

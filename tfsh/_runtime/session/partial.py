@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, StatusError, listed
+from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
 from tfsh._library import failures, native
 from tfsh._library.worker import Call
@@ -15,7 +16,7 @@ from tfsh._model.names import Names, Role
 from tfsh._model.wiring import Wiring
 from tfsh._runtime.session.plan import Plan
 from tfsh._runtime.session.session import Session, pairs
-from tfsh._runtime.session.step import Pulse
+from tfsh._runtime.session.step import ON_CALLER
 from tfsh._text import quoted
 
 if TYPE_CHECKING:
@@ -24,6 +25,25 @@ if TYPE_CHECKING:
 
 class Ruined(StatusError):
     """A failure after which the session has to be replaced."""
+
+
+class _Pulse:
+    """A run that does nothing. It is refused once a partial run has failed."""
+
+    def __init__(self, session: Session) -> None:
+        build = Builder(session.scope())
+        nothing = build.group(())
+        session.extend(build.new, rehearse=False)
+        self._worker = session.worker
+        self._arguments = session.number, session.prepare([], [], [nothing.node]), ON_CALLER
+
+    def beats(self, cancel: Cancel) -> bool:
+        """Whether the session still takes runs."""
+        try:
+            self._worker.fetch(native.sessions.run, *self._arguments, tensors=(), cancel=cancel)
+        except StatusError as error:
+            return error.code != "CANCELLED"
+        return True
 
 
 class PartialRun:
@@ -59,7 +79,7 @@ class PartialRun:
         self._arrived: dict[Ref, Tensor] = {}
         session.used = True
         if not session.target:  # on a server, a failure ends only its own run
-            session.pulse = session.keep(Pulse, lambda: Pulse(session)).beats
+            session.pulse = session.keep(_Pulse, lambda: _Pulse(session)).beats
         session.traffic.join(plan.queue_uses)
         wanted = pairs(dict.fromkeys(plan.fetches.values()))
         try:

@@ -23,14 +23,12 @@ from tfsh._graph.rewrite.taps import Tap
 from tfsh._runtime.session.graft import graft
 from tfsh._runtime.session.looped import Looped
 from tfsh._runtime.session.plan import Plan
-from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.watch import History, Watch, Watcher, check_total, history
 from tfsh._values.tensor import Array, Tensor
 
 # From this many nodes on, TensorFlow's optimiser takes longer over a replica than everything else together.
 _TOO_LONG_TO_OPTIMISE = 2_000
-_UNOPTIMISED = "graph_options { rewrite_options { disable_meta_optimizer: true } }"
 
 
 class _Named(TypedDict):
@@ -56,7 +54,7 @@ class Trial:
         alone = len(survey.order) > _TOO_LONG_TO_OPTIMISE and not (
             survey.needs_state or survey.closed or model.source.slim or plan.session.link
         )
-        self._session = _unoptimised(plan.session) if alone else plan.session
+        self._session = plan.session.keep(Trial, plan.session.unoptimised) if alone else plan.session
         scope = self._session.scope()
         self.replica = Replica(survey, lambda name: model.whole.graph.nodes[name], scope, gauge, alone=alone)
         self._session.extend(self.replica.nodes, producer=model.graph_def.versions.producer, rehearse=not alone)
@@ -180,7 +178,6 @@ class Trial:
         for ref in refs:
             depth, dtype = len(replica.loops(ref)), replica.types[ref] or dtypes.FLOAT32
             watches[ref] = Watch(replica.locate(ref), dtype, widened(selector[:depth], depth))
-
         watcher = self._session.once((self, *watches.values()), lambda: Watcher(self._graph, list(watches.values())))
         readings = watcher.read(self._tapped(watcher))
         return {ref: readings.history(watch) for ref, watch in watches.items()}
@@ -262,12 +259,6 @@ class Trial:
         if survey.acting:
             notes.append(f"ran, with effects that cannot be undone: {listed(map(short, survey.acting), 4)}")
         return notes + [note for note in replica.flat.notes(replica.order) if note not in self._plan.wiring.notes]
-
-
-def _unoptimised(session: Session) -> Session:
-    """A session without the model's state, and without the optimiser, which cannot be turned off for one run."""
-    options = session.options._replace(config=_UNOPTIMISED, checkpoint=None, functions=())
-    return session.keep(_unoptimised, lambda: session.companion(options, Cancel()))
 
 
 def trial(plan: Plan, gauge: Gauge) -> Trial:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _PARTING = 3.0  # seconds for a server to close a session
+_UNOPTIMISED = "graph_options { rewrite_options { disable_meta_optimizer: true } }"
 MOST_REQUESTS = 256  # distinct ones, before the oldest is forgotten and the session is due for renewal
 MOST_ADDED_NODES = 250_000
 
@@ -105,9 +106,13 @@ class Session:
         except TensorFlowError as error:
             raise self.explain(error) from None
 
-    def companion(self, options: LoadOptions, cancel: Cancel) -> Session:
-        """An empty session with other options in the same worker, which lasts as long as this one."""
-        self._companions.append(other := Session(self.worker, Model(), options, self.registry, cancel))
+    def unoptimised(self) -> Session:
+        """A new, empty session in the same worker, which lasts as long as this one.
+
+        It is without TensorFlow's optimiser, which cannot be turned off for one run.
+        """
+        options = self.options._replace(config=_UNOPTIMISED, checkpoint=None, functions=())
+        self._companions.append(other := Session(self.worker, Model(), options, self.registry, Cancel()))
         return other
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from tfsh._cancel import Cancel
 from tfsh._errors import listed
@@ -15,6 +16,10 @@ from tfsh._runtime.checkpoints import in_batches
 from tfsh._runtime.session.session import Session
 from tfsh._runtime.session.step import Step, may_block
 from tfsh._runtime.session.variables import session_variables
+from tfsh._urls import is_url
+
+if TYPE_CHECKING:
+    from tfsh._values.tensor import Tensor
 
 SENDS_SAVED = "`cluster restore` sends the saved ones"
 
@@ -58,16 +63,19 @@ def _run(session: Session, recipe: Recipe, chore: Chore, held: Collection[str], 
     if session.target and chore.purpose == RESTORE_BY_NAME:
         _send(session, recipe, [name for target in targets for name in chore.sets[target]], cancel)
         return
+    needed = needed_nodes(session.model, targets, chore.paths)
+    blocks = may_block(node.op for node in fn.with_bodies(needed, session.model.functions))
+    # A server has another working folder.
+    paths = [os.path.abspath(path) if session.target and not is_url(path) else path for path in chore.paths.values()]
+    Step(session, list(chore.paths), [], targets, blocks).run([path_tensor(path) for path in paths], cancel)
+
+
+def path_tensor(path: str) -> Tensor:
     import numpy as np
 
     from tfsh._values.tensor import Tensor
 
-    needed = needed_nodes(session.model, targets, chore.paths)
-    blocks = may_block(node.op for node in fn.with_bodies(needed, session.model.functions))
-    # A server has another working folder.
-    paths = [os.path.abspath(path) if session.target and "://" not in path else path for path in chore.paths.values()]
-    values = [Tensor(dtypes.STRING, np.array(os.fsencode(path), object)) for path in paths]
-    Step(session, list(chore.paths), [], targets, blocks).run(values, cancel)
+    return Tensor(dtypes.STRING, np.array(os.fsencode(path), object))
 
 
 def _send(session: Session, recipe: Recipe, names: Sequence[str], cancel: Cancel) -> None:

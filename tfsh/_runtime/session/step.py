@@ -70,9 +70,6 @@ class Step:
         """Only after a run that succeeded. After a failure it may hold a stale token."""
         self._guards.append(guard)
 
-    def _guard(self) -> Guard:
-        return self.take_guard()
-
     def take_guard(self) -> Guard:
         """One that no run is using."""
         with suppress(IndexError):
@@ -117,10 +114,10 @@ class Step:
                             call.wait(cancel)
                     except KeyboardInterrupt:  # in a program that has no handler of ours
                         with suppress(Error):
-                            self._stop(call, guard, Cancel(), Interrupted("interrupted"))
+                            self.stop(call, guard, Cancel(), Interrupted("interrupted"))
                         raise
                     except Error as reason:
-                        return self._stop(call, guard, cancel, reason)
+                        return self.stop(call, guard, cancel, reason)
             result = call.result()
         except TensorFlowError as error:
             raise session.explain(error) from None
@@ -129,14 +126,17 @@ class Step:
             self.return_guard(guard)
         return result
 
-    def _stop(self, call: Call, guard: Guard | None, cancel: Cancel, reason: Error) -> tuple[bytes, list[Tensor]]:
+    def abort(self, guard: Guard) -> Call:
+        """Fail the run that has `guard`. This runs on the caller's thread, as an endless loop may occupy all others."""
+        session = self.session
+        return session.worker.start(native.sessions.run, session.number, guard.abort, ON_CALLER, tensors=())
+
+    def stop(self, call: Call, guard: Guard | None, cancel: Cancel, reason: Error) -> tuple[bytes, list[Tensor]]:
+        """End a run that is in flight. It raises `reason`, unless a guarded run has finished first."""
         if guard is None:
             outwait(self.session.worker, call, cancel, reason, _GRACE if cancel.interrupts else 0)
             raise reason
-        # On the caller's thread, since an endless loop may occupy all the others.
-        aborting = self.session.worker.start(
-            native.sessions.run, self.session.number, guard.abort, ON_CALLER, tensors=()
-        )
+        aborting = self.abort(guard)
         outwait(self.session.worker, call, cancel, reason, self.grace)
         del aborting
         try:
@@ -159,21 +159,3 @@ def outwait(worker: Worker, call: Call, cancel: Cancel, reason: Error, grace: fl
         if cancel.interrupts > 1:
             worker.stop()
             raise reason
-
-
-class Pulse(Step):
-    """A step that does nothing. It is refused once a partial run has failed."""
-
-    def __init__(self, session: Session) -> None:
-        build = Builder(session.scope())
-        nothing = build.group(())
-        session.extend(build.new, rehearse=False)
-        super().__init__(session, [], [], [nothing.node])
-
-    def beats(self, cancel: Cancel) -> bool:
-        """Whether the session still takes runs."""
-        try:
-            self.run_with(ON_CALLER, (), cancel)
-        except StatusError as error:
-            return error.code != "CANCELLED"
-        return True

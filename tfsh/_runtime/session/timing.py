@@ -41,67 +41,61 @@ def time_runs(
     """`report` is told now and then how many runs are done."""
     session = plan.session
     session.used = True
-    loops = session.once((_Loops, plan), lambda: _Loops(plan.step))
     with session.traffic.using(plan.queue_uses):
         try:
-            return loops.race([feeds[name] for name in plan.feeds], schedule, cancel, report)
+            return _race(plan.step, [feeds[name] for name in plan.feeds], schedule, cancel, report)
         except TensorFlowError as error:
             raise session.explain(error) from None
 
 
-class _Loops(Step):
-    """A step that is run many times for each request."""
+def _race(
+    step: Step, tensors: Sequence[Tensor], schedule: Schedule, cancel: Cancel, report: Callable[[int], None]
+) -> Timings:
+    session, worker = step.session, step.session.worker
+    guards = [step.take_guard() if step.blocks else None for _ in range(schedule.concurrency)]
+    race = worker.call(native.timing.new, *schedule)
+    calls: list[Call] = []
+    try:
+        with cancel:
+            for guard in guards:
+                number = guard.step if guard else step.number
+                calls.append(worker.start(native.timing.loop, race, session.number, number, tensors=tensors))
+            reason = _watch(calls, cancel, lambda: report(worker.call(native.timing.count, race)))
+            if reason is None:
+                for call in calls:
+                    call.result()
+                for guard in filter(None, guards):
+                    step.return_guard(guard)
+                data, span, peak, resident = worker.call(native.timing.result, race)
+                timings = Timings(np.frombuffer(data, np.int64), span)
+                # A server's memory is not this process's.
+                return timings if session.target else timings._replace(peak_bytes=peak, resident=resident)
+            worker.call(native.timing.stop, race)
+            deadline = time.monotonic() + _GRACE
+            for call, guard in zip(calls, guards, strict=True):
+                if not call.done(max(deadline - time.monotonic(), 0)):
+                    with suppress(Error):  # it is `reason`, with a hint if the kernel goes on
+                        step.stop(call, guard, cancel, reason)
+            if worker.alive and reason.hint is None:
+                reason.hint = f"after {counted(worker.call(native.timing.count, race), 'timed run')}"
+            raise reason
+    finally:
+        with suppress(Error):
+            worker.call(native.timing.stop, race)
+            worker.call(native.api.release, race)
 
-    def __init__(self, step: Step) -> None:
-        super().__init__(step.session, step.feeds, step.fetches, step.targets, step.blocks)
-        self._guards = step._guards  # TensorFlow optimises the graph anew for each guard
 
-    def race(
-        self, tensors: Sequence[Tensor], schedule: Schedule, cancel: Cancel, report: Callable[[int], None]
-    ) -> Timings:
-        worker, session = self.session.worker, self.session.number
-        guards = [self._guard() if self.blocks else None for _ in range(schedule.concurrency)]
-        race = worker.call(native.timing.new, *schedule)
-        calls: list[Call] = []
-        try:
-            with cancel:
-                for guard in guards:
-                    step = guard.step if guard else self.number
-                    calls.append(worker.start(native.timing.loop, race, session, step, tensors=tensors))
-                reason = self._watch(race, calls, cancel, report)
-                if reason is None:
-                    for call in calls:
-                        call.result()
-                    self._guards += filter(None, guards)
-                    data, span, peak, resident = worker.call(native.timing.result, race)
-                    timings = Timings(np.frombuffer(data, np.int64), span)
-                    # A server's memory is not this process's.
-                    return timings if self.session.target else timings._replace(peak_bytes=peak, resident=resident)
-                worker.call(native.timing.stop, race)
-                deadline = time.monotonic() + _GRACE
-                for call, guard in zip(calls, guards, strict=True):
-                    if not call.done(max(deadline - time.monotonic(), 0)):
-                        with suppress(Error):  # it is `reason`, with a hint if the kernel goes on
-                            self._stop(call, guard, cancel, reason)
-                if worker.alive and reason.hint is None:
-                    reason.hint = f"after {counted(worker.call(native.timing.count, race), 'timed run')}"
-                raise reason
-        finally:
-            with suppress(Error):
-                worker.call(native.timing.stop, race)
-                worker.call(native.api.release, race)
-
-    def _watch(self, race: int, calls: list[Call], cancel: Cancel, report: Callable[[int], None]) -> Error | None:
-        """Wait for the loops. Returns why they must end early, if they must."""
-        reported = time.monotonic()
-        try:
-            for call in calls:
-                while not call.done(TICK):
-                    if reason := cancel.reason():
-                        return reason
-                    if time.monotonic() - reported > _REPORT_EVERY:
-                        report(self.session.worker.call(native.timing.count, race))
-                        reported = time.monotonic()
-        except KeyboardInterrupt:  # in a program that has no handler of ours
-            return Interrupted("interrupted")
-        return None
+def _watch(calls: list[Call], cancel: Cancel, report: Callable[[], None]) -> Error | None:
+    """Wait for the loops. Returns why they must end early, if they must."""
+    reported = time.monotonic()
+    try:
+        for call in calls:
+            while not call.done(TICK):
+                if reason := cancel.reason():
+                    return reason
+                if time.monotonic() - reported > _REPORT_EVERY:
+                    report()
+                    reported = time.monotonic()
+    except KeyboardInterrupt:  # in a program that has no handler of ours
+        return Interrupted("interrupted")
+    return None

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from tfsh._cancel import TICK, Cancel
 from tfsh._errors import Error, StatusError
-from tfsh._graph import dtypes, protos
+from tfsh._graph import protos
 from tfsh._graph.iterations import Iteration
 from tfsh._library import native
 from tfsh._library.failures import Reported
-from tfsh._library.worker import Call
+from tfsh._library.worker import Call, numpy_storage
 from tfsh._runtime.session.pools import spare_pool_options
 from tfsh._runtime.session.step import ON_CALLER
 from tfsh._runtime.stepping.breakpoints import Breakpoint, Trap
@@ -80,8 +80,7 @@ class Run:
             for trap in traps:
                 by_gate.setdefault(trap.gate, []).append((each.number, trap.output, trap.selector, condition))
         watches = [(each.number, each.nan_only) for each in placed if each.name is None]
-        storage = {dtype.enum: dtype.storage for dtype in dtypes.ALL if dtype.kind != "opaque"}
-        self._worker.call(native.gates.set_breakpoints, self._number, by_gate, watches, storage)
+        self._worker.call(native.gates.set_breakpoints, self._number, by_gate, watches, numpy_storage())
 
     def resume(self, steps: int = 0, deepest: int = ANY_DEPTH) -> None:
         """Go on to a breakpoint, or for so many ops that are inside at most `deepest` calls and loops."""
@@ -158,5 +157,5 @@ class Run:
         with suppress(Error):
             self._worker.call(native.gates.forget, self._number)
             if call is not None and self._guard is not None and not call.done(TICK):
-                self._worker.start(native.sessions.run, session.number, self._guard.abort, ON_CALLER, tensors=())
+                self.program.step.abort(self._guard)
         return call is None or not self._worker.alive or call.done(_GRACE)
