@@ -20,9 +20,10 @@ from tfsh._shell.browser.atlas import Atlas
 from tfsh._tasks.look.peek import peek
 from tfsh._tasks.request import RunRequest
 from tfsh._tasks.run import run
-from tfsh._values.composite import fault, joined, split
+from tfsh._values.composite import split
 from tfsh._values.feeds.given import python_feeds
 from tfsh._values.feeds.layout import lay_out
+from tfsh._values.joined import aligned, fault, joined
 from tfsh._values.tensor import Tensor
 
 
@@ -70,6 +71,20 @@ def models(tf, tmp_path_factory):
         "masked": traced(lambda ids, mask: {"y": tf.stack([ids, mask])}, dense([None, None]), dense([None, None])),
     }
     tf.saved_model.save(module, str(folder / "tf2"), signatures)
+
+    def changed(rows, cells, gain):
+        """It drops the values above 100, and is off by a half where a value is 7."""
+        kept = tf.ragged.boolean_mask(rows, rows <= 100)
+        twice = kept * 2 + tf.cast(tf.equal(kept, 7.0), tf.float32) / 2
+        return {
+            **composite(rows, cells, gain),
+            "twice": twice,
+            "cells": tf.sparse.retain(cells * 2.0, cells.values < 9),
+        }
+
+    other = tf.Module()
+    other.composite = traced(changed, *specs)
+    tf.saved_model.save(other, str(folder / "changed"), other.composite)
 
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
@@ -146,6 +161,64 @@ def test_whole_values_in_and_out(tf2, signature):
     shown = tf2(line).out
     assert "twice  ragged float32[2,?]  3 values\n  [0]  [2 4 6]\n  [1]  []" in shown and "twice.0" not in shown
     assert "cells  sparse float32[2,3]  2 entries\n  [0,2]  4" in shown
+
+
+@settings(max_examples=60)
+@given(_ROWS, st.data())
+def test_rows_that_are_laid_out_alike_are_aligned(ours, data):
+    theirs = [data.draw(st.just(row) | _ROWS.map(lambda rows: rows[0])) for row in ours]
+    whole = Composite("ragged", Spec(INT64, (None,) * 3), ("v", "outer", "inner"))
+    both = aligned(*(joined(whole, split(rows, whole, "x")) for rows in (ours, theirs)))
+    other = [at for at, (a, b) in enumerate(zip(ours, theirs, strict=True)) if list(map(len, a)) != list(map(len, b))]
+    assert both.other_rows.tolist() == other
+    for rows, values in ((ours, both.a), (theirs, both.b)):
+        assert values.array.tolist() == [rows[i][j][k] for i, j, k in both.indices.tolist()]
+        assert len(values.array) == sum(len(inner) for at, row in enumerate(rows) if at not in other for inner in row)
+
+
+@pytest.mark.parametrize(
+    ("expect", "failures"),
+    [
+        ("twice=[[2,4],[6]] --expect cells=sparse([[0,0,4],[2,0,0]])", []),
+        ("twice=[[2,4],[7]]", ["twice[1, 0] is 6.0, not 7.0 (1 of 3 values differ)"]),
+        ("twice=[[2],[4,6]]", ["twice: other lengths in 2 rows, first row 0"]),
+        ("twice=[[2,4]]", ["twice: ragged float32[2,?], expected ragged float32[1,?]"]),
+        ("cells=sparse([[0,0,4],[0,2,0]])", ["cells: other indices in 1 row, first row 1"]),
+        ("@golden.npz", ["twice[0, 1] is 4.0, not 10.0 (1 of 3 values differ)"]),
+        ("twice.0=[2,4,7]", ["twice.0[2] is 6.0, not 7.0 (1 of 3 values differ)"]),
+    ],
+)
+def test_a_whole_is_expected_as_one(tf2, expect, failures):
+    line = "run twice cells cells=sparse([[0,0,2],[1,0,0]])"
+    tf2(f"{line} gain=ones rows=[[1,5],[3]] -o golden.npz")
+    result = tf2(f"{line} gain=ones rows=[[1,2],[3]] --expect {expect} --json", status=int(bool(failures)))
+    assert result.json["expect"]["failures"] == failures
+
+
+def test_diff_shows_a_whole_as_one(tf2, models):
+    line = f"diff {models / 'changed'} --only outputs rows=[[1],[200,2],[3,7]] cells=sparse([[1,0,0],[0,0,2],[0,0,0]])"
+    found = tf2(f"{line} --json", status=1).json
+    twice = found["wholes"]["twice"]
+    assert (twice["index"], twice["max_abs"], twice["other_rows"], twice["first_other_row"]) == ([2, 1], 0.5, 1, 1)
+    assert found["wholes"]["cells"]["same"] and not found["outputs"]["twice.1"]["same"]
+    shown = tf2(line, status=1).out
+    assert "ragged float32[3,?]" in shown and "other lengths in 1 row, first row 1" in shown
+    assert "twice.0" not in shown and "cells.values" not in shown
+
+
+@pytest.mark.parametrize("batch", [1, 2, 100])
+def test_diff_names_the_worst_rows_of_a_whole(tf2, models, tmp_path, batch):
+    rows = [([1], [1]), ([7, 7], []), ([], [1, 10]), ([200], [2]), ([4, 5], [3])]
+    text = "".join(json.dumps({"rows": a, "cells": b, "gain": 1}) + "\n" for a, b in rows)
+    (tmp_path / "rows.jsonl").write_text(text)
+    line = f"diff {models / 'changed'} --only outputs --data rows.jsonl --batch {batch}"
+    found = tf2(f"{line} --json", status=1).json
+    twice, cells = found["wholes"]["twice"], found["wholes"]["cells"]
+    assert (twice["shape"], twice["worst_rows"], twice["first_other_row"]) == ([5, None], [3, 1], 3)
+    assert (twice["index"], twice["count"], twice["size"], twice["mean_abs"]) == ([1, 0], 2, 5, 0.2)
+    assert (cells["shape"], cells["worst_rows"], cells["max_abs"], cells["same"]) == ([5, 3], [2], 0, False)
+    assert found["first_divergence"]["row"] in (2, 3)
+    assert "worst row 2 (rows.jsonl, line 3)" in tf2(line, status=1).out
 
 
 def test_stepped_and_partial_runs_show_wholes_as_run_does(tf2):

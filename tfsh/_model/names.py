@@ -245,9 +245,12 @@ class Names:
         A glob goes into loops if it has an @, or matches nothing outside them.
         """
         name, selector = self.split(word)
-        if self.keyed(word):
+        parts = self._parts(word)
+        # An output comes before an input with the same key, also when it has parts.
+        is_whole_output = word not in self.outputs and not {f"{word}.0", f"{word}.indices"}.isdisjoint(parts)
+        if self.keyed(word) and not is_whole_output:
             return [word]
-        if parts := self._parts(word):
+        if parts:
             return parts
         if not is_glob(name):
             return [word]

@@ -1,20 +1,18 @@
-"""Ragged and sparse values: from one value to the parts that a graph takes, and from parts back to one value."""
+"""A ragged or sparse value, as the parts that a graph takes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfsh._errors import InputError, counted
-from tfsh._graph.dtypes import INT64, Spec, shape_text
+from tfsh._graph.dtypes import INT64, Spec
 from tfsh._model.composites import Composite
 from tfsh._text import quoted
 from tfsh._values.blocks import native
 from tfsh._values.cast import conform, from_python
-from tfsh._values.document import json_values
 from tfsh._values.limits import MAX_NESTING
 from tfsh._values.nested import from_nested, is_document
 from tfsh._values.tensor import Array, Tensor
@@ -154,75 +152,3 @@ def _sparse(whole: Composite, indices: Array, values: Tensor, shape: Sequence[in
 def _without_zeros(dense: Tensor, whole: Composite) -> Parts:
     kept = np.asarray(dense.array != b"" if dense.dtype.kind == "string" else native(dense.array) != 0)
     return _sparse(whole, np.argwhere(kept), Tensor(dense.dtype, dense.array[kept]), dense.shape)
-
-
-def fault(whole: Composite, parts: Mapping[str, Tensor]) -> str | None:
-    """Why the parts make no tensor, if they do not. Some kernels crash on such parts, and others read past them."""
-    arrays = [parts[part].array for part in whole.parts]
-    if whole.kind == "sparse":
-        indices, values, shape = arrays
-        if (indices.ndim, values.ndim, shape.ndim) != (2, 1, 1) or indices.shape != (len(values), len(shape)):
-            shapes = ", ".join(f"{part} {shape_text(parts[part].shape)}" for part in whole.parts)
-            return f"their shapes do not fit: {shapes}"
-        outside = ((indices < 0) | (indices >= shape)).any(axis=1)
-        if outside.any():
-            return f"the index {indices[outside.argmax()].tolist()} lies outside the shape {shape.tolist()}"
-        return None
-    if not arrays[0].ndim:
-        return f"{whole.parts[0]} is a scalar"
-    below = len(arrays[0])
-    for part, splits in reversed(list(zip(whole.parts[1:], arrays[1:], strict=True))):
-        if splits.ndim != 1 or not len(splits) or splits[0] or splits[-1] != below or (np.diff(splits) < 0).any():
-            return f"the row splits in {part} must rise from 0 to {below:,}"
-        below = len(splits) - 1
-    return None
-
-
-class Joined(NamedTuple):
-    """A ragged or sparse tensor as one value."""
-
-    kind: str
-    values: Tensor
-    shape: tuple[int | None, ...]  # None where rows differ in length
-    layout: list[Array]  # the row splits, or the indices alone
-
-    def __str__(self) -> str:
-        return f"{self.kind} {Spec(self.values.dtype, self.shape)}"
-
-    def nested(self, items: Sequence[Any]) -> list[Any]:
-        """`items`, one for each of the values, in rows. A sparse tensor's rows hold their entries in order."""
-        if self.kind == "sparse":
-            rows: list[Any] = [[] for _ in range(self.shape[0] or 0)]
-            for row, item in zip(self.layout[0][:, 0].tolist(), items, strict=True):
-                rows[row].append(item)
-            return rows
-        rows = list(items)
-        for splits in reversed(self.layout):
-            rows = [rows[start:stop] for start, stop in pairwise(splits.tolist())]
-        return rows
-
-    def tolist(self) -> list[Any]:
-        return self.nested(self.values.array.tolist())
-
-
-def joined(whole: Composite, parts: Mapping[str, Tensor]) -> Joined:
-    values = parts[whole.values]
-    if whole.kind == "sparse":
-        return Joined("sparse", values, tuple(parts[whole.parts[2]].array.tolist()), [parts[whole.parts[0]].array])
-    splits = [parts[part].array for part in whole.parts[1:]]
-    return Joined("ragged", values, (len(splits[0]) - 1, *[None] * len(splits), *values.shape[1:]), splits)
-
-
-def joined_document(value: Joined) -> dict[str, Any]:
-    """It can be fed back as it stands."""
-    items = json_values(value.values.array, value.values.dtype)
-    head = {"kind": value.kind, "dtype": value.values.dtype.name, "shape": list(value.shape)}
-    if value.kind == "ragged":
-        return {**head, "values": value.nested(items)}
-    return {**head, "indices": value.layout[0].tolist(), "values": items, "dense_shape": list(value.shape)}
-
-
-def joined_among(wholes: Mapping[str, Composite], tensors: Mapping[str, Tensor]) -> dict[str, Joined]:
-    """Those of `wholes` whose parts are all among `tensors`, and make a tensor."""
-    complete = {name: whole for name, whole in wholes.items() if all(part in tensors for part in whole.parts)}
-    return {name: joined(whole, tensors) for name, whole in complete.items() if fault(whole, tensors) is None}

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import NamedTuple, TypedDict
 
-from tfsh._errors import InputError
+from tfsh._errors import InputError, counted
 from tfsh._graph.dtypes import Spec
-from tfsh._values.compare import compare
+from tfsh._model.composites import Composite
+from tfsh._values.cast import conform
+from tfsh._values.compare import Difference, compare
+from tfsh._values.joined import Joined, aligned, dense_among, joined_among
 from tfsh._values.tensor import Tensor
 
 
@@ -24,26 +28,49 @@ class Expected(NamedTuple):
     atol: float = 1e-8
     optional: Collection[str] = ()  # results that a command may rightly come without
 
-    def judge(self, results: Mapping[str, Tensor]) -> Verdict:
-        failures = []
-        for name in self.values:
+    def by_parts(self, name: str, parts: Mapping[str, Tensor]) -> Expected:
+        """With values for the parts of the ragged or sparse result `name`, in place of its own."""
+        values = {other: read for other, read in self.values.items() if other != name}
+        values.update((part, partial(conform, tensor)) for part, tensor in parts.items())
+        return self._replace(values=values, optional=[*(other for other in self.optional if other != name), *parts])
+
+    def judge(self, results: Mapping[str, Tensor], wholes: Mapping[str, Composite]) -> Verdict:
+        """Where the parts of one of `wholes` all have values, it is judged as one tensor."""
+        expected = {name: self._read(name, results[name]) for name in self.values if name in results}
+        ours, theirs = joined_among(wholes, results), joined_among(wholes, expected)
+        joined = [name for name in ours if name in theirs]
+        failures = [self._whole_mismatch(name, ours[name], theirs[name]) for name in joined]
+        for name in dense_among(wholes, joined, self.values):
             if name in results:
-                failures.append(self._mismatch(name, results[name]))
+                failures.append(self._mismatch(name, results[name], expected[name]))
             elif name not in self.optional:
                 failures.append(f"{name}: there is no such result")
         return {"ok": not any(failures), "failures": list(filter(None, failures))}
 
-    def _mismatch(self, name: str, actual: Tensor) -> str | None:
+    def _read(self, name: str, actual: Tensor) -> Tensor:
         read = self.values[name]
         try:
-            expected = read(actual.spec, name)
+            return read(actual.spec, name)
         except InputError:  # another shape is a wrong answer, not a wrong command
-            expected = read(Spec(actual.dtype), name)
+            return read(Spec(actual.dtype), name)
+
+    def _whole_mismatch(self, name: str, actual: Joined, expected: Joined) -> str | None:
+        if actual.spec != expected.spec:
+            return f"{name}: {actual}, expected {expected}"
+        both = aligned(actual, expected)
+        if len(both.other_rows):
+            what = "lengths" if actual.kind == "ragged" else "indices"
+            return f"{name}: other {what} in {counted(len(both.other_rows), 'row')}, first row {both.other_rows[0]}"
+        return self._mismatch(name, both.a, both.b, both.placed)
+
+    def _mismatch(
+        self, name: str, actual: Tensor, expected: Tensor, placed: Callable[[Difference], Difference] = lambda it: it
+    ) -> str | None:
         difference = compare(actual, expected, self.rtol, self.atol)
         if difference.same:
             return None
         if difference.reason or difference.index is None:
             return f"{name}: {difference.reason}"
-        at = f"{name}{list(difference.index) if difference.index else ''}"
+        at = f"{name}{list(placed(difference).index or ()) or ''}"
         worst = f"{at} is {actual.array[difference.index]!s}, not {expected.array[difference.index]!s}"
         return f"{worst} ({difference.count:,} of {actual.array.size:,} values differ)"

@@ -27,6 +27,9 @@ class Errors(_Compared, total=False):
 
     change: str  # 'removed', for an output that the other model lacks
     other_spec: SpecDocument
+    kind: str  # 'ragged' or 'sparse'
+    other_rows: int  # of such a tensor, those whose lengths or indices differ; the figures are of the rest
+    first_other_row: int
     count: int  # of the elements that are out of tolerance
     size: int
     max_abs: Figure
@@ -54,6 +57,12 @@ class TensorErrors(Errors, total=False):
     row: int
 
 
+class Whole(Errors):
+    """Those of a ragged or sparse output, whose parts are among the outputs."""
+
+    parts: list[str]
+
+
 class _Diff(TypedDict):
     same: bool
     a: str
@@ -74,5 +83,6 @@ class _Diff(TypedDict):
 
 class Diff(_Diff, total=False):
     signatures_not_run: list[str]
+    wholes: dict[str, Whole]
     rows: int
     layers: list[TensorErrors]

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfsh._analysis.diff.documents import Errors, Figure, WorstRow
+from tfsh._graph.dtypes import Spec
 from tfsh._values.blocks import native
 from tfsh._values.compare import Difference, compare
+from tfsh._values.joined import Joined, aligned
 from tfsh._values.tensor import Array, Tensor
 
 _WORST = 5
@@ -49,6 +51,17 @@ class Tolerance(NamedTuple):
     def between(self, a: Tensor, b: Tensor) -> Errors:
         return difference_document(a, b, compare(b, a, self.rtol, self.atol))
 
+    def between_wholes(self, a: Joined, b: Joined) -> Errors:
+        head = Errors(same=False, kind=a.kind, dtype=a.values.dtype.name, shape=list(a.shape))
+        if a.spec != b.spec:
+            return {**head, "other_spec": b.spec.document()}
+        both = aligned(a, b)
+        difference = both.placed(compare(both.b, both.a, *self))
+        head["same"], head["other_rows"] = difference.same, len(both.other_rows)
+        if len(both.other_rows):
+            head["first_other_row"] = int(both.other_rows[0])
+        return _with_figures(head, difference, both.a.array.size)
+
 
 def has_class_axis(tensor: Tensor) -> bool:
     """Whether each row is one vector of scores. Boxes and sequences, which have several, are no classes."""
@@ -76,13 +89,61 @@ class Tally:
         self, a: Tensor, b: Tensor, rows: Sequence[int] | Array | None, place: Callable[[int], str] = lambda at: ""
     ) -> int | None:
         """`rows` number the first axis, if it is one of rows. Returns where the worst row so far is, if it is here."""
-        self._add_shape(a, rows is not None)
+        self._add_shape(a.spec, None if rows is None else len(rows))
         if a.spec != b.spec:
-            first = self._misfit is None
-            self._misfit = self._misfit or self._tolerance.between(a, b)
-            return 0 if first else None
+            return self._add_misfit(self._tolerance.between(a, b))
         difference = compare(b, a, *self._tolerance)
-        worse = self._add_difference(difference, rows)
+        worse, gaps = self._add_difference(difference, rows), self._add_values(a, b)
+        if rows is None or not has_class_axis(a):
+            self._agreeing = None
+        elif self._agreeing is not None:
+            self._agreeing += _agreeing_rows(a, b)
+        if rows is not None and difference.index is not None:
+            self._add_worst(gaps.reshape(len(rows), -1).max(axis=1), rows, place)
+        if not worse:
+            return None
+        return difference.index[0] if rows is not None and difference.index else 0
+
+    def add_whole(self, a: Joined, b: Joined, rows: Array, place: Callable[[int], str]) -> int | None:
+        """Like `add`, for a ragged or sparse tensor. It may have more rows than `rows` number, which do not count."""
+        head = self._add_shape(a.spec, len(rows))
+        head["kind"], self._agreeing = a.kind, None
+        if a.spec != b.spec:
+            return self._add_misfit(self._tolerance.between_wholes(a, b))
+        both = aligned(a, b, len(rows))
+        difference = both.placed(compare(both.b, both.a, *self._tolerance))
+        worse, gaps = self._add_difference(difference, rows), self._add_values(both.a, both.b)
+        by_row = np.zeros(len(rows))
+        np.maximum.at(by_row, both.indices[:, 0], gaps.max(axis=tuple(range(1, gaps.ndim)), initial=0))
+        by_row[both.other_rows] = np.inf
+        self._add_worst(by_row, rows, place)
+        before = head.get("other_rows", 0)
+        head["other_rows"] = before + len(both.other_rows)
+        if len(both.other_rows) and not before:
+            head["first_other_row"] = int(rows[both.other_rows[0]])
+            return int(both.other_rows[0])
+        return difference.index[0] if worse and difference.index and not before else None
+
+    def _add_shape(self, spec: Spec, rows: int | None) -> Errors:
+        """Returns the head of the document."""
+        shape = list(spec.shape or ())
+        if self._first is None:
+            self._first, self._shape = Errors(same=True, dtype=spec.document()["dtype"], shape=None), shape
+        elif len(shape) == len(self._shape):
+            self._shape = [old if old == new else None for old, new in zip(self._shape, shape, strict=True)]
+        if rows is not None:
+            self._rows += rows
+            self._shape[0] = self._rows
+        return self._first
+
+    def _add_misfit(self, errors: Errors) -> int | None:
+        if self._misfit is not None:
+            return None
+        self._misfit = errors
+        return 0
+
+    def _add_values(self, a: Tensor, b: Tensor) -> Array:
+        """Returns the error of each element."""
         self._size += a.array.size
         gaps = _gaps(a, b)
         self._sum += float(gaps.sum())
@@ -94,25 +155,7 @@ class Tally:
             ours, theirs = (ours, theirs) if finite.all() else (ours[finite], theirs[finite])
             with np.errstate(all="ignore"):  # einsum, since BLAS would wake threads that compete with the models
                 self._products += [np.einsum("i,i", *each) for each in ((ours, theirs), (ours, ours), (theirs, theirs))]
-        if rows is None or not has_class_axis(a):
-            self._agreeing = None
-        elif self._agreeing is not None:
-            self._agreeing += _agreeing_rows(a, b)
-        if rows is not None and difference.index is not None:
-            self._add_worst(gaps.reshape(len(rows), -1).max(axis=1), rows, place)
-        if not worse:
-            return None
-        return difference.index[0] if rows is not None and difference.index else 0
-
-    def _add_shape(self, a: Tensor, by_row: bool) -> None:
-        shape: list[int | None] = list(a.shape)
-        if self._first is None:
-            self._first, self._shape = Errors(same=True, dtype=a.dtype.name, shape=None), shape
-        elif len(shape) == len(self._shape):
-            self._shape = [old if old == new else None for old, new in zip(self._shape, shape, strict=True)]
-        if by_row:
-            self._rows += a.shape[0]
-            self._shape[0] = self._rows
+        return gaps
 
     def _add_difference(self, new: Difference, rows: Sequence[int] | Array | None) -> bool:
         """Returns whether `new` holds the worst element so far."""

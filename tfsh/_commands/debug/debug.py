@@ -25,12 +25,12 @@ def _start(context: Context, args: Args) -> Reply:
 
 
 def _go(motion: debug.Motion, context: Context, args: Args) -> Reply:
-    results, wholes = Results(context, args, debug.fetches(context)), debug.wholes(context)
+    results = Results(context, args, debug.fetches(context), wholes=debug.wholes(context))
     state = debug.go(context, motion, getattr(args, "n", None) or 1, timeout=args.timeout)
     if "outputs" in state.document:
         if not context.json:
             context.note("the run has ended")
-        return results.reply(state.document["outputs"], state.document, wholes=wholes)
+        return results.reply(state.document["outputs"], state.document)
     if state.cut_short is None:
         return _paused(state)
     with context.cancel:  # the Ctrl-C has done its work, and must not cut the reply short

@@ -17,11 +17,12 @@ from tfsh._errors import InputError, listed, unknown
 from tfsh._graph.dtypes import Spec
 from tfsh._model.composites import Composite
 from tfsh._values import literal
-from tfsh._values.composite import joined_among, joined_document
 from tfsh._values.convert import convert
 from tfsh._values.document import raw_lines
 from tfsh._values.expect import Expected
 from tfsh._values.feeds.given import Feed
+from tfsh._values.joined import dense_among, joined_among, joined_document
+from tfsh._values.parse import parse_whole
 from tfsh._values.scope import Scope
 from tfsh._values.tensor import Tensor
 from tfsh._views.tensor.composite import results_view
@@ -47,7 +48,7 @@ def display_of(context: Context, args: Args) -> Display:
 
 def expectations(values: Values, args: Args) -> Expected:
     """From --expect, with its tolerances. `optional` are the results that it names one by one."""
-    named = [binding(word) for word in args.expect if not word.startswith("@")]
+    named = _named(args)
     if len(dict(named)) < len(named):
         raise InputError("--expect is given twice for one result")
     readers: dict[str, Feed] = {}
@@ -63,6 +64,10 @@ def expectations(values: Values, args: Args) -> Expected:
             if error.code in ("NOT_FOUND", "PERMISSION_DENIED"):
                 raise
     return Expected(readers, args.rtol, args.atol, dict(named))
+
+
+def _named(args: Args) -> list[tuple[str, str]]:
+    return [binding(word) for word in args.expect if not word.startswith("@")]
 
 
 def _saved_results(word: str, scope: Scope) -> dict[str, Feed]:
@@ -82,12 +87,26 @@ def _saved_results(word: str, scope: Scope) -> dict[str, Feed]:
 
 
 class Results:
-    """Made before the work, so that a mistake in the TENSORS options costs no result."""
+    """Made before the work, so that a mistake in the TENSORS options costs no result.
 
-    def __init__(self, context: Context, args: Args, names: Sequence[str], expected: Expected | None = None) -> None:
-        self.context, self.args = context, args
+    The parts of `wholes` are shown and judged as one tensor.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        args: Args,
+        names: Sequence[str],
+        expected: Expected | None = None,
+        wholes: Mapping[str, Composite] | None = None,
+    ) -> None:
+        self.context, self.args, self.wholes = context, args, wholes or {}
         self.display = display_of(context, args)
         expected = expected or expectations(Values(context, args), args)
+        for name, text in _named(args):
+            if name not in names and name in self.wholes and set(self.wholes[name].parts) <= set(names):
+                parts = parse_whole(text, self.wholes[name], Values(context, args).scope, name)
+                expected = expected.by_parts(name, parts)
         # How many results NAME@* has is known only afterwards.
         loops = {name.partition("@")[0] for name in names if "*" in name.partition("@")[2]}
         for name in expected.optional:
@@ -102,40 +121,28 @@ class Results:
             check_tensors(context, args.output, names, args.force)
 
     def reply(
-        self,
-        tensors: Mapping[str, Tensor],
-        data: Mapping[str, Any] | None = None,
-        *,
-        brief: bool = False,
-        wholes: Mapping[str, Composite] | None = None,
+        self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None = None, *, brief: bool = False
     ) -> Reply:
-        """`data` is the JSON document, when it is not {"outputs": tensors}. Parts of `wholes` are shown as one."""
+        """`data` is the JSON document, when it is not {"outputs": tensors}."""
         if tensors:
             self.context.recent.results = tensors = {name: tensor.detached() for name, tensor in tensors.items()}
         try:
-            return self._reply(tensors, data, brief, wholes or {})
+            return self._reply(tensors, data, brief)
         except InputError as error:
             if tensors and not self.context.runner.one_shot:
                 error.hint = "\n".join(filter(None, [error.hint, "the results are in $_"]))
             raise
 
-    def _reply(
-        self,
-        tensors: Mapping[str, Tensor],
-        data: Mapping[str, Any] | None,
-        brief: bool,
-        wholes: Mapping[str, Composite],
-    ) -> Reply:
-        context, args = self.context, self.args
+    def _reply(self, tensors: Mapping[str, Tensor], data: Mapping[str, Any] | None, brief: bool) -> Reply:
+        context, args, wholes = self.context, self.args, self.wholes
         document = dict({"outputs": tensors} if data is None else data)
         display = self.display._replace(brief=(brief or bool(args.output)) and not (args.all or self.display.top))
         joined = joined_among(wholes, tensors)
-        parts = {part for name in joined for part in wholes[name].parts}
         if joined and context.json:
             document["wholes"] = {name: joined_document(value) for name, value in joined.items()}
         failures: list[str] = []
         if self.expected.values:
-            document["expect"] = verdict = self.expected.judge(tensors)
+            document["expect"] = verdict = self.expected.judge(tensors, wholes)
             failures = verdict["failures"]
         if display.top and context.json:
             from tfsh._values.top import can_rank, top_k
@@ -149,9 +156,7 @@ class Results:
             document["saved"] = saved = save_tensors(context, args.output, tensors, args.force)
 
         def view(screen: Screen) -> Iterator[Line]:
-            yield from results_view(
-                {name: each for name, each in tensors.items() if name not in parts}, joined, screen, display
-            )
+            yield from results_view(dense_among(wholes, joined, tensors), joined, screen, display)
             if saved:
                 yield [(f"saved {listed(saved, 4)}", "quiet")]
             for line in failures:

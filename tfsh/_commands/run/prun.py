@@ -35,9 +35,9 @@ def _setup(context: Context, args: Args) -> Reply:
 
 def _step(context: Context, args: Args) -> Reply:
     step = partial.read_step(context, run_request(context, args), name=args.name)
-    results = Results(context, args, step.fetches)
+    results = Results(context, args, step.fetches, wholes=composite_outputs(step.run.plan.wiring.names))
     document = partial.take_step(context, step)
-    return results.reply(document["outputs"], document, wholes=composite_outputs(step.run.plan.wiring.names))
+    return results.reply(document["outputs"], document)
 
 
 def _status(context: Context, args: Args) -> Reply:

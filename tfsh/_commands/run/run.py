@@ -35,9 +35,9 @@ def _run(context: Context, args: Args) -> Reply:
     request, expected = run_request(context, args), expectations(Values(context, args), args)
     saved = [name for name in expected.values if name not in expected.optional]
     run = Run(context, request, also=saved, generate=args.generate, trace=args.trace, force=args.force, rest=args.rest)
-    results = Results(context, args, run.fetches, expected)
+    results = Results(context, args, run.fetches, expected, run.wholes)
     outputs, response, failure = run.perform(repeat, needs_results=bool(args.expect or args.output))
-    reply = results.reply(outputs, brief=run.matches > 1, wholes=run.wholes)
+    reply = results.reply(outputs, brief=run.matches > 1)
     if args.rest:
         reply = reply._replace(raw=lambda: [response.encode()] if response else [])
     if failure is not None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from tfsh._analysis.diff.documents import Errors, TensorErrors
+from tfsh._analysis.diff.documents import Errors, TensorErrors, Whole
 from tfsh._analysis.diff.errors import Tally, Tolerance, has_class_axis
 from tfsh._errors import InputError
 from tfsh._graph.graph import Ref
-from tfsh._model.composites import composite_outputs
 from tfsh._tasks.diff.divergence import Inside
 from tfsh._tasks.diff.pair import Pair, Run
+from tfsh._values.joined import Joined, joined_among
 from tfsh._values.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Judging(NamedTuple):
 
 class Outcome(NamedTuple):
     outputs: dict[str, Errors]
+    wholes: dict[str, Whole]
     first_divergence: TensorErrors | None
     layers: list[TensorErrors] | None
     rows: int | None = None
@@ -38,33 +39,41 @@ class Outcome(NamedTuple):
 def on_feeds(pair: Pair, feeds: Mapping[str, Tensor], judging: Judging) -> Outcome:
     layers = _Layers(pair, judging.tolerance) if judging.layers else None
     with pair.runs(feeds) as (a, b):
-        outputs = {}
-        for name, (ours, theirs) in pair.results(a, b).items():
+        outputs, results = {}, pair.results(a, b)
+        wholes = {name: judging.tolerance.between_wholes(*both) for name, both in _joined(pair, results).items()}
+        for name, (ours, theirs) in results.items():
             outputs[name] = judging.tolerance.between(ours, theirs)
-            if judging.min_agreement is not None and has_class_axis(ours):
+            if judging.min_agreement is not None and name not in pair.parts and has_class_axis(ours):
                 tally = Tally(judging.tolerance)
                 tally.add(ours, theirs, range(ours.shape[0]))
                 outputs[name] = tally.document(judging.min_agreement)
         if layers is not None:
             layers.add(a, b)
         divergence = _divergence(pair, a, b, outputs, judging) if _calls_for_search(outputs, judging) else None
-    return Outcome({**outputs, **pair.vanished}, divergence, layers.documents() if layers else None)
+    return _outcome(pair, outputs, wholes, divergence, layers)
 
 
 def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
     """Where the runs part is looked for in one row only: the worst of the first output that fails."""
     layers = _Layers(pair, judging.tolerance) if judging.layers else None
-    parts = {part for whole in composite_outputs(rows.names).values() for part in whole.parts}
     tallies: dict[str, Tally] = {}
+    wholes = {name: Tally(judging.tolerance) for name in pair.wholes}
     worst: dict[str, Batch] = {}
     done = 0
     with pair.client.progress("comparing", rows.total, "rows") as advance:
         for batch in rows:
-            for name, (ours, theirs) in batch.attempt(partial(_results, pair)).items():
-                by_row = None if name in parts else _by_row(batch, name, ours, theirs)
+            results = batch.attempt(partial(_results, pair))
+            joined = {name: both for name, both in _joined(pair, results).items() if both[0].shape[0] == batch.rows_fed}
+            wholes = {name: tally for name, tally in wholes.items() if name in joined}
+            for name, tally in wholes.items():
+                if (at := tally.add_whole(*joined[name], batch.numbers, batch.place)) is not None:
+                    worst.update(dict.fromkeys(pair.wholes[name].parts, batch.slice(at, at + 1)))
+            placed = {part for name in wholes for part in pair.wholes[name].parts}
+            for name, (ours, theirs) in results.items():
+                by_row = None if name in pair.parts else _by_row(batch, name, ours, theirs)
                 tally = tallies.setdefault(name, Tally(judging.tolerance))
                 at = tally.add(*by_row, batch.numbers, batch.place) if by_row else tally.add(ours, theirs, None)
-                if at is not None:
+                if at is not None and name not in placed:
                     worst[name] = batch if by_row is None else batch.slice(at, at + 1)
             if layers is not None:
                 with pair.runs(batch.feeds) as (a, b):
@@ -82,7 +91,25 @@ def on_rows(pair: Pair, rows: Rows, judging: Judging) -> Outcome:
             divergence = _divergence(pair, a, b, alone, judging)
         if divergence is not None and len(batch) == 1:
             divergence["row"] = int(batch.numbers[0])
-    return Outcome({**outputs, **pair.vanished}, divergence, layers.documents() if layers else None, done)
+    documents = {name: tally.document() for name, tally in wholes.items()}
+    return _outcome(pair, outputs, documents, divergence, layers)._replace(rows=done)
+
+
+def _outcome(
+    pair: Pair,
+    outputs: Mapping[str, Errors],
+    wholes: Mapping[str, Errors],
+    divergence: TensorErrors | None,
+    layers: _Layers | None,
+) -> Outcome:
+    with_parts = {name: cast(Whole, {**each, "parts": list(pair.wholes[name].parts)}) for name, each in wholes.items()}
+    return Outcome({**outputs, **pair.vanished}, with_parts, divergence, layers.documents() if layers else None)
+
+
+def _joined(pair: Pair, results: Mapping[str, tuple[Tensor, Tensor]]) -> dict[str, tuple[Joined, Joined]]:
+    """The ragged and sparse outputs that both models give."""
+    ours, theirs = (joined_among(pair.wholes, {name: both[side] for name, both in results.items()}) for side in (0, 1))
+    return {name: (ours[name], theirs[name]) for name in ours if name in theirs}
 
 
 def _results(pair: Pair, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:

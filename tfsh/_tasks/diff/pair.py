@@ -14,6 +14,7 @@ from tfsh._cancel import Cancel
 from tfsh._errors import Error, InputError, listed
 from tfsh._graph.effects import RANDOM, Effects
 from tfsh._graph.graph import Ref
+from tfsh._model.composites import composite_outputs
 from tfsh._model.names import Names, Role
 from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._runtime.client import Client
@@ -113,6 +114,8 @@ class Pair:
         if ours.targets and not ours.fetches:
             raise InputError("diff compares tensors, and ^OP gives none", "name the tensors to compare")
         own = ours.wiring.names
+        self.wholes = composite_outputs(own)
+        self.parts = {part for whole in self.wholes.values() for part in whole.parts}
         with other.blamed():
             self._names = names = self._other_names(own)
             self.inputs = _counterparts(list(ours.feed_specs), own, names, "feed")

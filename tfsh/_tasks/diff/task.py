@@ -169,6 +169,8 @@ def _add_outcome(found: Diff, outcome: Outcome) -> None:
     found["same"] &= all(errors["same"] for errors in outcome.outputs.values())
     if outcome.outputs:
         found["compared"].append("outputs")
+    if outcome.wholes:
+        found["wholes"] = outcome.wholes
     if outcome.rows is not None:
         found["rows"] = outcome.rows
     if outcome.layers is not None:

@@ -21,9 +21,9 @@ from tfsh._tasks.score.mixing import why_rows_mix
 from tfsh._tasks.score.rows import Data, Rows, open_rows
 from tfsh._tasks.score.truth import TRUTH, Judge, Truth, Verdict
 from tfsh._text import quoted
-from tfsh._values.composite import Joined, joined_among
 from tfsh._values.data.results import Results, Writer, as_array, ranked
 from tfsh._values.data.writers import format_for, open_writer
+from tfsh._values.joined import Joined, joined_among
 from tfsh._values.tables.arrow import splits_of
 from tfsh._values.tables.block import Lists
 from tfsh._values.tensor import Array, Tensor

@@ -12,9 +12,9 @@ from tfsh._model.composites import Composite, composite_inputs
 from tfsh._model.names import Names
 from tfsh._text import quoted
 from tfsh._values.cast import conform
-from tfsh._values.composite import fault
 from tfsh._values.feeds.given import Feed, Open
 from tfsh._values.feeds.layout import lay_out, rows_of
+from tfsh._values.joined import fault
 from tfsh._values.tensor import Tensor
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfsh._errors import counted
-from tfsh._views.terminal.layout import Document, spec_span, spec_text
+from tfsh._views.terminal.layout import Document, spec_text
 from tfsh._views.terminal.screen import Line, Span, cut_middle, table
 
 _BAR = 12
@@ -18,18 +18,27 @@ def error_cells(item: Document, narrow: bool = False) -> Row:
     if "entries" in item:
         return _entries(item["entries"])
     if "other_spec" in item:
-        return [(f"{spec_text(item)} → {spec_text(item['other_spec'])}", "type")]
+        return [(f"{_spec(item)[0]} → {spec_text(item['other_spec'])}", "type")]
     if "count" not in item:
-        return [spec_span(item)]
+        return [_spec(item)]
     if item["index"] is None:
-        return [spec_span(item), ("identical", "good")]
+        return [_spec(item), _other_rows(item) if item.get("other_rows") else ("identical", "good")]
     share: Span = f"{item['count']:,} of {item['size']:,} differ" if item["count"] else ("within tolerance", "good")
     if "min_agreement" in item:
         share = "judged by top class", "quiet"
     if item["dtype"] in ("string", "bool"):
-        return [spec_span(item), share]
+        return [_spec(item), share]
     figures = _figure("max abs", item["max_abs"]), _figure("max rel", item["max_rel"])
-    return ["" if narrow else spec_span(item), share, *figures]
+    return ["" if narrow else _spec(item), share, *figures]
+
+
+def _spec(item: Document) -> tuple[str, str]:
+    return f"{item.get('kind', '')} {spec_text(item)}".lstrip(), "type"
+
+
+def _other_rows(item: Document) -> Span:
+    what = "lengths" if item["kind"] == "ragged" else "indices"
+    return f"other {what} in {counted(item['other_rows'], 'row')}, first row {item['first_other_row']}"
 
 
 def _entries(entries: Document) -> Row:
@@ -46,15 +55,18 @@ def output_lines(outputs: Mapping[str, Document], cells: int, narrow: bool) -> l
     """For each output its line, and under that what many rows add."""
     rows = []
     for name, item in outputs.items():
-        gone = [spec_span(item), ("missing in the other model", "bad")]
+        gone = [_spec(item), ("missing in the other model", "bad")]
         rows.append([(cut_middle(name, cells), "name"), *(gone if "change" in item else error_cells(item, narrow))])
     return [[line, *_over_rows(item)] for item, line in zip(outputs.values(), table(rows), strict=True)]
 
 
 def _over_rows(item: Document) -> Iterator[Line]:
-    if item.get("index") is None or "mean_abs" not in item:
+    has_figures = item.get("index") is not None
+    if has_figures and item.get("other_rows"):
+        yield ["  ", _other_rows(item), ("; the figures are of the rest", "quiet")]
+    if "mean_abs" not in item or not (has_figures or item.get("other_rows")):
         return
-    if item["dtype"] not in ("string", "bool"):
+    if has_figures and item["dtype"] not in ("string", "bool"):
         figures = [*_figure("mean abs", item["mean_abs"]), "  ", *_figure("p99 abs", item["p99_abs"])]
         yield ["  ", *figures, *_cosine(item["cosine"])]
     if "agreement" in item:

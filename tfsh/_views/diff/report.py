@@ -79,15 +79,25 @@ def diff_view(found: Document, everything: bool, screen: Screen) -> Iterator[Lin
     yield from _runs(found, everything or not screen.terminal, cells, narrow, screen)
 
 
+def _whole_outputs(found: Document) -> dict[str, Document]:
+    """A ragged or sparse output stands in the place of its parts."""
+    wholes = found.get("wholes", {})
+    owners = {part: name for name, whole in wholes.items() for part in whole["parts"]}
+    return {
+        owners.get(name, name): wholes[owners[name]] if name in owners else item
+        for name, item in found["outputs"].items()
+    }
+
+
 def _runs(found: Document, everything: bool, cells: int, narrow: bool, screen: Screen) -> Iterator[Line]:
     if "rows" in found:
         yield from block("rows", [f"{found['rows']:,}"], screen)
-    outputs = dict(found["outputs"])
+    outputs = all_outputs = _whole_outputs(found)
     if not everything and len(outputs) > _MOST:  # what fails must not be what is left out
         outputs = dict(sorted(outputs.items(), key=lambda each: each[1]["same"])[: _MOST - 1])
     lines = [line for group in output_lines(outputs, cells, narrow) for line in group]
-    if len(outputs) < len(found["outputs"]):
-        lines.append([(f"and {len(found['outputs']) - len(outputs):,} more; add --all", "quiet")])
+    if len(outputs) < len(all_outputs):
+        lines.append([(f"and {len(all_outputs) - len(outputs):,} more; add --all", "quiet")])
     yield from block("outputs", lines, screen)
     if isinstance(needed := found["tolerance"], float) and needed:
         text = _rounded_up(needed)
