@@ -1,4 +1,4 @@
-"""Wrapping, and the progress line."""
+"""Wrapping, shortening, and the progress line."""
 
 import fcntl
 import os
@@ -6,7 +6,11 @@ import struct
 import termios
 import time
 
+import pytest
+
 from tfsh._errors import InputError
+from tfsh._views.amounts import count_text, size_text
+from tfsh._views.nodes import listing_view
 from tfsh._views.terminal.console import Console
 from tfsh._views.terminal.progress_bar import ProgressBar
 from tfsh._views.terminal.screen import Screen, wrap
@@ -18,6 +22,35 @@ def test_a_long_word_stays_whole():
         "/a/very/long/path/to/it",
         "now, 名前",
         "名前",
+    ]
+
+
+def test_a_long_word_is_folded_on_request_by_its_width_on_the_screen():
+    assert wrap("see 名前名前名前 now", 8, fold=True) == ["see", "名前名前", "名前 now"]
+
+
+@pytest.mark.parametrize(
+    ("amount", "size", "count"),
+    [(999, "999 B", "999"), (1536, "1.5 KiB", "1.54 k"), (1_023_800, "0.976 MiB", "1.02 M"), (2**42, "4 TiB", "4.4 T")],
+)
+def test_amounts_have_three_digits(amount, size, count):
+    assert (size_text(amount), count_text(amount)) == (size, count)
+
+
+def test_a_listing_shortens_no_two_names_alike():
+    names = [f"net/encoder_stack/block_{at}/batchnorm/Cast_1/ReadVariableOp" for at in (1, 2)]
+    names += [
+        f"multi_head_attention_{at}/attention_output/{weight}/Read/ReadVariableOp"
+        for at, weight in ((1, "bias"), (1, "gain"), (2, "bias"), (2, "gain"))
+    ]
+    names += ["a_scope_that_no_other_name_has/and_is_long/Relu"]
+    screen = Screen(80, 24, True)
+    lines = listing_view([{"name": name, "op": "Op", "inputs": []} for name in names], screen)
+    assert [screen.render(line) for line in lines] == [
+        "…block_1/batchnorm/Cast_1/ReadVariableOp  Op",
+        "…block_2/batchnorm/Cast_1/ReadVariableOp  Op",
+        *(f"{name}  Op" for name in names[2:6]),
+        "a_scope_that_…_name_has/and_is_long/Relu  Op",
     ]
 
 

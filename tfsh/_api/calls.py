@@ -30,16 +30,17 @@ class Calls:
         """Call this straight from a public method, so that warnings point to the program's own line."""
         workspace, client = self.workspace, Client(self.workspace)
         notes: list[str] = []
-        notes_token, cancel_token = _notes.pending.set(notes), _cancel.current.set(client.cancel)
+        token = _cancel.current.set(client.cancel)
         try:
-            with workspace.command():
-                return work(client)
-        except TensorFlowError:
-            workspace.settle()
-            raise
+            with _notes.collecting(notes):
+                try:
+                    with workspace.command():
+                        return work(client)
+                except TensorFlowError:
+                    workspace.settle()
+                    raise
         finally:
-            _notes.pending.reset(notes_token)
-            _cancel.current.reset(cancel_token)
+            _cancel.current.reset(token)
             if (notes or workspace.news) and self.close.alive:
                 for note in [*workspace.take_news(), *notes]:
                     warnings.warn(note, RuntimeWarning, stacklevel=3)

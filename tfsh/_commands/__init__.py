@@ -9,17 +9,9 @@ TYPE_CHECKING = False  # this is read before the library is spawned, so it impor
 if TYPE_CHECKING:
     from tfsh._commands.kit.declare import Command
 
-# Other spellings, as the words that they stand for. tfdbg's also have its options; see compat/tfdbg.py.
-TFDBG = ("lt", "pt", "ni", "li", "lo")
-ALIASES = {
-    "quit": ("exit",),
-    "?": ("help",),
-    "lt": ("ls",),
-    "pt": ("run",),
-    "ni": ("show",),
-    "li": ("tree",),
-    "lo": ("tree", "--down"),
-}
+_SYNONYMS = {"quit": "exit", "?": "help"}
+TFDBG = ("lt", "pt", "ni", "li", "lo")  # these have tfdbg's options too; see compat/tfdbg.py
+ALIASES = (*_SYNONYMS, *TFDBG)
 STEPPING = ("break", "continue", "step", "next", "finish", "where")  # subcommands of `debug` that work without it
 # Only a hint: for these the library is spawned at once, to load while the command's own modules do.
 USUALLY_RUN = frozenset(
@@ -55,7 +47,7 @@ def find_command(name: str) -> Command:
         from tfsh._commands.compat.tfdbg import tfdbg_command
 
         return tfdbg_command(name)
-    name = ALIASES.get(name, (name,))[0]
+    name = _SYNONYMS.get(name, name)
     if name not in MODULES:
         from tfsh._errors import unknown
 

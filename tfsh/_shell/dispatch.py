@@ -284,8 +284,7 @@ class Shell:
         """Only what was typed at the prompt waits for a reader: not a script, a job or a one-shot."""
         if not self.interactive or self._depth or context.job is not None:
             return False
-        capable = context.console.screen().terminal and context.console.environment.get("TERM", "dumb") != "dumb"
-        return capable and bool(self.workspace.part(Settings)["pager"])
+        return context.console.can_draw(context.console.stdout) and bool(self.workspace.part(Settings)["pager"])
 
     def complete_for(self, shell: str, line: str) -> list[str]:
         from tfsh._shell.completion.unix import complete

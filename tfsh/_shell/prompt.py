@@ -17,11 +17,10 @@ from tfsh._errors import LibraryError
 from tfsh._shell.dispatch import Shell
 from tfsh._shell.queries import answer
 from tfsh._shell.words import is_incomplete
+from tfsh._views.amounts import seconds_text
+from tfsh._views.jobs import ended_line
 from tfsh._views.terminal.console import Closed, Console
-from tfsh._views.terminal.layout import seconds_text
 from tfsh._views.terminal.screen import Line, table
-
-_STATES = {"done": "good", "cancelled": "quiet", "failed": "bad"}
 
 
 class Backend(Protocol):
@@ -104,10 +103,7 @@ class _Plain:
 def _announce(news: Mapping[str, Any], console: Console) -> None:
     for note in news["notes"]:
         console.note(note)
-    for job in news["jobs"]:
-        number, state = job["job"], job["state"]
-        advice = f"  (`wait {number}` shows {'why' if state == 'failed' else 'its results'})"
-        console.tell([[f"[{number}] ", (state, _STATES[state]), f"  {job['command']}", (advice, "quiet")]])
+    console.tell(map(ended_line, news["jobs"]))
 
 
 def _greet(greeting: Mapping[str, Any], console: Console) -> None:
@@ -118,7 +114,7 @@ def _greet(greeting: Mapping[str, Any], console: Console) -> None:
 
 def run_prompt(backend: Backend) -> int:
     console = backend.console
-    if console.environment.get("TERM", "") in ("", "dumb", "unknown") or not os.isatty(console.stderr):
+    if not console.can_draw(console.stderr):
         read = _Plain(console).read
     else:
         from tfsh._shell.editor import Editor

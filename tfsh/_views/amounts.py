@@ -1,15 +1,39 @@
-"""Large counts, and the figures of an overlay, in a few characters."""
+"""Counts, sizes, times and rates in a few characters."""
 
-from tfsh._views.terminal.layout import micros_text
+
+def _scaled(amount: float, step: int, units: tuple[str, ...]) -> str:
+    """Three digits, in the first of `units` that needs no more."""
+    for unit in units[:-1]:
+        if abs(amount) < 999.5:
+            return f"{amount:.3g}{unit}"
+        amount /= step
+    return f"{amount:.3g}{units[-1]}"
 
 
 def count_text(count: float) -> str:
     """'950', '12.5 k', '301 M', '1.2 G'."""
-    for unit in ("", " k", " M", " G"):
-        if abs(count) < 999.5:
-            return f"{count:.3g}{unit}"
-        count /= 1000
-    return f"{count:.3g} T"
+    return _scaled(count, 1000, ("", " k", " M", " G", " T"))
+
+
+def size_text(count: float) -> str:
+    """'12 B', '1.5 KiB', '256 MiB'."""
+    return _scaled(count, 1024, (" B", " KiB", " MiB", " GiB", " TiB"))
+
+
+def rate_text(rate: float) -> str:
+    """'0.25', '12.5', '8,400'."""
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+def seconds_text(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e3)):
+        if seconds * scale >= 0.9995:
+            return f"{seconds * scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def micros_text(micros: float) -> str:
+    return seconds_text(micros / 1e6)
 
 
 def overlay_text(kind: str, value: float) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from tfsh._analysis.growth import FEWEST_RUNS
 from tfsh._errors import counted, listed
+from tfsh._views.amounts import micros_text, rate_text, seconds_text, size_text
 from tfsh._views.tensor.summary import sparkline
-from tfsh._views.terminal.layout import Document, labelled, micros_text, seconds_text
-from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.layout import Document, labelled
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 
 def bench_view(data: Document, screen: Screen) -> Iterator[Line]:
@@ -21,10 +22,6 @@ def bench_view(data: Document, screen: Screen) -> Iterator[Line]:
 
 def _once(micros: float | None) -> Line:
     return [("done earlier; --fresh measures it", "quiet")] if micros is None else micros_text(micros)
-
-
-def _rate(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _setting(data: Document) -> list[str]:
@@ -42,7 +39,7 @@ def _single(data: Document) -> Iterator[Line]:
     yield labelled("latency", [*figures("title", "p50", "p90", "p99"), (sparkline(data["histogram"]).rstrip(), "bar")])
     yield labelled("", figures("none", "min", "mean", "max")[:-1])
     setting = ", ".join([f"{counted(data['runs'], 'run')} in {seconds_text(data['seconds'])}", *_setting(data)])
-    yield labelled("throughput", [(f"{_rate(data['runs_per_second'])} runs/s", "title"), (f"  {setting}", "quiet")])
+    yield labelled("throughput", [(f"{rate_text(data['runs_per_second'])} runs/s", "title"), (f"  {setting}", "quiet")])
     yield labelled("memory", _memory(data))
 
 
@@ -66,7 +63,7 @@ def _batches(data: Document) -> Iterator[Line]:
             [
                 (f"{row['batch']:,}", "name"),
                 *(micros_text(row[f"{key}_micros"]) for key in ("p50", "p90", "p99")),
-                (_rate(row["rows_per_second"]), "title"),
+                (rate_text(row["rows_per_second"]), "title"),
                 f"{row['runs']:,}",
                 "?" if peak is None else size_text(peak),
                 "?" if growth is None else (size_text(growth), "warning") if growth else "none",

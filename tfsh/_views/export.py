@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfsh._errors import counted, listed
+from tfsh._views.amounts import size_text
 from tfsh._views.check import findings_view, wrapped
 from tfsh._views.terminal.layout import Document, at_most, block, labelled, spec_span
-from tfsh._views.terminal.screen import Line, Screen, size_text, table
+from tfsh._views.terminal.screen import Line, Screen, table
 
 _FORMATS = {
     "graphdef": "GraphDef",

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tfsh._errors import counted
+from tfsh._views.amounts import size_text
 from tfsh._views.terminal.layout import Document, at_most, block, flowed, labelled, spec_span, spec_text
-from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 _FORMATS = {
     "graphdef": "GraphDef",

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from tfsh._errors import counted, listed
 from tfsh._graph.dtypes import shape_text
 from tfsh._tasks.look.summary import Layer, Summary, SummaryDocument
-from tfsh._views.amounts import count_text
+from tfsh._views.amounts import count_text, size_text
 from tfsh._views.terminal.layout import share_bar
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, table, width, wrap
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table, width, wrap
 
 _HEADER = ["layer", "op", "output", "parameters", "mult-adds", "bytes"]
 _LEAST_NAME = 24  # cells, below which the ops make way for the names

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from tfsh._analysis.trace.events import short_device
 from tfsh._errors import counted
+from tfsh._views.amounts import micros_text, size_text
 from tfsh._views.profile import Cell, named_table, node_ranking
-from tfsh._views.terminal.layout import Document, block, flowed, labelled, micros_text
-from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.layout import Document, block, flowed, labelled
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 SECTIONS = ("timeline", "nodes", "graphs", "cost")
 _SHADES = " ░▒▓█"

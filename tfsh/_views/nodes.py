@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, tee
 
 from tfsh._graph.attr_documents import attr_text
+from tfsh._views.amounts import size_text
 from tfsh._views.terminal.layout import Document, at_most, block, flowed, spec_span, spec_text
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, spans, table, width
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, spans, table, width
 
 _MOST_INDENT = 24
 _MOST_BASE64 = 64
 _SAMPLE = 200  # rows
+_BATCH = 2000  # rows
 _LEAST_SCOPE = 8  # characters that are worth leaving out
 _LEAST_INPUTS = 12  # cells in which the inputs are worth showing
 _OPAQUE: Line = [("XLA compiles it whole, so its inner tensors cannot be reached", "quiet")]
@@ -36,18 +39,47 @@ def listing_view(rows: Iterable[Document], screen: Screen) -> Iterator[Line]:
     if screen.terminal:
         legend, rows = _abbreviated(rows, screen.width // 4)
         yield from map(screen.fit, legend)
+        rows = _narrowed(rows, cells)
 
     def columns(row: Document) -> Sequence[Line | Span]:
         specs = ", ".join(map(spec_text, row["outputs"])) if "outputs" in row else spec_text(row)
-        return [cut_middle(row["name"], cells), (row["op"], "op"), (specs, "type"), "<" if row["inputs"] else ""]
+        return [row["name"][:cells], (row["op"], "op"), (specs, "type"), "<" if row["inputs"] else ""]
 
     # The inputs are put in afterwards: nothing follows them, and measuring text that is not ASCII is slow.
     rows, again = tee(rows)
     for row, line in zip(again, table(map(columns, rows)), strict=True):
+        if len(row["name"]) > cells:  # a name that had to stay whole widens only its own row
+            line = [row["name"], *spans(line)[2:]]
         if row["inputs"]:
             cramped = screen.terminal and width(line) + _LEAST_INPUTS > screen.width
             line = spans(line)[:-2] if cramped else [*spans(line)[:-1], (f"← {', '.join(row['inputs'])}", "quiet")]
         yield screen.fit(line)
+
+
+def _narrowed(rows: Iterable[Document], cells: int) -> Iterator[Document]:
+    """Names are told apart within a batch of rows, so that a long listing still streams."""
+    rest = iter(rows)
+    while batch := list(islice(rest, _BATCH)):
+        texts = _told_apart([row["name"] for row in batch], cells)
+        yield from ({**row, "name": texts[row["name"]]} for row in batch)
+
+
+def _told_apart(names: Sequence[str], cells: int) -> dict[str, str]:
+    """Each name without its middle. Those that differ only there are shown from that scope on, or else whole."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(cut_middle(name, cells), []).append(name)
+    texts = {}
+    for text, group in alike.items():
+        if len(group) == 1:
+            texts[group[0]] = text
+            continue
+        start = os.path.commonprefix(group).rfind("/") + 1  # noqa: RUF071  (not paths)
+        for name in group:
+            rest = f"…{name[start:]}" if start > len("…/") else name
+            texts[name] = cut_middle(rest, cells, head=cells * 3 // 4)
+    counts = Counter(texts.values())
+    return {name: text if counts[text] == 1 else name for name, text in texts.items()}
 
 
 def _abbreviated(rows: Iterable[Document], cells: int) -> tuple[list[Line], Iterator[Document]]:

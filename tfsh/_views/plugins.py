@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from tfsh._errors import counted
 from tfsh._text import quoted
+from tfsh._views.amounts import size_text
 from tfsh._views.terminal.layout import Document, block, flowed, labelled
-from tfsh._views.terminal.screen import Line, Screen, Span, size_text, table
+from tfsh._views.terminal.screen import Line, Screen, Span, table
 
 _COLUMN = 11
 _MOST_LINES = 6

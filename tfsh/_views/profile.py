@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from tfsh._analysis.trace.events import short_device
 from tfsh._errors import counted
-from tfsh._views.terminal.layout import Document, micros_text, share_bar, spec_text
-from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, size_text, table, width
+from tfsh._views.amounts import micros_text, rate_text, size_text
+from tfsh._views.terminal.layout import Document, share_bar, spec_text
+from tfsh._views.terminal.screen import Line, Screen, Span, cut_middle, table, width
 
 SECTIONS = ("node", "op", "scope")
 Cell = Line | Span
@@ -87,7 +88,7 @@ def _group_ranking(groups: Sequence[Document], key: str, screen: Screen, most: i
 
 
 def _rate(row: Document) -> str:
-    return "" if not row["gflops"] else f"{row['gflops']:,.0f}" if row["gflops"] >= 100 else f"{row['gflops']:.3g}"
+    return rate_text(row["gflops"]) if row["gflops"] else ""
 
 
 def _rate_title(rows: Sequence[Document]) -> str:

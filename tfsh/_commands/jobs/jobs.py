@@ -4,29 +4,15 @@ from __future__ import annotations
 
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Reply
-from tfsh._errors import counted
 from tfsh._tasks.state.jobs import list_all
-from tfsh._views.terminal.layout import seconds_text
-from tfsh._views.terminal.screen import Span, table
-
-_STYLES = {"running": "type", "done": "good", "cancelled": "quiet", "failed": "bad"}
+from tfsh._views.jobs import jobs_view
 
 
 def _jobs(context: Context, args: Args) -> Reply:
     document = list_all(context)
-    rows: list[list[Span]] = [
-        [
-            str(job["job"]),
-            (job["state"], _STYLES[job["state"]]),
-            seconds_text(job["seconds"]),
-            counted(job["runs"], "run") if job["runs"] else "",
-            job["command"],
-        ]
-        for job in document["jobs"]
-    ]
-    if not rows:
+    if not document["jobs"]:
         context.note("no jobs")
-    return Reply(document, lambda screen: map(screen.fit, table(rows, right=[0, 2, 3])))
+    return Reply(document, lambda screen: jobs_view(document["jobs"], screen))
 
 
 COMMAND = Command(

@@ -10,7 +10,7 @@ from tfsh._files import stamp_of, user_folder
 from tfsh._runtime.part import Part
 from tfsh._runtime.workspace import Workspace
 
-Value = bool | int | str
+Value = bool | int
 
 
 class Setting(NamedTuple):

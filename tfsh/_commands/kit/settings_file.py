@@ -20,7 +20,7 @@ def read(path: str) -> tomlkit.TOMLDocument:
         raise InputError(f"{path} is not valid TOML: {error}", "mend it or remove it; it was left as it is") from None
 
 
-def write(path: str, name: str, value: bool | int | str | None) -> None:
+def write(path: str, name: str, value: bool | int | None) -> None:
     """Set `name`, or with None remove it."""
     document = read(path) if os.path.exists(path) else tomlkit.document()
     if value is None:

@@ -14,8 +14,8 @@ from tfsh._text import quoted
 
 def _require_terminal(context: Context) -> None:
     console = context.console
-    at_terminal = console.stdin is not None and os.isatty(console.stdin) and os.isatty(console.stdout)
-    if context.job is not None or not at_terminal or console.environment.get("TERM", "") in ("", "dumb", "unknown"):
+    at_terminal = console.stdin is not None and os.isatty(console.stdin) and console.can_draw(console.stdout)
+    if context.job is not None or not at_terminal:
         command = f"tfsh summary {quoted(context.model.source.path)}" if context.one_shot else "summary"
         raise InputError(
             "browse needs a terminal that it can fill",

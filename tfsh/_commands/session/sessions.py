@@ -6,7 +6,7 @@ from tfsh import _client
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Command, Reply
 from tfsh._errors import InputError
-from tfsh._views.terminal.layout import seconds_text
+from tfsh._views.amounts import seconds_text
 from tfsh._views.terminal.screen import Span, table
 
 

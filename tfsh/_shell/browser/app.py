@@ -31,7 +31,7 @@ from tfsh._shell.browser.drawing import PANES_TOP, fit_to, frame
 from tfsh._shell.browser.errands import Delivery, Errands
 from tfsh._shell.browser.state import Browser
 from tfsh._tasks.request import RunRequest
-from tfsh._views.terminal.screen import Screen, Span
+from tfsh._views.terminal.screen import Screen, Span, wrap
 
 if TYPE_CHECKING:
     from prompt_toolkit.key_binding.key_bindings import NotImplementedOrNone
@@ -140,6 +140,7 @@ class _Display(UIControl):
         loop.set_exception_handler(self._on_fault)
         for number in _ENDING_SIGNALS if self._is_local else ():
             loop.add_signal_handler(number, self._leave, Exit(128 + number))
+        loop.call_later(_TICK, wrap, "a b", 1)  # this imports rich after the first screen, so that no key has to
         try:
             await self._app.run_async(self._tick, set_exception_handler=False, handle_sigint=False)
         except EOFError:  # the terminal has gone

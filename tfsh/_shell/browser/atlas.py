@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
@@ -15,6 +15,7 @@ from tfsh._graph.dtypes import Spec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._model.names import Names
 from tfsh._model.wiring import Wiring, resolve
+from tfsh._shell.unique import unique
 from tfsh._tasks.look import edges
 from tfsh._tasks.request import RunRequest
 
@@ -135,11 +136,4 @@ class Atlas:
 
 
 def _first_distinct(refs: Iterable[Ref]) -> list[Ref]:
-    def distinct() -> Iterator[Ref]:
-        seen = set()
-        for ref in refs:
-            if ref not in seen:
-                seen.add(ref)
-                yield ref
-
-    return list(islice(distinct(), MOST_EDGES + 1))
+    return list(islice(unique(refs), MOST_EDGES + 1))

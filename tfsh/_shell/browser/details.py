@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,11 +14,10 @@ from tfsh._graph.dtypes import FLOAT32, Spec, shape_text
 from tfsh._graph.graph import CONTROL, Ref
 from tfsh._shell.browser.atlas import MOST_EDGES, Atlas
 from tfsh._shell.browser.tint import Tint
-from tfsh._text import printable
 from tfsh._views.amounts import overlay_text
 from tfsh._views.nodes import attribute_text
 from tfsh._views.terminal.layout import flowed
-from tfsh._views.terminal.screen import Line, cut_middle
+from tfsh._views.terminal.screen import Line, cut_middle, wrap
 
 INPUTS, USERS = "inputs", "used by"
 _OTHER_USERS = "used outside the outputs by"  # such as the saver
@@ -43,8 +41,8 @@ def spec_label(spec: Spec, *, brief: bool = False) -> str:
 
 
 def paragraph(text: str, style: str, cells: int, indent: str = "") -> list[Line]:
-    lines = textwrap.wrap(printable(text[:_LONGEST_TEXT]), cells, initial_indent=indent, subsequent_indent=indent)
-    return [[(line, style)] for line in lines]
+    lines = wrap(text[:_LONGEST_TEXT], max(cells - len(indent), 2), fold=True)
+    return [[(indent + line, style)] for line in lines]
 
 
 class Details:

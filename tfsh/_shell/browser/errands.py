@@ -187,7 +187,7 @@ class Errands:
         cells = max(page.width, 20)
         below = [line for note in dict.fromkeys(notes) for line in paragraph(note, "quiet", cells)][:3]
         room = screen._replace(width=cells, height=max(page.height - len(below) + 1, 8))
-        precision = min(int(errand.workspace.part(Settings)["precision"]), 17)
+        precision = int(errand.workspace.part(Settings)["precision"])
         lines = value_lines(values, page.form, precision, room)[: max(page.height - len(below), 1)]
         return partial(self._show, page, [*lines, *below])
 

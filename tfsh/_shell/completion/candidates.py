@@ -16,7 +16,7 @@ from tfsh._graph import dtypes
 from tfsh._graph import functions as fn
 from tfsh._runtime.workspace import Workspace
 from tfsh._shell.completion.matching import matching
-from tfsh._shell.completion.offers import Offer, after, among, paths, values
+from tfsh._shell.completion.offers import Offer, after, among, last_of_list, paths, values
 from tfsh._shell.completion.places import Place
 from tfsh._shell.completion.tensors import Index, Indexes, spec_detail, tensors
 
@@ -119,8 +119,7 @@ class Candidates:
     def _list(self, typed: str) -> Iterator[Offer]:
         if self.flag == "--tags":
             return among(typed, {",".join(tags): "" for tags in self.workspace.model.source.tag_sets})
-        head, comma, last = typed.rpartition(",")
-        return after(head + comma, (offer for offer in self._choice(last) if offer.text not in head.split(",")))
+        return last_of_list(typed, self._choice)
 
     def _port(self, typed: str) -> Iterator[Offer]:
         ports = {**self.index.inputs, **self.index.outputs}
@@ -182,9 +181,8 @@ class Candidates:
     def _op(self, typed: str) -> Iterator[Offer]:
         command = self.place.command
         if self.flag and command and command.model == "required":  # a filter on the model's nodes
-            head, comma, last = typed.rpartition(",")
             used = {op: counted(count, "node") for op, count in self.index.ops.most_common()}
-            yield from after(head + comma, among(last, used))
+            yield from last_of_list(typed, lambda last: among(last, used))
             return
         ops = self.workspace.model.op_defs
         with suppress(Error):
@@ -220,8 +218,7 @@ class Candidates:
         yield from among(typed, keys)
 
     def _tensors(self, typed: str) -> Iterator[Offer]:
-        head, comma, last = typed.rpartition(",")
-        return after(head + comma, (offer for offer in self._tensor(last) if offer.text not in head.split(",")))
+        return last_of_list(typed, self._tensor)
 
     def _name(self, typed: str) -> Iterator[Offer]:
         if self.workspace.model.source.format == "checkpoint":

@@ -7,6 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, islice
 
+from tfsh._shell.unique import unique
+
 _SCATTERED_REACH = 150_000  # characters searched for scattered letters, which is 50 times slower than for a piece
 _MOST_SCOPES = 8  # that a loosely typed scope may stand for
 _MOST_HITS = 1500
@@ -51,14 +53,6 @@ class Matcher:
         close = self.close(typed)
         first = next(close, None)
         return unique(self.scattered(typed) if first is None else chain([first], close))
-
-
-def unique(names: Iterable[str]) -> Iterator[str]:
-    seen = set()
-    for name in names:
-        if name not in seen:
-            seen.add(name)
-            yield name
 
 
 def matching(typed: str, names: Iterable[str]) -> Iterator[str]:

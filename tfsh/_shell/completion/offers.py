@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tfsh._runtime.client import Client
@@ -41,6 +41,12 @@ class Offer(NamedTuple):
 
 def after(head: str, offers: Iterable[Offer]) -> Iterator[Offer]:
     return (Offer(head + offer.text, offer.detail, offer.shown or offer.text) for offer in offers)
+
+
+def last_of_list(typed: str, source: Callable[[str], Iterable[Offer]]) -> Iterator[Offer]:
+    """Offers for what follows the last comma, without the items before it."""
+    head, comma, last = typed.rpartition(",")
+    return after(head + comma, (offer for offer in source(last) if offer.text not in head.split(",")))
 
 
 def among(typed: str, details: Mapping[str, str]) -> Iterator[Offer]:

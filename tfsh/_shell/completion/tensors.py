@@ -63,14 +63,17 @@ class Index:
         return {queue.label: ", ".join(map(spec_detail, queue.components)) for queue in queues}
 
     @cached_property
+    def _variable_specs(self) -> dict[str, Spec]:
+        return {name: variable.spec for name, variable in sorted(variables(self.names.model).items())}
+
+    @cached_property
     def variables(self) -> dict[str, str]:
-        return {name: spec_detail(variable.spec) for name, variable in sorted(variables(self.names.model).items())}
+        return {name: spec_detail(spec) for name, spec in self._variable_specs.items()}
 
     @cached_property
     def differentiable(self) -> dict[str, str]:
         """The inputs and then the variables that can have a gradient."""
-        specs = {name: port.spec for name, port in self.names.inputs.items()}
-        specs |= {name: variable.spec for name, variable in sorted(variables(self.names.model).items())}
+        specs = {name: port.spec for name, port in self.names.inputs.items()} | self._variable_specs
         return {
             name: spec_detail(spec)
             for name, spec in specs.items()

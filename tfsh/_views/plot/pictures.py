@@ -10,7 +10,8 @@ from tfsh._values.tensor import Array
 from tfsh._views.plot.charts import merged
 from tfsh._views.plot.raster import Palette, Picture, arrange, aspect, caption, colours, fit, resample
 from tfsh._views.tensor.cells import number_text
-from tfsh._views.terminal.screen import Line, Screen, Span, width
+from tfsh._views.terminal.layout import flowed
+from tfsh._views.terminal.screen import Line, Screen, Span
 
 Cells = list[list[tuple[str, str]]]
 _SHADES = "·░▒▓█"
@@ -99,14 +100,8 @@ def _legend(picture: Picture, shown: int, broken: bool, screen: Screen) -> Itera
 
     steps = 16 if _in_colour(screen) else len(_ramp(picture.palette, screen))
     low, high = number_text(picture.low), number_text(picture.high)
-    parts: list[list[Span]] = [[f"{low} ", *swatch(np.linspace(0, 1, steps)), f" {high}"]]
+    parts: list[Line] = [[f"{low} ", *swatch(np.linspace(0, 1, steps)), f" {high}"]]
     if broken:
         parts.append([*swatch(np.full(2 if _in_colour(screen) else 1, np.nan)), " not finite"])
     parts += [[(note, "quiet")] for note in caption(picture, shown)]
-    line: list[Span] = []
-    for part in parts:
-        if line and width(line) + width(part) + 2 > screen.width:
-            yield line
-            line = []
-        line += ["  ", *part]
-    yield line
+    return (["  ", *line] for line in flowed(parts, screen.width - 2, len(parts)))

@@ -9,7 +9,8 @@ from tfsh._text import printable
 from tfsh._values.blocks import native
 from tfsh._values.document import shortest
 from tfsh._values.tensor import Array
-from tfsh._views.terminal.screen import Span, cut, plain, size_text, width
+from tfsh._views.amounts import size_text
+from tfsh._views.terminal.screen import Span, cut, plain, width
 
 _ESCAPES = str.maketrans({'"': '\\"', "\\": "\\\\"})
 _WHITESPACE = str.maketrans("", "", "\t\n\r\x1b")

@@ -11,13 +11,15 @@ from tfsh._values.blocks import index_text, position
 from tfsh._values.stats import Summary, summarize
 from tfsh._values.tensor import Tensor
 from tfsh._values.top import can_rank, top_k
+from tfsh._views.amounts import size_text
 from tfsh._views.tensor.cells import as_text, number_text, string_text
 from tfsh._views.tensor.grid import abridged, grid, one_line, whole_grid
-from tfsh._views.terminal.screen import Line, Screen, Span, cut, cut_middle, plain, size_text, table, width
+from tfsh._views.terminal.screen import Line, Screen, Span, cut, cut_middle, plain, table, width, wrap
 
 _TINY = 8  # elements that are quicker to read than their statistics
 _SPARKS = "▁▂▃▄▅▆▇"
 _BAR = 20
+_WRAPPED_AT_ONCE = 1 << 14  # characters of a line, so that showing its start does not wait for its end
 _RANGE = 34  # the cells that a summary line needs to give the least and the greatest value
 
 
@@ -204,17 +206,9 @@ def _scalar(tensor: Tensor, screen: Screen, display: Display, lines: int | None)
 
     def wrapped() -> Iterator[Line]:
         for line in text.expandtabs(4).removesuffix("\n").split("\n"):
-            at = 0
-            while True:
-                piece = line[at : at + room]
-                while len(piece) > 1 and width(piece) > room:
-                    piece = piece[:-1]
-                if at + len(piece) < len(line) and " " in piece[room // 2 :]:
-                    piece = piece[: piece.rindex(" ") + 1]
-                yield ["  ", piece.rstrip(" ")]
-                at += len(piece)
-                if at >= len(line):
-                    break
+            for start in range(0, len(line) or 1, _WRAPPED_AT_ONCE):
+                for piece in wrap(line[start : start + _WRAPPED_AT_ONCE].rstrip(" "), room, fold=True) or [""]:
+                    yield ["  ", piece]
 
     yield from _limited(wrapped(), lines)
 

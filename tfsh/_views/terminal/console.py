@@ -52,6 +52,10 @@ class Console:
             console.interrupted = self.interrupted
         return console
 
+    def can_draw(self, descriptor: int) -> bool:
+        """Whether it is a terminal that can move its cursor and show colours."""
+        return os.isatty(descriptor) and self.environment.get("TERM", "") not in ("", "dumb", "unknown")
+
     def screen(self, descriptor: int | None = None) -> Screen:
         descriptor = self.stdout if descriptor is None else descriptor
         get = self.environment.get
@@ -59,7 +63,7 @@ class Console:
         width, height = os.get_terminal_size(descriptor) if terminal else (0, 0)
         if not width and get("COLUMNS", "").isdecimal():
             width = int(get("COLUMNS", "")[:4])
-        wanted = terminal and not (self.plain or get("NO_COLOR")) and get("TERM", "dumb") != "dumb"
+        wanted = self.can_draw(descriptor) and not (self.plain or get("NO_COLOR"))
         colors = 0
         if self.color == "always" or (self.color == "auto" and wanted):
             colors = 2**24 if get("COLORTERM") in ("truecolor", "24bit") else 256 if "256" in get("TERM", "") else 16

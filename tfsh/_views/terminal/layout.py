@@ -56,17 +56,6 @@ def at_most(lines: Iterable[Line], count: int, advice: str) -> list[Line]:
     return kept
 
 
-def seconds_text(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e3)):
-        if seconds * scale >= 0.9995:
-            return f"{seconds * scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
-    return f"{seconds * 1e6:.3g} µs"
-
-
-def micros_text(micros: float) -> str:
-    return seconds_text(micros / 1e6)
-
-
 def share_bar(share: float, cells: int) -> Line:
     """A percentage, and a bar that is `cells` wide at 100%."""
     percent = f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}"

@@ -27,8 +27,8 @@ class _Count:
         self.total = total or self.total
 
 
-def _may_draw(console: Console) -> bool:
-    """Not from the background of a Unix shell, whose prompt it would overwrite."""
+def _in_foreground(console: Console) -> bool:
+    """From the background of a Unix shell, the line would overwrite the prompt."""
     with suppress(OSError):  # a named session has no terminal of its own to ask
         return os.tcgetpgrp(console.stderr) == os.getpgrp()
     return True
@@ -38,7 +38,7 @@ def _may_draw(console: Console) -> bool:
 def progress(console: Console | None, label: str, total: int | None, unit: str = "") -> Iterator[_Count]:
     """They may be nested, and the innermost is shown. With a `unit`, so is the rate."""
     count = _Count(total)
-    if console is None or not os.isatty(console.stderr) or console.environment.get("TERM", "dumb") == "dumb":
+    if console is None or not console.can_draw(console.stderr):
         yield count
         return
     ended, footer = threading.Event(), console.footer
@@ -51,7 +51,7 @@ def progress(console: Console | None, label: str, total: int | None, unit: str =
         bar = ProgressBar(label, unit, count.start)
         with suppress(Closed, Error):
             while True:
-                if footer.owners[-1:] == [ended] and _may_draw(console):
+                if footer.owners[-1:] == [ended] and _in_foreground(console):
                     console.set_footer(bar.line(count.done, count.total, console.screen(console.stderr)))
                 if ended.wait(_REFRESH):
                     break

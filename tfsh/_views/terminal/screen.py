@@ -123,22 +123,22 @@ def cut(line: Line | Span, cells: int) -> Line:
     return [*kept, ("…", "quiet")]
 
 
-def wrap(text: str, cells: int) -> list[str]:
-    """`text` in lines of at most `cells`, broken between words. A longer word, such as a path, stays whole."""
+def wrap(text: str, cells: int, *, fold: bool = False) -> list[str]:
+    """`text` in lines of at most `cells`, broken between words. Only with `fold` is a longer word broken too."""
     if width(text) <= cells:
         return [text] if text else []
     from rich.console import Console
     from rich.text import Text
 
-    lines = Text(printable(text), overflow="ignore").wrap(Console(width=cells), cells)
+    lines = Text(printable(text), overflow="fold" if fold else "ignore").wrap(Console(width=cells), cells)
     return [line.plain.rstrip() for line in lines]
 
 
-def cut_middle(name: str, cells: int) -> str:
-    """A long name with its middle left out, since scoped names differ most at the end."""
+def cut_middle(name: str, cells: int, head: int | None = None) -> str:
+    """A long name with its middle left out after `head` characters. Scoped names differ most at the end."""
     if len(name) <= cells:
         return name
-    head = (cells - 1) // 3
+    head = (cells - 1) // 3 if head is None else head
     return f"{name[:head]}…{name[len(name) - (cells - 1 - head) :]}"
 
 
@@ -164,12 +164,3 @@ def table(
             elif column:
                 gap += column + 2
         yield line
-
-
-def size_text(count: float) -> str:
-    """'12 B', '1.5 KiB', '256 MiB'."""
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if abs(count) < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.3g} TiB"
