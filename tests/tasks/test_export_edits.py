@@ -109,6 +109,7 @@ def test_names_and_shapes_in_a_plain_graph(tf, shell, models, tmp_path):
         ("tf2", "m/ --shape x=1,5", "contradicts the graph"),
         ("tf2", "m/ --sig plain --shape y=1,7", "contradicts the graph"),
         ("tf2", "m/ --shape x=a,b", "not a shape"),
+        ("tf2", "m/ --shape x=...", "needs the rank"),
         ("tf2", "m/ --rename x=mode", "already has mode"),
         ("tf2", "m/ --rename trainig=a", "training"),
         ("plain.pb", "m.pb --rename x=one", "already has a node"),

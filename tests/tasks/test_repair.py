@@ -133,7 +133,8 @@ def test_the_twin_variables_of_keras_are_joined(tf, shell, tmp_path):
     module.call = tf.function(lambda x: {"y": module.net(x)}, input_signature=[tf.TensorSpec([None, 2], name="x")])
     tf.saved_model.save(module, str(tmp_path / "old"), module.call)
     assert promised(shell("load old; check --json", status=1).json) == [{"twin-variable"}, set()]
-    shell("run x=[[1,2]]", status=3)
+    assert "export FOLDER/ --repair" in shell("run x=[[1,2]]", status=3).err
+    assert "export FOLDER/ --repair" in shell("export new.pb --freeze", status=2).err
     assert "restored twins of 2 variables" in shell("export new/ --repair").out
     for run in (call, serve):
         np.testing.assert_allclose(run(tf, tmp_path / "new", x=[[1.0, 2]])["y"], module.call([[1.0, 2]])["y"], 1e-6)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
 
-from tfsh._errors import unknown
+from tfsh._errors import InputError, unknown
 
 if TYPE_CHECKING:
     from tfsh._graph import protos
@@ -103,6 +104,17 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
+def parse_shape(text: str) -> Shape | None:
+    """The shape that a user means by '2,3', '[?,3]' or '2x3'; '[]' is a scalar and '...' an unknown rank."""
+    inner = text.strip().strip("[]()").strip()
+    if inner in ("...", "unknown"):
+        return None
+    sizes = [size for size in re.split(r"[\s,x]+", inner) if size]
+    if len(sizes) > MAX_RANK or not all(re.fullmatch(r"\d{1,12}|\?|-1|None|null", size) for size in sizes):
+        raise InputError(f"{text[:80]!r} is not a shape", "write it like [2,3] or [?,224,224,3]; [] is a scalar")
+    return tuple(int(size) if size.isdecimal() else None for size in sizes)
+
+
 class SpecDocument(TypedDict):
     """None stands for what is not known: the dtype, the rank or one size."""
 
@@ -119,7 +131,7 @@ class Spec(NamedTuple):
     def __str__(self) -> str:
         return f"{self.dtype or '?'}{shape_text(self.shape)}"
 
-    def admits(self, shape: Sequence[int]) -> bool:
+    def admits(self, shape: Sequence[int | None]) -> bool:
         if self.shape is None:
             return True
         return len(shape) == len(self.shape) and all(

@@ -177,7 +177,8 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
         )
     pattern = r"uninitialized value (\S+)|Could not find variable (\S+?)\.\s|reading resource variable (\S+) from"
     if found := re.search(pattern, text):
-        return f"variable {found[found.lastindex or 0]} has no value", restoring_advice(model)
+        name = found[found.lastindex or 0]
+        return f"variable {name} has no value", restoring_advice(model, [name])
     if "Failed to find any matching files" in text and model.checkpoint and set("*?[") & set(model.checkpoint.prefix):
         return f"TensorFlow reads {model.checkpoint.prefix} as a pattern", "rename the folder, without any of * ? ["
     if re.search("Table not initialized", text, re.IGNORECASE):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tfsh._model.read.checkpoint import Checkpoint
 
 TABLE_FILLERS = re.compile("InitializeTable|LookupTableImport")
+TEXT_FILE_FILLERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 _SAVER_SCOPE = re.compile(r"(^|/)save(_\d+)?/")
 _SAVER_SETS: WeakKeyDictionary[Graph, Assignments] = WeakKeyDictionary()  # as finding them inlines the saver
 
@@ -254,8 +255,32 @@ def assets(model: Model) -> dict[Ref, str]:
     }
 
 
-def restoring_advice(model: Model) -> str:
-    """What to do about a variable that has no value."""
+def twins(model: Model) -> dict[str, str]:
+    """Keras 3 can save a copy of a variable and compute with the original. Returns each original's saved twin."""
+    if not model.meta.HasField("object_graph_def"):
+        return {}
+    graph, saved, every = model.graph, saver_slots(model), variables(model)
+    names = model.checkpoint.names if model.checkpoint else {}
+    by_key = {slot.key: name for name, slot in saved.items()}
+    found = {}
+    for name, variable in every.items():
+        if names.get(variable.shared_name) in by_key:
+            found[name] = by_key[names[variable.shared_name]]
+    # Several variables may have had one name, so it is surer that the twin starts as a read of the original.
+    for twin in saved:
+        read = f"{twin}/Initializer/ReadVariableOp"
+        for ref in graph.inputs(read)[:1] if read in graph.nodes else ():
+            found[ref.node] = twin
+    return {
+        name: twin
+        for name, twin in found.items()
+        if name in every and twin in every and name not in saved
+        if every[name].spec == every[twin].spec
+    }
+
+
+def restoring_advice(model: Model, unset: Collection[str] = ()) -> str:
+    """What to do about variables that have no value. `unset` are their names or shared names, where those are known."""
     if model.source.format != "savedmodel":
         nearby = nearby_checkpoint(model) if model.checkpoint is None else None
         option = nearby.option if nearby and nearby.variables.issuperset(variables(model)) else "--checkpoint PATH"
@@ -264,4 +289,7 @@ def restoring_advice(model: Model) -> str:
         return (
             "the SavedModel's variables/ folder is missing or empty: copy it from the export, or use --checkpoint PATH"
         )
+    every = variables(model)
+    if unset and {name for each in twins(model) for name in (each, every[each].shared_name)}.issuperset(unset):
+        return "Keras saved a twin in its place; this points the model at that: export FOLDER/ --repair"
     return "the export did not save it: in Python, make it an attribute of the saved object (Keras: model.export)"

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     Output = tuple[str, int]
+    Described = list[tuple[int, tuple[int | None, ...] | None]]
 
 
 def new() -> Any:
@@ -52,16 +53,17 @@ def import_graph(graph: Any, graph_def: bytes | str, existing: list[Output] | No
     checked(lib.TF_GraphImportGraphDef, graph, ffi.new("TF_Buffer*", (data, len(graph_def), ffi.NULL)), options)
 
 
-def describe(graph: Any, name: str) -> list[tuple[int, list[int] | None]]:
-    """The dtype and the inferred shape of each output of a node."""
+def describe(graph: Any, name: str) -> Described:
+    """The dtype and the inferred shape of each output of a node. None is a rank or a size that is not known."""
     found = operation(graph, name)
-    described: list[tuple[int, list[int] | None]] = []
+    described: Described = []
     for index in range(lib.TF_OperationNumOutputs(found)):
         rank = checked(lib.TF_GraphGetTensorNumDims, graph, (found, index))
         sizes = ffi.new("int64_t[]", max(rank, 0))
         if rank > 0:
             checked(lib.TF_GraphGetTensorShape, graph, (found, index), sizes, rank)
-        described.append((lib.TF_OperationOutputType((found, index)), None if rank < 0 else list(sizes)))
+        shape = None if rank < 0 else tuple(None if size < 0 else size for size in sizes)
+        described.append((lib.TF_OperationOutputType((found, index)), shape))
     return described
 
 
@@ -100,7 +102,7 @@ def to_function(
     return buffer_bytes(buffer)
 
 
-def infer(graph_def: bytes, names: list[str]) -> list[list[tuple[int, list[int] | None]]]:
+def infer(graph_def: bytes, names: list[str]) -> list[Described]:
     """What `describe` says of each node, in a graph of its own that no session ever runs."""
     graph = _scratch(graph_def)
     return [describe(graph, name) for name in names]

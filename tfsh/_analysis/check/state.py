@@ -18,7 +18,6 @@ from tfsh._graph.rewrite.flat import Flat
 from tfsh._model import state
 from tfsh._model.assignments import string_constant
 from tfsh._model.loading import Recipe
-from tfsh._model.model import Model
 from tfsh._text import quoted
 
 _TABLES = frozenset({"HashTable", "HashTableV2"})  # the mutable kinds start out empty, and that is no fault
@@ -36,28 +35,6 @@ _ONLY_ASKS = frozenset(
 def _sets(op: str) -> int | None:
     """The input whose variable, table or iterator the op gives its contents."""
     return 0 if op in ASSIGNS or state.TABLE_FILLERS.match(op) else _STARTS_ITERATOR.get(op)
-
-
-def twins(model: Model) -> dict[str, str]:
-    """Keras 3 can save a copy of a variable and compute with the original. Returns each original's saved twin."""
-    graph, saved, variables = model.graph, state.saver_slots(model), state.variables(model)
-    names = model.checkpoint.names if model.checkpoint else {}
-    by_key = {slot.key: name for name, slot in saved.items()}
-    found = {}
-    for name, variable in variables.items():
-        if names.get(variable.shared_name) in by_key:
-            found[name] = by_key[names[variable.shared_name]]
-    # Several variables may have had one name, so it is surer that the twin starts as a read of the original.
-    for twin in saved:
-        read = f"{twin}/Initializer/ReadVariableOp"
-        for ref in graph.inputs(read)[:1] if read in graph.nodes else ():
-            found[ref.node] = twin
-    return {
-        name: twin
-        for name, twin in found.items()
-        if name in variables and twin in variables and name not in saved
-        if variables[name].spec == variables[twin].spec
-    }
 
 
 def load_roots(recipe: Recipe) -> list[Ref]:
@@ -178,7 +155,7 @@ class StateCheck:
 
     @cached_property
     def _twins(self) -> dict[str, str]:
-        return twins(self.model) if self.recipe.restore_op and self.model.meta.HasField("object_graph_def") else {}
+        return state.twins(self.model) if self.recipe.restore_op else {}
 
     def _twin_fault(self, names: list[str]) -> Fault:
         pairs = listed((f"{name} (restored as {self._twins[name]})" for name in names), 3)
@@ -205,7 +182,7 @@ class StateCheck:
         """Assets, and the files that tables are filled from."""
         flat = self.flat
         files = {flat.ref(ref): path for ref, path in state.assets(self.model).items() if ref.node in flat.nodes}
-        for name in flat.named(("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")):
+        for name in flat.named(state.TEXT_FILE_FILLERS):
             for ref in flat.inputs(name)[1:2]:
                 if flat.origin(ref) not in files and len(paths := string_constant(flat, ref)) == 1:
                     files[flat.origin(ref)] = paths[0]

@@ -183,10 +183,12 @@ class Check:
             yield Finding(Fault("no-signature", message, "export it again, with signatures=", "never"), [], ())
         dequeues = {op for op in self.ops if op.startswith("QueueDequeue")}
         for entry in self.entries:
-            nodes = self.reaches[entry.key].nodes
             if absent := [str(ref) for ref in [*entry.roots, *entry.fed] if ref.node not in graph.nodes]:
                 message = f"signature {entry.key} names {listed(absent, 4)}, which the graph does not have"
                 yield Finding(Fault("dangling-input", message, REEXPORT, "run"), [], [entry.key])
+            if not (dequeues or "_Arg" in self.ops or entry.key in self.model.signatures):
+                continue  # which spares a walk of the whole graph
+            nodes = self.reaches[entry.key].nodes
             if "_Arg" in self.ops and (arguments := [name for name in graph.named(["_Arg"]) if name in nodes]):
                 message = "an _Arg node stands outside any function, where it fails or takes another input's value"
                 fix = f"feed it by name, as in {quoted(arguments[0])}=VALUE"

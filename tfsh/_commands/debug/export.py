@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from tfsh._commands.kit.context import Context
@@ -10,7 +9,7 @@ from tfsh._commands.kit.data import BATCH, LIMIT, data_of
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import FORCE, SIG, TIMEOUT, VALUES
 from tfsh._errors import InputError
-from tfsh._graph.dtypes import MAX_RANK, Shape
+from tfsh._graph.dtypes import parse_shape
 from tfsh._tasks.export.export import export
 from tfsh._tasks.export.files import FORMATS
 from tfsh._tasks.export.options import ExportOptions
@@ -28,15 +27,6 @@ def _pairs(flag: str, words: Sequence[str], form: str) -> dict[str, str]:
         if pairs.setdefault(name, value) != value:
             raise InputError(f"{flag} names {name} twice")
     return pairs
-
-
-def _shape(text: str) -> Shape:
-    """'1,224,224,3', with or without brackets. An unknown size is ?, -1 or None."""
-    inside = text.strip().strip("[]()").strip().removesuffix(",")
-    sizes = [size.strip() for size in re.split("[,x]", inside)] if inside else []
-    if len(sizes) > MAX_RANK or not all(re.fullmatch(r"\?|-1|None|[0-9]{1,18}", size) for size in sizes):
-        raise InputError(f"{text[:80]!r} is not a shape", "write sizes such as 1,224,224,3, with ? for any size")
-    return tuple(int(size) if size.isdecimal() else None for size in sizes)
 
 
 def _values(context: Context, args: Args) -> Mapping[str, Feed]:
@@ -69,7 +59,7 @@ def _export(context: Context, args: Args) -> Reply:
         freeze=args.freeze,
         repair=args.repair,
         rename=_pairs("--rename", args.rename, "OLD=NEW"),
-        shape={name: _shape(text) for name, text in _pairs("--shape", args.shape, "NAME=1,224,224,3").items()},
+        shape={name: parse_shape(text) for name, text in _pairs("--shape", args.shape, "NAME=1,224,224,3").items()},
         warmup=None if args.warmup is None else data_of(context, args, args.warmup),
         clear_devices=args.clear_devices,
         library=args.library,

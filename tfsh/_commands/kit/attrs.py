@@ -10,22 +10,11 @@ from tfsh._commands.kit.words import binding
 from tfsh._errors import InputError, listed, unknown
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import make_attr, shape_proto
-from tfsh._graph.dtypes import Shape, Spec
+from tfsh._graph.dtypes import Spec
 from tfsh._graph.functions import Functions, find_function
 from tfsh._values.files.proto import to_proto
 
 _NUMBERS = {"int": dtypes.INT64, "float": dtypes.FLOAT32, "bool": dtypes.BOOL, "string": dtypes.STRING}
-
-
-def parse_shape(text: str) -> Shape | None:
-    """'2,3', '[?,3]', '2x3', '[]' for a scalar, or '...' for an unknown rank."""
-    inner = text.strip().strip("[]()").strip()
-    if inner in ("...", "unknown"):
-        return None
-    sizes = [size for size in re.split(r"[\s,x]+", inner) if size]
-    if len(sizes) > dtypes.MAX_RANK or not all(re.fullmatch(r"\d{1,12}|\?|-1|None|null", size) for size in sizes):
-        raise InputError(f"{text[:80]!r} is not a shape", "write it like [2,3] or [?,224,224,3]; [] is a scalar")
-    return tuple(int(size) if size.isdecimal() else None for size in sizes)
 
 
 def split_items(text: str) -> list[str]:
@@ -45,7 +34,7 @@ def _item(kind: str, text: str, key: str, values: Values, functions: Functions) 
     if kind == "type":
         return dtypes.from_name(text.strip("'\""))
     if kind == "shape":
-        return shape_proto(parse_shape(text))
+        return shape_proto(dtypes.parse_shape(text))
     if kind == "func":
         name, bracket, settings = text.strip("'\"").partition("[")
         signature = find_function(name, functions).signature

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tfsh._commands.kit.attrs import parse_shape
 from tfsh._commands.kit.context import Context
 from tfsh._commands.kit.declare import Args, Argument, Command, Option, Reply
 from tfsh._commands.kit.options import QUEUE
@@ -12,7 +11,7 @@ from tfsh._views.queues import queues_view
 
 
 def _new(context: Context, args: Args) -> Reply:
-    spec = dtypes.Spec(dtypes.from_name(args.dtype), None if args.shape is None else parse_shape(args.shape))
+    spec = dtypes.Spec(dtypes.from_name(args.dtype), None if args.shape is None else dtypes.parse_shape(args.shape))
     return Reply(
         queues.new(
             context, args.id, spec, capacity=args.capacity, shared=args.shared, name=args.name, device=args.device

@@ -76,7 +76,7 @@ class Session:
         self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server
         self._companions: list[Session] = []
         self._devices: dict[str, str] = {}  # the tasks of the added nodes that are pinned
-        self._outputs: dict[str, list[tuple[int, list[int] | None]]] = {}
+        self._outputs: dict[str, list[tuple[int, dtypes.Shape | None]]] = {}
         self._made: OrderedDict[object, Any] = OrderedDict()
         self._kept: dict[object, Any] = {}
         self._prepared = self._added = 0  # steps and nodes, neither of which TensorFlow ever frees
@@ -194,7 +194,7 @@ class Session:
     def _scopes_taken(self) -> set[str]:
         return {name.partition("/")[0] + "/" for name in self.model.graph.nodes if name.startswith("tfsh_")}
 
-    def _described(self, nodes: Iterable[str]) -> dict[str, list[tuple[int, list[int] | None]]]:
+    def _described(self, nodes: Iterable[str]) -> dict[str, list[tuple[int, dtypes.Shape | None]]]:
         if new := [node for node in dict.fromkeys(nodes) if node not in self._outputs]:
             self._outputs.update(zip(new, self.call(native.sessions.describe, self.number, new), strict=True))
         return self._outputs
@@ -202,16 +202,7 @@ class Session:
     def outputs(self, nodes: Sequence[str]) -> list[list[Spec]]:
         """The dtype and inferred shape of every output of each node."""
         described = self._described(nodes)
-        return [
-            [
-                Spec(
-                    dtypes.from_enum(enum),
-                    None if sizes is None else tuple(None if size < 0 else size for size in sizes),
-                )
-                for enum, sizes in described[node]
-            ]
-            for node in nodes
-        ]
+        return [[Spec(dtypes.from_enum(enum), shape) for enum, shape in described[node]] for node in nodes]
 
     def specs(self, refs: Sequence[Ref]) -> list[Spec]:
         found = self.outputs([ref.node for ref in refs])

@@ -13,6 +13,7 @@ from tfsh._analysis.check.verdict import Check
 from tfsh._errors import InputError, TensorFlowError
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import Ref, parse_ref
+from tfsh._library.failures import Unexplained
 from tfsh._model.model import Model
 from tfsh._model.names import Names
 from tfsh._model.wiring import declared_feed
@@ -102,7 +103,7 @@ def check(
 
         findings += check_warmup(client, replayed=ran, timeout=request.timeout)
     keys = [entry.key for entry in entries]
-    problems, warnings = sort_findings(model, findings, keys)
+    problems, warnings = _sort_findings(model, findings, keys)
     passed = {key: not any(key in each["signatures"] for each in problems) for key in keys}
     document: CheckDocument = {
         "ok": not problems,
@@ -119,20 +120,23 @@ def scan(client: Client, ops: Sequence[str], request: RunRequest = RunRequest())
     """Only look for some op types. It needs no library."""
     subject = _subject(client, request)
     found = [_denied(use, "trust the model, or export it without that op") for use in Touches(subject).uses(ops)]
-    problems, _ = sort_findings(subject.model, found, [entry.key for entry in subject.entries])
+    problems, _ = _sort_findings(subject.model, found, [entry.key for entry in subject.entries])
     return {"ok": not found, "problems": problems, "tags": subject.model.tags}
 
 
 def examine(subject: Check, trial: Trial, *, imports: bool = True) -> list[Finding]:
     """The library stops at its first complaint, so it is asked only when reading has found none that stops a load."""
+    imports = imports and bool(subject.model.graph.nodes)
+    if imports:
+        trial.start()
     findings = subject.findings(trial.library)
     stopped = any(each.breaks is None and each.fault.kind not in _AFTER_PLACEMENT for each in findings)
-    if imports and subject.model.graph.nodes and not stopped:
+    if imports and not stopped:
         findings += trial.findings(subject)
     return findings
 
 
-def sort_findings(
+def _sort_findings(
     model: Model, findings: Sequence[Finding], keys: Sequence[str]
 ) -> tuple[list[Problem], list[Problem]]:
     """The problems, which break one of `keys`, and the warnings."""
@@ -209,7 +213,7 @@ def _run(client: Client, request: RunRequest, entry: Entry) -> list[Finding]:
         )
         prepared.plan.run(prepared.feeds, client.start_clock(request.timeout))
     except TensorFlowError as error:
-        fix = error.hint if error.hint and not error.hint.startswith("in node") else None
+        fix = None if isinstance(error, Unexplained) else error.hint
         where = f" ({error.hint})" if error.hint and not fix else ""
         fix = fix or "if made-up feeds are to blame, give real ones: check --run NAME=VALUE"
         message = f"{entry.label or entry.key} failed: {error.message}{where}"

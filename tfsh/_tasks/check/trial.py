@@ -24,6 +24,7 @@ from tfsh._graph.rewrite.extract import drop_lost_colocations
 from tfsh._graph.rewrite.flatten import refuse_growth
 from tfsh._library import failures, native
 from tfsh._library.process import wheel_library
+from tfsh._library.worker import Worker
 from tfsh._model.model import Model, clear_devices
 from tfsh._runtime.client import Client
 
@@ -42,14 +43,19 @@ def agree(one: Shape | None, other: Shape | None) -> bool:
     return len(one) == len(other) and all(a is None or b is None or a == b for a, b in zip(one, other, strict=True))
 
 
-def forget_shapes(graph_def: protos.GraphDef) -> None:
-    """Remove the shapes that the exporter noted beside each node."""
-    for node in chain(graph_def.node, *(function.node_def for function in graph_def.library.function)):
+def _without_shapes(graph_def: protos.GraphDef) -> protos.GraphDef | None:
+    """A copy without the shapes that the exporter noted beside each node, or None if it noted none."""
+
+    def nodes(graph: protos.GraphDef) -> Iterator[protos.NodeDef]:
+        return chain(graph.node, *(function.node_def for function in graph.library.function))
+
+    if not any("_output_shapes" in node.attr for node in nodes(graph_def)):
+        return None
+    bare = protos.GraphDef()
+    bare.CopyFrom(graph_def)
+    for node in nodes(bare):
         node.attr.pop("_output_shapes", None)
-
-
-def _shape(sizes: list[int] | None) -> Shape | None:
-    return None if sizes is None else tuple(None if size < 0 else size for size in sizes)
+    return bare
 
 
 class Trial:
@@ -58,6 +64,11 @@ class Trial:
         registry = (client if client.workspace.live_worker else scratch).workspace.registry()
         slow = cache(self._devices), cache(self._uses_onednn), cache(self._newest_ops)
         self.library = Library(registry.ops, registry.kernels, registry.producer, *slow)
+        self._placed: tuple[Worker, int] | None = None  # the session of the last graph that was placed
+
+    def start(self) -> None:
+        """Let the library load while the caller reads the model."""
+        self.scratch.workspace.worker(self.client.cancel)
 
     def findings(self, check: Check) -> list[Finding]:
         """What the library refuses, and whether it is only the noted shapes or a part that nothing needs."""
@@ -74,11 +85,11 @@ class Trial:
         if refusal is None:
             return []
         said = failures.explain(refusal, model, lambda: self.library.ops).message
-        forget_shapes(graph_def)
-        if self.refusal(graph_def) is None:
+        bare = _without_shapes(graph_def)
+        if bare is not None and self.refusal(bare) is None:
             message = f"the shapes noted in _output_shapes are not those that the library infers: {said}"
             fault = Fault("stale-shapes", message, "export it again without add_shapes", "import", "shapes")
-            return [Finding(fault, top_level(self._stale(model, graph_def)), None)]
+            return [Finding(fault, top_level(self._stale(model, bare)), None)]
         verb = "crashes on" if isinstance(refusal, LibraryError) else "refuses"
         named = [
             word for word in re.findall(r"(?:[Nn]ode|operation|for) '?([\w./>-]+)", said) if word in model.graph.nodes
@@ -91,13 +102,11 @@ class Trial:
         return [finding]
 
     def _whole(self, check: Check) -> protos.GraphDef:
-        """A plain graph is copied in one piece, which on a large one is much quicker than node by node."""
+        """A plain graph is the model's own message, since a copy of a large one is slow to make."""
         model = check.model
         if model.functions or model.extra or self._clears_devices or any(map(self._distrusted, check.ops)):
             return self.importable(model, model.graph.nodes.values())
-        graph_def = protos.GraphDef()
-        graph_def.CopyFrom(model.graph_def)
-        return graph_def
+        return model.graph_def
 
     def _distrusted(self, op: str) -> bool:
         return op_effects.may_have_effect(op) or any(op in plugin.ops for plugin in self.client.workspace.plugins)
@@ -136,11 +145,9 @@ class Trial:
 
     def shapes(self, graph_def: protos.GraphDef, names: Iterable[str]) -> dict[str, list[Shape | None]]:
         """The shapes that the library infers for the outputs of some nodes."""
-        worker, cancel, wanted = self.scratch.workspace.worker(), self.client.cancel, list(names)
-        number = worker.call(native.sessions.open_graph, graph_def.SerializeToString(), self._config, "", cancel=cancel)
-        described = worker.call(native.sessions.describe, number, wanted, cancel=cancel)
-        worker.call(native.sessions.close, number)
-        return {name: [_shape(sizes) for _, sizes in outputs] for name, outputs in zip(wanted, described, strict=True)}
+        worker, wanted = self.scratch.workspace.worker(self.client.cancel), list(names)
+        described = worker.call(native.graphs.infer, graph_def.SerializeToString(), wanted, cancel=self.client.cancel)
+        return {name: [shape for _, shape in outputs] for name, outputs in zip(wanted, described, strict=True)}
 
     def _stale(self, model: Model, bare: protos.GraphDef) -> list[str]:
         noted = {name: attr(node, "_output_shapes").list.shape for name, node in model.graph.nodes.items()}
@@ -158,8 +165,16 @@ class Trial:
         return config.SerializeToString()
 
     def _rehearse(self, graph_def: bytes, target: str) -> None:
-        worker = self.scratch.workspace.worker(self.client.cancel)
-        worker.call(native.sessions.rehearse, graph_def, target, self._config, "", cancel=self.client.cancel)
+        """A session is closed only for the next. Freeing a large graph is slow, and the worker's end spares it."""
+        cancel = self.client.cancel
+        worker = self.scratch.workspace.worker(cancel)
+        if self._placed is not None and self._placed[0] is worker:
+            worker.call(native.sessions.close, self._placed[1], cancel=cancel)
+        self._placed = None
+        number = worker.call(native.sessions.open_graph, graph_def, self._config, "", cancel=cancel)
+        self._placed = worker, number
+        step = worker.call(native.sessions.prepare, number, [], [], [target], [], cancel=cancel)
+        worker.fetch(native.sessions.run, number, step, None, tensors=(), cancel=cancel)
 
     def _devices(self) -> Sequence[str]:
         cancel = self.client.cancel

@@ -25,7 +25,7 @@ class ExportOptions(NamedTuple):
     freeze: bool = False
     repair: bool = False
     rename: Mapping[str, str] = MappingProxyType({})
-    shape: Mapping[str, Shape] = MappingProxyType({})
+    shape: Mapping[str, Shape | None] = MappingProxyType({})
     warmup: Data | None = None
     clear_devices: bool = False
     library: bool = False

@@ -200,7 +200,7 @@ def _values(client: Client, nodes: extract.Nodes, kept: Collection[str]) -> dict
     if unset := [name for name, own_name in wanted.items() if own_name not in values]:
         raise InputError(
             f"cannot freeze {counted(len(unset), 'variable')} with no value: {listed(unset, 4)}",
-            state.restoring_advice(model),
+            state.restoring_advice(model, unset),
             code="FAILED_PRECONDITION",
         )
     return {name: to_proto(values[own_name], name) for name, own_name in wanted.items()}

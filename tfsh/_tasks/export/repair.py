@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypedDict
 
 from tfsh._analysis.check.findings import Cure, Entry, Finding, Site
-from tfsh._analysis.check.state import twins
 from tfsh._analysis.check.verdict import Check
 from tfsh._errors import counted
 from tfsh._graph import functions as fn
@@ -125,7 +124,7 @@ def _forget_shapes(draft: Draft, finding: Finding) -> Done:
 
 
 def _join_twins(draft: Draft, finding: Finding) -> Done:
-    pairs = twins(draft.model())
+    pairs = state.twins(draft.model())
     with draft.editing() as graph:
         before = Graph(dict(graph.nodes), {})
         # The twin's initialiser copies the original, and goes with it.

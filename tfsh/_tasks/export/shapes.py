@@ -12,7 +12,7 @@ from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes, flow
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import shape_proto
-from tfsh._graph.dtypes import Shape, shape_text
+from tfsh._graph.dtypes import Shape, Spec, shape_text
 from tfsh._graph.graph import CONTROL, INPUTS, Ref, parse_ref
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._library import failures
@@ -23,12 +23,14 @@ from tfsh._tasks.export.draft import Draft
 from tfsh._tasks.export.ports import owners, plain_infos
 
 
-def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial: Trial) -> int | None:
+def set_shapes(draft: Draft, shapes: Mapping[str, Shape | None], sig: str | None, trial: Trial) -> int | None:
     """If a declared batch size was changed, returns one to try the result with, as inference misses some faults."""
     inputs: dict[Ref, Shape] = {}
     outputs: dict[Ref, tuple[str, Shape]] = {}
     resized, rows = [], None
     for name, shape in shapes.items():
+        if shape is None:
+            raise InputError(f"--shape needs the rank of {name}", "write ? for each size that is not known")
         keys: Sequence[str | None] = owners(draft, name, sig)
         for key in keys or [sig]:
             names = draft.names(key)
@@ -41,8 +43,8 @@ def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial
                 outputs[ref] = name, shape
                 continue
             inputs[ref], declared = shape, declared_feed(names, name).shape
-            if not _narrows(declared, shape):
-                if not (declared and len(declared) == len(shape) > 1 and _narrows(declared[1:], shape[1:])):
+            if declared is not None and not Spec(None, declared).admits(shape):
+                if len(declared) < 2 or not Spec(None, (None, *declared[1:])).admits(shape):
                     raise _contradiction(name, shape, f"which declares {shape_text(declared)}")
                 resized.append(ref.node)
                 rows = shape[0] or (declared[0] or 0) + 1
@@ -60,14 +62,8 @@ def set_shapes(draft: Draft, shapes: Mapping[str, Shape], sig: str | None, trial
     return rows
 
 
-def _narrows(declared: Shape | None, shape: Shape) -> bool:
-    if declared is None:
-        return True
-    return len(declared) == len(shape) and all(a is None or a == b for a, b in zip(declared, shape, strict=True))
-
-
 def _merged(known: Shape | None, other: Shape | None) -> Shape | None:
-    return other if known is None else merge_specs(dtypes.Spec(None, known), dtypes.Spec(None, other)).shape
+    return other if known is None else merge_specs(Spec(None, known), Spec(None, other)).shape
 
 
 def _contradiction(name: str, shape: Shape, why: str) -> InputError:

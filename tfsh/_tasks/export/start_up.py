@@ -20,7 +20,6 @@ from tfsh._model.assignments import string_constant
 from tfsh._model.model import Model
 
 INIT_TABLES = "init_all_tables"
-_FROM_FILE = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
 def starters(model: Model) -> list[str]:
@@ -117,7 +116,7 @@ class StartUp:
         graph = Graph(part.nodes, {})
         used = {*part.nodes, *graph.consumers}
         self.files = {name: path for name, path in assets.items() if name in used}
-        for filler in graph.named(_FROM_FILE):
+        for filler in graph.named(state.TEXT_FILE_FILLERS):
             ref = graph.origin(graph.inputs(filler)[1])
             for path in string_constant(graph, ref)[:1]:
                 if ref.node not in self.files and os.path.isfile(path):

@@ -99,8 +99,7 @@ class Shapes:
         except TensorFlowError:  # a run will give the reason, in the model's own names
             return specs
         for name, outputs in zip(self._needed, described, strict=True):
-            for at, (enum, sizes) in enumerate(outputs):
-                shape = None if sizes is None else tuple(None if size < 0 else size for size in sizes)
+            for at, (enum, shape) in enumerate(outputs):
                 specs.setdefault(Ref(name, at), Spec(dtypes.from_enum(enum), shape))
         return specs
 
