@@ -29,6 +29,12 @@ class InputError(Error):
     exit_status = 2
 
 
+class Misspelt(InputError):
+    """A name that is not there, though others like it are. The hint gives those."""
+
+    code = "NOT_FOUND"
+
+
 class TooManyCalls(InputError):
     """Inlining would give more nodes than is reasonable. Nothing was built to learn that."""
 
@@ -110,6 +116,7 @@ def nearest(word: str, names: Iterable[str], most: int = 3) -> list[str]:
 def unknown(what: str, word: str, names: Iterable[str], otherwise: str | None = None) -> InputError:
     """'no WHAT named WORD', with the nearest names, else `otherwise`, else the names that there are."""
     known = list(names)
-    close = nearest(word, known)
-    hint = f"nearest: {', '.join(close)}" if close else otherwise or (f"there is: {listed(known)}" if known else None)
-    return InputError(f"no {what} named {word[:200]!r}", hint, code="NOT_FOUND")
+    message = f"no {what} named {word[:200]!r}"
+    if close := nearest(word, known):
+        return Misspelt(message, f"nearest: {', '.join(close)}")
+    return InputError(message, otherwise or (f"there is: {listed(known)}" if known else None), code="NOT_FOUND")

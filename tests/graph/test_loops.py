@@ -220,6 +220,30 @@ def test_nested_loops_with_branches_and_calls(tf, either):
     assert "ran 2 iterations in iteration 2" in run("run bumped@2,2 x=[1,2]", 3).err
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run {} --trace trace.json",
+        "run {} --repeat 3",
+        "run {} --repeat 3 --trace trace.json",
+        "run {} --repeat 3 &\nwait",
+        "run {} &\nwait",
+        "diff {saved} {} --only outputs",
+    ],
+)
+def test_what_a_fetch_leaves_out_is_said_once_however_it_is_run(shell, saved, line):
+    shell(f"load {saved} --sig nested")
+    said = shell(line.format("y bumped@3 'bumped@0,*' x=[1,2]", saved=saved)).err
+    assert said.count("took another branch: bumped@3;") == said.count("bumped@0,* has no value") == 1
+
+
+def test_the_api_warns_of_what_a_fetch_leaves_out(saved):
+    with tfsh.open(saved, sig="nested") as session, pytest.warns(RuntimeWarning) as warned:
+        session.run(["bumped@3", "bumped@0,*"], {"x": [1, 2]})
+    empty, skipping = (str(each.message) for each in warned)
+    assert "bumped@0,* has no value" in empty and "took another branch: bumped@3;" in skipping
+
+
 def test_growing_shapes_and_strings(tf, either):
     run, expected = either("growing"), eagerly(tf, "growing")
     assert values(run("run 'spin/grown@*' x=[1,2]")) == expected["grown"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tfsh._values.feeds.rest import Body
     from tfsh._values.tensor import Tensor
 
-    _Outcome = tuple[dict[str, Tensor], Recording | None]
+    _Outcome = tuple[dict[str, Tensor], Recording | None, list[str]]  # the last are notes on the outputs
 
 
 class Ran(NamedTuple):
@@ -91,9 +91,11 @@ class Run:
         """
         self._client.start_clock(self._request.timeout)
         if repeat == 1:
-            outputs, recording = self._once(self._trace is not None, self._client.note)
+            outputs, recording, notes = self._once(self._trace is not None)
         else:
-            outputs, recording = self._repeatedly(repeat, needs_results or self._rest or self._trace is not None)
+            outputs, recording, notes = self._repeatedly(repeat, needs_results or self._rest or self._trace is not None)
+        for note in notes:
+            self._client.note(note)
         response = None
         try:
             if self._rest:
@@ -108,7 +110,7 @@ class Run:
 
     def _repeatedly(self, repeat: int | None, needs_results: bool) -> _Outcome:
         client = self._client
-        last: _Outcome = {}, None
+        last: _Outcome = {}, None, []
         is_job = client.recent is not client.workspace.recent
         with client.progress("running", repeat) as advance:
             for done in itertools.count() if repeat is None else range(repeat):
@@ -127,13 +129,14 @@ class Run:
                 client.count_runs(done + 1)
         return last
 
-    def _once(self, traced: bool, note: Callable[[str], None] | None = None) -> _Outcome:
+    def _once(self, traced: bool) -> _Outcome:
         client, prepared = self._client, self._prepared
+        notes: list[str] = []
         if not traced:
-            return prepared.plan.run(prepared.feeds, client.cancel, note), None
-        recording, outputs = traced_run(prepared.plan, prepared.feeds, client.cancel)
+            return prepared.plan.run(prepared.feeds, client.cancel, notes.append), None, notes
+        recording, outputs = traced_run(prepared.plan, prepared.feeds, client.cancel, notes.append)
         client.recent.trace = recording
-        return outputs, recording
+        return outputs, recording, notes
 
 
 def _also_fetching(client: Client, request: RunRequest, wanted: Sequence[str]) -> RunRequest:

@@ -151,7 +151,10 @@ class Plan:
         cancel: Cancel,
         note: Callable[[str], None] | None = None,
     ) -> tuple[bytes, dict[str, Tensor]]:
-        """`values` conform to `feed_specs`. With RunOptions, the first result is the RunMetadata."""
+        """`values` conform to `feed_specs`. With RunOptions, the first result is the RunMetadata.
+
+        Whoever shows the results gives `note`, which is told what those from loops leave out.
+        """
         tensors = [values[name] for name in self.feeds]
         metadata = b""
         self.session.used = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypedDict
@@ -191,8 +191,8 @@ class Trial:
         results = self._afresh(fetches)
         return [results[ref] for ref in fetches]
 
-    def outputs(self) -> dict[str, Tensor]:
-        """What a run of the plan gives."""
+    def outputs(self, note: Callable[[str], None]) -> dict[str, Tensor]:
+        """What a run of the plan gives, and notes."""
         looped = {name: ref for name, ref in self.fetches.items() if self.replica.loops(ref)}
         plain = {name: ref for name, ref in self.fetches.items() if name not in looped}
         values = self.fetch(list(plain.values()))
@@ -200,18 +200,20 @@ class Trial:
         if lost := [name for name, ref in looped.items() if not self.can_repeat(ref)]:
             message = f"{listed(lost)} is in a loop with effects or draws that cannot be repeated"
             raise InputError(message, "fetch it with `run`, or name what leaves the loop", code="UNIMPLEMENTED")
-        for results in self._in_loops(looped, alone=not found):
+        for results in self._in_loops(looped, alone=not found, note=note):
             found.update(results)
         return found
 
-    def _in_loops(self, refs: Mapping[str, Ref], *, alone: bool) -> Iterable[dict[str, Tensor]]:
+    def _in_loops(
+        self, refs: Mapping[str, Ref], *, alone: bool, note: Callable[[str], None] | None = None
+    ) -> Iterable[dict[str, Tensor]]:
         """The values that these names select. It is an error if one names an iteration that never comes."""
         if not refs:
             return []
         wiring, replica = self._plan.wiring, self.replica
         fetches = {name: (replica.locate(ref), Spec(replica.types[ref])) for name, ref in refs.items()}
         part = self._session.once((self, Looped, *refs), lambda: Looped(wiring, self._graph, fetches))
-        return part.results(self._tapped(part.watcher), alone=alone).values()
+        return part.results(self._tapped(part.watcher), alone=alone, note=note).values()
 
     def _overwritten(self) -> dict[str, Ref]:
         """The feeds of single iterations."""

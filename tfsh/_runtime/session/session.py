@@ -71,6 +71,7 @@ class Session:
         self.lock = OrderedLock(Rank.SESSION)
         self.traffic = Traffic()
         self.used = False  # whether anything has run that may have changed state
+        self.found_on_server: set[str] = set()  # the variables that had values there, and so were not loaded
         # Once a partial run has been set up, which may fail at any time: whether the session still works.
         self.pulse: Callable[[Cancel], bool] | None = None
         self.before_closing: list[Callable[[], object]] = []  # tidy up what would outlive it on a server

@@ -21,8 +21,6 @@ from tfsh._urls import is_url
 if TYPE_CHECKING:
     from tfsh._values.tensor import Tensor
 
-SENDS_SAVED = "`cluster restore` sends the saved ones"
-
 
 def start(session: Session, cancel: Cancel, *, restored: bool) -> list[str]:
     """Returns notes for the user. `restored` says that TensorFlow's SavedModel loader has done its part.
@@ -40,9 +38,16 @@ def start(session: Session, cancel: Cancel, *, restored: bool) -> list[str]:
     for chore in work.runs:
         _run(session, recipe, chore, held, cancel)
     notes = list(recipe.notes(held))
+    session.found_on_server = held
     if held and recipe.checkpoint is not None:
-        notes.append(f"using the server's values of {listed(sorted(held), 2)}; {SENDS_SAVED}")
+        notes.append(servers_values(session))
     return notes
+
+
+def servers_values(session: Session) -> str:
+    """The note that loading has left a server's variables as they were."""
+    names = listed(sorted(session.found_on_server), 2)
+    return f"using the server's values of {names}; `cluster restore` sends the saved ones"
 
 
 def restore(session: Session, cancel: Cancel) -> list[str]:

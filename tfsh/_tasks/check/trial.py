@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -91,9 +90,8 @@ class Trial:
             fault = Fault("stale-shapes", message, "export it again without add_shapes", "import", "shapes")
             return [Finding(fault, top_level(self._stale(model, bare)), None)]
         verb = "crashes on" if isinstance(refusal, LibraryError) else "refuses"
-        named = [
-            word for word in re.findall(r"(?:[Nn]ode|operation|for) '?([\w./>-]+)", said) if word in model.graph.nodes
-        ]
+        words = refusal.nodes if isinstance(refusal, failures.Reported) else []
+        named = [word for word in words if word in model.graph.nodes]
         fault = Fault("refused-graph", f"the library {verb} the graph: {said}", REEXPORT, "import")
         finding = Finding(fault, top_level(dict.fromkeys(named)), None)
         kept = [node for name, node in model.graph.nodes.items() if name in check.kept.nodes]

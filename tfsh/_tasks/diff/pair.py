@@ -77,6 +77,7 @@ class Run:
     ) -> None:
         self.plan, self._feeds, self._seed, self._cancel, self._stack = plan, feeds, seed, cancel, stack
         self._trial: Trial | None = None
+        self._gaps: list[str] = []  # what the values from loops leave out
         self.sizes: dict[Ref, int] = {}
 
     def open(self) -> Trial:
@@ -89,13 +90,13 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        return self._trial.notes() if self._trial else []
+        return [*(self._trial.notes() if self._trial else ()), *self._gaps]
 
     def outputs(self, repeatable: bool) -> dict[str, Tensor]:
         """From the model's own graph if that is safe, since only there the optimiser fuses ops as it does in use."""
         if repeatable:
-            return self.plan.run(self._feeds, self._cancel)
-        return self.open().outputs()
+            return self.plan.run(self._feeds, self._cancel, self._gaps.append)
+        return self.open().outputs(self._gaps.append)
 
 
 def _is_repeatable(checked: Plan) -> bool:

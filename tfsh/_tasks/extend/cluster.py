@@ -87,7 +87,7 @@ def restore(client: Client) -> RestoredDocument:
         session = client.session()
     notes += start.restore(session, client.cancel)
     for note in dict.fromkeys(notes):
-        if not note.endswith(start.SENDS_SAVED):
+        if note != start.servers_values(session):
             client.note(note)
     return {"restored": with_urls(checkpoint.prefix), "target": session.target}
 

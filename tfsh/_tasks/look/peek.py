@@ -75,7 +75,7 @@ def peek(client: Client, request: RunRequest, names: Names, refs: Sequence[Ref])
     if _changes_variables(prepared, labels[0]):
         values = _on_copies(client, prepared, request.seed, labels[0])
     else:
-        values = prepared.plan.run(prepared.feeds, client.cancel)
+        values = prepared.plan.run(prepared.feeds, client.cancel, client.note)
     if prepared.plan.wiring.selectors:
         client.note("in a loop, so the first axis is the iteration")
     return {label: values[word] for label, word in zip(labels, words, strict=True)}
@@ -105,7 +105,7 @@ def _on_copies(client: Client, prepared: Prepared, seed: int | None, name: str) 
     if attempt.replica.survey.acting:
         raise _has_effects(name, [attempt.replica.flat.ops[each] for each in attempt.replica.survey.acting])
     with attempt.using(prepared.feeds, seed, client.cancel):
-        values = attempt.outputs()
+        values = attempt.outputs(client.note)
     client.note("computed on copies of the variables")
     return values
 

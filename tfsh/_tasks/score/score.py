@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -137,9 +138,10 @@ def _scored(client: Client, request: RunRequest, rows: Rows, skip_bad: bool) -> 
         raise InputError("there is nothing to fetch", "name a tensor that has a value for each row")
     cancel, done, shown = client.start_clock(request.timeout), 0, 0
     halved = tried_alone = False
+    note_once = cache(client.note)
 
     def run(batch: Batch) -> dict[str, Tensor]:
-        return batch.plan.run(batch.feeds, cancel)
+        return batch.plan.run(batch.feeds, cancel, note_once)
 
     with client.progress("scoring", rows.total, unit="rows") as advance:
         for batch in rows:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsh._errors import InputError, listed, unknown
+from tfsh._errors import InputError, Misspelt, listed, unknown
 from tfsh._graph.dtypes import STRING, Spec
 from tfsh._text import quoted
 from tfsh._values.convert import strings
@@ -110,7 +110,7 @@ def load_named(
             if is_table and key not in specs:
                 continue
             hint = error.hint
-            if specs and not (hint or "").startswith("nearest"):
+            if specs and not isinstance(error, Misspelt):
                 example = f"{quoted(next(iter(specs)))}={source.reference}[{key}]"
                 hint = f"the inputs are {listed(specs)}; feed one with {example}"
             raise InputError(f"{source.label}: {error.message}", hint, code=error.code) from None
