@@ -85,6 +85,20 @@ def shell(_shared_shell, tmp_path):
     return _shared_shell
 
 
+@pytest.fixture(scope="module")
+def _module_shell():
+    shared = InProcess()
+    yield shared
+    shared.workspace.close()
+
+
+@pytest.fixture
+def module_shell(_module_shell, tmp_path):
+    """Like `shell`, but the plugins that a module loads stay out of the other modules' library."""
+    _module_shell.begin(tmp_path)
+    return _module_shell
+
+
 @pytest.fixture
 def own_shell(tmp_path):
     """Like `shell`, with a workspace and a library of its own: for crashes, plugins and settings."""

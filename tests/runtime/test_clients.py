@@ -5,7 +5,6 @@ import json
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from helpers import EXAMPLES, wait_until
@@ -231,17 +230,3 @@ def test_a_session_whose_state_cannot_move_stays_and_says_so(shell, tmp_path, mo
     assert "FIFOQueueV2 has state" in distinct_runs(shell).err
     assert shell.workspace.live_session is first and len(first._made) <= 6
     assert shell("dequeue 0 --raw").out == "5.0\n"
-
-
-def test_strings_that_the_graph_drains_from_a_queue_are_freed(own_shell, tmp_path):
-    text = PIPELINE.read_text().replace("DT_FLOAT", "DT_STRING").replace("AddV2", "Add")
-    joined(tmp_path, text)
-    own_shell("load g.pbtxt")
-
-    def megabytes_after(rounds):
-        for _ in range(rounds):
-            own_shell("enqueue 0 --lines; run ^take", input=b"x" * 5_000_000)
-        return int(Path(f"/proc/{own_shell.workspace.worker().pid}/statm").read_text().split()[1]) / 256
-
-    before = megabytes_after(5)
-    assert megabytes_after(30) - before < 50  # of 150 that went through

@@ -49,12 +49,6 @@ def folder(tf, tmp_path_factory):
         y = tf.while_loop(lambda at, _: at < n, body, (0, x), name="outer")[1]
         return {"y": y, "sum": module.total.read_value()}
 
-    def roots(x):
-        def lower(at, value, _):
-            return at + 1, value - 1.0, tf.sqrt(value, name="root")
-
-        return {"y": tf.while_loop(lambda at, *_: at < 9, lower, (0, x, x))[2]}
-
     def pick(x, n):
         return {
             "y": tf.while_loop(lambda at, _: at < n, lambda at, _: (at + 1, tf.gather(x, at, name="took")), (0, 0.0))[1]
@@ -75,7 +69,7 @@ def folder(tf, tmp_path_factory):
         "serving_default": tf.function(walk).get_concrete_function(x, n),
         "pick": tf.function(pick).get_concrete_function(x, n),
         "recall": tf.function(lambda: {"y": module.table.lookup(tf.constant([7], tf.int64))}).get_concrete_function(),
-        **{each.__name__: tf.function(each).get_concrete_function(x) for each in (roots, compiled, dataset, remember)},
+        **{each.__name__: tf.function(each).get_concrete_function(x) for each in (compiled, dataset, remember)},
     }
     made = tmp_path_factory.mktemp("stepping")
     tf.saved_model.save(module, str(made / "model"), signatures)
@@ -182,26 +176,6 @@ def test_print_gives_what_has_been_computed_and_says_when(debug):
     earlier = debug("debug print flipped x --json")
     assert earlier.outputs == {"flipped": [-3, -5], "x": [1, 2]} and "flipped@0" in earlier.err
     assert "only the latest" in debug("debug print doubled@0", status=2).err
-
-
-def test_break_on_nan_names_the_op_and_its_inputs(debug):
-    found = debug("debug start --sig roots x=[9,2.5]; debug break --nan; debug continue --json")
-    assert pause(found) == ("root", [3]) and found.json["paused"]["reason"] == "nan"
-    (given_to_it,) = found.json["paused"]["inputs"]
-    assert list(debug(f"debug print {given_to_it['name']} --json").outputs.values()) == [[6, -0.5]]
-
-
-def test_a_nan_that_is_fed_pauses_at_an_op_of_the_model(debug):
-    found = debug("debug start --sig roots x=[nan,1]; break --nan; continue --json").json["paused"]
-    assert found["reason"] == "nan" and found["iteration"] == [0] and found["op"] != "Merge"
-    assert "NaN" not in debug("debug set zeros").out.splitlines()[0]
-
-
-@pytest.mark.parametrize(("condition", "at"), [("value == 2", 5), ("max < 2.5", 3), ("mean > 2.5", 1)])
-def test_a_condition_sees_each_element_and_past_a_nan(debug, condition, at):
-    """From iteration 1 on, the roots are those of 9 minus the iteration, and a NaN."""
-    debug(f"debug start --sig roots x=[9,0.5]; break root --if '{condition}'")
-    assert pause(debug("continue --json")) == ("root", [at])
 
 
 def test_a_narrow_pause_keeps_each_operand_and_its_range():

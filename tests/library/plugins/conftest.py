@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import InProcess
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +27,3 @@ def build(tmp_path_factory):
         return library
 
     return compiled
-
-
-@pytest.fixture(scope="module")
-def _module_shell():
-    shared = InProcess()
-    yield shared
-    shared.workspace.close()
-
-
-@pytest.fixture
-def module_shell(_module_shell, tmp_path):
-    """Like `shell`, but the plugins that a module loads stay out of the other modules' library."""
-    _module_shell.begin(tmp_path)
-    return _module_shell

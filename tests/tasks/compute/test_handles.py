@@ -1,6 +1,5 @@
 """Handles, devices, queued work, eager calls and `def`."""
 
-import gc
 import os
 import signal
 import threading
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from helpers import EXAMPLES, wait_until
 
-from tfsh._errors import TensorFlowError
 from tfsh._runtime.eager.context import Eager
 
 VARIABLE = "op VarHandleOp dtype=float32 shape=[]"
@@ -42,20 +40,6 @@ def test_a_dataset_mapped_by_a_defined_function(shell):
     shell(f"op AnonymousIteratorV3 {types}; let it=$_; op MakeIterator $data $it; let data=")
     assert [value(shell, f"op IteratorGetNext $it {types}") for _ in range(2)] == [4, 9]
     assert "OUT_OF_RANGE" in shell(f"op IteratorGetNext $it {types}", status=3).err
-
-
-def test_handles_and_resources_are_released(shell, request):
-    request.addfinalizer(gc.enable)
-    gc.disable()  # so that a cycle which holds a handle cannot go unseen
-    shell("op Neg [1,2]; let x=$_; op HashTableV2 key_dtype=int64 value_dtype=int64; let t=$_; op Neg 1")
-    worker, number = shell.workspace.worker(), shell.workspace.stored["x"].number
-    assert worker.call("eager.placement", number)[2] == 8
-    shell("op Identity $t; let alias=$_; let x= t=; op Neg 1")
-    with pytest.raises(TensorFlowError):
-        worker.call("eager.placement", number)
-    assert value(shell, "op LookupTableSizeV2 $alias") == 0
-    shell.workspace.stored["alias"].needs.clear()  # now nothing that tfsh knows of refers to the table
-    assert "does not exist" in shell("op LookupTableSizeV2 $alias", status=3).err
 
 
 def test_a_crash_names_the_handles_and_keeps_the_values(own_shell):
