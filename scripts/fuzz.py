@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["tfsh"]):
     from tfsh._model.read import foreign  # noqa: F401
     from tfsh._values import example, generate, limits  # noqa: F401
     from tfsh._values.files import load  # noqa: F401
-    from tfsh._values.tables import write as csvfile  # noqa: F401
+    from tfsh._values.tables import write  # noqa: F401
 
     for command in MODULES:
         find_command(command)

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfsh._commands import ALIASES
-from tfsh._commands.kit import options as _options
+from tfsh._commands.kit.options import DISPLAY, LOAD, TENSORS, VALUES
 from tfsh._commands.session.help import index_document
 
 TARGET = Path(__file__).resolve().parent.parent / "docs/commands.md"
-SHARED = {"result options": _options.TENSORS, "display options": _options.DISPLAY, "value options": _options.VALUES}
-SHARED["load options"] = _options.LOAD
+SHARED = {"result options": TENSORS, "display options": DISPLAY, "value options": VALUES, "load options": LOAD}
 
 
 def table(terms: list[dict[str, str]]) -> list[str]:
-    rows = [
-        f"| `{term['usage']}` | {term['help']} |"
-        for term in ({k: v.replace("|", "\\|") for k, v in t.items()} for t in terms)
-    ]
+    rows = []
+    for term in terms:
+        usage, help_text = (term[key].replace("|", "\\|") for key in ("usage", "help"))
+        rows.append(f"| `{usage}` | {help_text} |")
     return ["| | |", "|---|---|", *rows, ""] if rows else []
 
 

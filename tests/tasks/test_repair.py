@@ -140,6 +140,17 @@ def test_the_twin_variables_of_keras_are_joined(tf, shell, tmp_path):
         np.testing.assert_allclose(run(tf, tmp_path / "new", x=[[1.0, 2]])["y"], module.call([[1.0, 2]])["y"], 1e-6)
 
 
+@pytest.mark.parametrize("more", ["", "--freeze"])
+def test_both_sides_are_compared_on_one_draw_of_initial_values(tf, shell, tmp_path, more):
+    with tf.Graph().as_default() as graph:
+        weights = tf.compat.v1.Variable(tf.random.uniform([3]), name="w")
+        with tf.device("/device:GPU:0"):
+            tf.multiply(tf.compat.v1.placeholder(tf.float32, [3], name="x"), weights, name="y")
+    (tmp_path / "old.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    reply = shell(f"load old.pb --init; export new.pb --repair {more} --json").json
+    assert [(each["same"], each["max_abs"]) for each in reply["compared"]] == [(True, 0)]
+
+
 def test_a_graph_that_waits_for_a_queue_is_not_run(shell, demo):
     reply = shell(f"load {demo}/pipeline.pbtxt; export new.pb --repair --json").json
     assert "needs-queue" in promised(reply["check"])[1]

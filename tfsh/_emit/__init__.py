@@ -1,1 +1,1 @@
-"""Text for other programs: Graphviz, trace viewers and compilers."""
+"""Text for other programs: Graphviz, Model Explorer, trace viewers, TF Serving and compilers."""

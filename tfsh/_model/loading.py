@@ -236,5 +236,5 @@ def _passed_over(model: Model, fresh: Sequence[str]) -> str | None:
     if nearby := state.nearby_checkpoint(model):
         return f"{start}; to use those on disk: {nearby.option}"
     if model.source.format == "savedmodel":
-        return f"{start}: {state.restoring_advice(model)}"
+        return f"{start}: {state.restoring_advice(model, fresh)}"
     return None

@@ -23,6 +23,11 @@ Feed = Callable[[Spec, str], "Tensor"]  # is given the input's spec and name
 FeedFile = Callable[[Sequence[str], Callable[[str], Spec]], "dict[str, Tensor]"]  # is given the inputs and their specs
 
 
+def as_it_is(tensor: Tensor) -> Feed:
+    """A feed that is neither converted nor held to the shape that its input declares."""
+    return lambda spec, name: tensor
+
+
 class RunRequest(NamedTuple):
     """With no fetch or target, it stands for the model's outputs."""
 

@@ -1,5 +1,6 @@
 """info, ls, show, tree, funcs and vars."""
 
+import json
 import subprocess
 import sys
 
@@ -41,6 +42,14 @@ def test_outputs_of_a_training_graph(shell, tfsh, tf, tmp_path):
         b"guess  float32[1,3]"
     )
     assert list(shell("load train.pb --init; run x=ones(1,5) --json").outputs) == ["guess"]
+
+
+def test_the_paste_line_keeps_the_load_options(tfsh, tmp_path):
+    config = "allow_soft_placement: true"
+    line = tfsh("info", EXAMPLES / "sensor.pbtxt", "--plugin", EXAMPLES / "ops.py", "--config", config, "--json")
+    line = json.loads(line.out)["run"]
+    assert config in line
+    assert subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True).stdout.startswith(b"power  float32")
 
 
 def test_info_fits_a_screen(shell, tf, tmp_path):

@@ -8,9 +8,8 @@ from tfsh._analysis.check.findings import Finding
 from tfsh._analysis.check.warmup import refused, warmup_findings, warmup_records
 from tfsh._errors import TensorFlowError
 from tfsh._runtime.client import Client
-from tfsh._tasks.request import RunRequest, prepare
+from tfsh._tasks.request import RunRequest, as_it_is, prepare
 from tfsh._values.files.requests import Request, decode_request
-from tfsh._values.tensor import Tensor
 
 
 def check_warmup(client: Client, replayed: Collection[str], timeout: float | None) -> list[Finding]:
@@ -29,10 +28,8 @@ def check_warmup(client: Client, replayed: Collection[str], timeout: float | Non
 
 
 def _replay(client: Client, request: Request, timeout: float | None) -> None:
-    def read(spec: object, name: str) -> Tensor:
-        return request.inputs[name]
-
     client.cancel.limit(None)
-    run = RunRequest(request.outputs, dict.fromkeys(request.inputs, read), sig=request.signature)
+    feeds = {name: as_it_is(tensor) for name, tensor in request.inputs.items()}
+    run = RunRequest(request.outputs, feeds, sig=request.signature)
     prepared = prepare(client, run, generate=True)  # an input that has a default may be absent
     prepared.plan.run(prepared.feeds, client.start_clock(timeout))

@@ -9,7 +9,6 @@ from tfsh._analysis.diff.structure import Structure
 from tfsh._analysis.diff.weights import compare_assets, compare_weights, table_changes
 from tfsh._model.state import mutable_tables
 from tfsh._runtime.client import Client
-from tfsh._runtime.session.variables import session_variables
 from tfsh._runtime.weights import read_weights
 
 
@@ -39,11 +38,3 @@ def _mutable_pairs(client: Client, other: Client, structure: Structure) -> dict[
     taken = set(pairs.values())
     pairs.update((name, name) for name in ours if name in theirs and name not in pairs and name not in taken)
     return pairs
-
-
-def share_variables(client: Client, other: Client) -> None:
-    """For one model on two builds: what --init drew, or a command has assigned, must be the same in both."""
-    session = client.workspace.live_session
-    if client.options.init or client.options.connect or (session is not None and session.used):
-        variables = session_variables(client.session())
-        session_variables(other.session()).copy_from(variables, variables.initialised())

@@ -15,7 +15,8 @@ from tfsh._library.worker import require_library
 from tfsh._runtime.client import Client
 from tfsh._tasks.diff.outputs import Judging, Outcome, on_feeds, on_rows
 from tfsh._tasks.diff.pair import Other, Pair
-from tfsh._tasks.diff.state import compare_state, share_variables
+from tfsh._tasks.diff.state import compare_state
+from tfsh._tasks.lending import lend_variables
 from tfsh._tasks.request import RunRequest, prepare
 from tfsh._text import quoted
 
@@ -54,7 +55,7 @@ def diff(
     with _second(client, other, other_lib, other_checkpoint) as second:
         with client.progress("comparing"):
             if not (other or other_checkpoint):
-                share_variables(client, second.client)
+                lend_variables(client, second.client)
             found = _without_running(client, second.client, parts, signature)
         found["other_lib"] = other_lib
         runnable = client.model.graph.nodes and second.client.model.graph.nodes

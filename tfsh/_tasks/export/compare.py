@@ -8,14 +8,13 @@ from typing import NamedTuple, TypedDict
 from tfsh._errors import Error, InputError, TensorFlowError, TimedOut
 from tfsh._graph import op_effects
 from tfsh._runtime.client import Client
-from tfsh._runtime.session.variables import session_variables
-from tfsh._tasks.request import Feed, Prepared, RunRequest, prepare
+from tfsh._tasks.request import Prepared, RunRequest, as_it_is, prepare
 from tfsh._values.compare import compare
 from tfsh._values.tensor import Tensor
 
 # Another kernel, such as a convolution in the other layout, adds in another order.
 _RTOL, _ATOL = 1e-3, 1e-4
-_FAILURES = (InputError, TensorFlowError, TimedOut)  # of a model, as Ctrl-C is not
+FAILURES = (InputError, TensorFlowError, TimedOut)  # of a model, as Ctrl-C is not
 _PATIENCE = 60.0  # seconds for a run, which may loop for ever on generated feeds
 
 
@@ -47,10 +46,10 @@ def compare_outputs(original: Client, result: Client, route: Route, timeout: flo
 
     try:
         prepared = prepare(result, RunRequest(list(route.outputs), sig=route.sig), generate=True)
-    except _FAILURES as error:
+    except FAILURES as error:
         return verdict(None, f"the result does not run: {error.message}")
     feeds = {route.inputs.get(name, name): tensor for name, tensor in prepared.feeds.items()}
-    readers = {name: _reader(tensor) for name, tensor in {**feeds, **route.fixed}.items()}
+    readers = {name: as_it_is(tensor) for name, tensor in {**feeds, **route.fixed}.items()}
     request = RunRequest(list(route.outputs.values()), readers, sig=route.original_sig)
     ours = _outcome(result, prepared, timeout)
     if isinstance(ours, _Unsafe):
@@ -76,21 +75,8 @@ def attempt(
     """The outputs, or why there are none."""
     try:
         return _outcome(client, prepare(client, request, generate=True, rows=rows), timeout)
-    except _FAILURES as error:
+    except FAILURES as error:
         return error
-
-
-def lend_variables(client: Client, other: Client) -> None:
-    """Give the scratch client `other` the values that the user's variables have now, if it can be started."""
-    live = client.workspace.live_session
-    if live is None or not live.used:
-        return
-    ours = session_variables(client.session())
-    try:
-        theirs = session_variables(other.session())
-    except _FAILURES:
-        return
-    theirs.copy_from(ours, [name for name in ours.initialised() if name in theirs.all])
 
 
 def _outcome(client: Client, prepared: Prepared, timeout: float | None) -> dict[str, Tensor] | Error:
@@ -102,14 +88,10 @@ def _outcome(client: Client, prepared: Prepared, timeout: float | None) -> dict[
             return _Unsafe(f"it was not run, since its op {op} {effect}")
     try:
         return prepared.plan.run(prepared.feeds, client.start_clock(timeout or _PATIENCE))
-    except _FAILURES as error:
+    except FAILURES as error:
         return error
     finally:
         client.cancel.limit(None)
-
-
-def _reader(tensor: Tensor) -> Feed:
-    return lambda spec, name: tensor
 
 
 def _varies(first: Mapping[str, Tensor], second: Mapping[str, Tensor] | Error, names: Sequence[str]) -> bool:

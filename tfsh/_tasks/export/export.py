@@ -239,10 +239,10 @@ class _Export:
 
         options, path = self.options, self._staged()
         with proof.loaded_apart(self.client, path, graph) as result:
+            if graph and options.repair:  # first, as any other run may change the result's state
+                self.facts.update(proof.prove_repair(self.client, result, graph))
             if graph and graph.rows:
                 proof.try_batch_size(self.client, result, graph)
-            if graph and options.repair:
-                self.facts.update(proof.prove_repair(self.client, result, graph))
             if options.warmup:
                 from tfsh._tasks.export.warmup import requests_for
 

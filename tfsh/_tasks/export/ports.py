@@ -10,6 +10,7 @@ from tfsh._graph import protos
 from tfsh._graph.graph import VARIABLES, Ref, parse_ref
 from tfsh._graph.rewrite.extract import NODE_NAME
 from tfsh._model.composites import composite_inputs
+from tfsh._model.signatures import read_signatures
 from tfsh._tasks.export.draft import Draft
 
 Side = Literal["inputs", "outputs"]
@@ -19,7 +20,7 @@ _SIDES: tuple[Side, ...] = ("inputs", "outputs")
 def owners(draft: Draft, name: str, sig: str | None, *sides: Side) -> list[str]:
     """The signatures that have the key `name`: any of them, or only `sig`."""
     definitions = draft.meta.signature_def
-    keys = [sig] if sig else [key for key in sorted(definitions) if not key.startswith("__saved_model_")]
+    keys = [sig] if sig else sorted(read_signatures(draft.meta))
     return [key for key in keys if any(name in getattr(definitions[key], side) for side in sides or _SIDES)]
 
 
@@ -97,8 +98,8 @@ def _rename_tensors(draft: Draft, tensors: Mapping[Ref, str]) -> None:
 
 def plain_infos(draft: Draft, *sides: Side) -> Iterator[tuple[str, protos.TensorInfo]]:
     """The plain tensors of the signatures, each with its signature."""
-    for key, signature in draft.meta.signature_def.items():
+    for key in read_signatures(draft.meta):
         for side in sides or _SIDES:
-            for info in getattr(signature, side).values():
-                if info.name and not key.startswith("__saved_model_"):
+            for info in getattr(draft.meta.signature_def[key], side).values():
+                if info.name:
                     yield key, info

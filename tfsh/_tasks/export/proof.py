@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tfsh._errors import Error, InputError
 from tfsh._graph.graph import VARIABLES
 from tfsh._model.model import Model
 from tfsh._runtime.client import Client
 from tfsh._tasks.check.check import check
-from tfsh._tasks.export.compare import attempt, compare_outputs, lend_variables
+from tfsh._tasks.export.compare import FAILURES, attempt, compare_outputs
 from tfsh._tasks.export.documents import ExportDocument
 from tfsh._tasks.export.graph import Rewritten
+from tfsh._tasks.lending import lend_variables
 from tfsh._tasks.request import RunRequest
 
 
@@ -34,11 +35,14 @@ def loaded_apart(client: Client, path: str, graph: Rewritten | None) -> Iterator
 
 
 @contextmanager
-def _original(client: Client) -> Iterator[Client]:
-    """Without its device pins, which do not change what it computes."""
+def _original(client: Client, graph: Rewritten) -> Iterator[Client]:
+    """Without its device pins, which do not change what it computes, and with the values that were exported."""
+    lender = graph.part.client if graph.part else client
     with client.apart(options=client.options._replace(clear_devices=True, connect=None)) as original:
         original.keeps_feeds = False
-        lend_variables(client, original)
+        if lender.workspace.live_session is not None:
+            with suppress(*FAILURES):  # the original may not load
+                lend_variables(lender, original)
         yield original
 
 
@@ -48,7 +52,7 @@ def try_batch_size(client: Client, result: Client, graph: Rewritten) -> None:
     for route in graph.routes():
         failure = attempt(result, RunRequest(list(route.outputs), sig=route.sig), timeout, graph.rows)
         if isinstance(failure, Error):
-            with _original(client) as original:
+            with _original(client, graph) as original:
                 control = attempt(original, RunRequest(list(route.outputs.values()), sig=route.original_sig), timeout)
             if not isinstance(control, Error):
                 message = f"the shape contradicts the graph, which fails on a batch of {graph.rows}: {failure.message}"
@@ -65,8 +69,10 @@ def prove_repair(client: Client, result: Client, graph: Rewritten) -> ExportDocu
     sound = [route for route in routes if verdicts.get(route.sig or "", {"ok": checked["ok"]})["ok"]]
     if any(each["kind"] == "not-imported" for each in checked["warnings"]):
         sound = []
-    lend_variables(client, result)
-    with _original(client) as original:
+    with _original(client, graph) as original:
+        if sound:
+            with suppress(*FAILURES):
+                lend_variables(original, result)
         compared = [compare_outputs(original, result, route, graph.options.timeout) for route in sound]
     ok = checked["ok"] and not any(each["same"] is False for each in compared)
     return {"ok": ok, "check": checked, "compared": compared}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tfsh._analysis.first_run import first_run
 from tfsh._analysis.overview import Overview, overview
+from tfsh._model.options import LoadOptions
 from tfsh._runtime.client import Client
 from tfsh._text import quoted
 
@@ -20,15 +21,22 @@ def info(client: Client, *, sig: str | None = None, one_shot: bool = False) -> I
 def paste_line(client: Client, sig: str | None, one_shot: bool) -> str:
     """A command that is likely to work on this model, with the load options that it needs."""
     (verb, *words), needed = first_run(client.names(sig))
-    given = client.options
-    switches = [flag for flag, on in (("--init", given.init), ("--soft-placement", given.soft_placement)) if on]
-    lacking = [option for option in needed if option not in switches]
+    given = _option_words(client.options)
+    lacking = [option for option in needed if option not in given]
     if not one_shot:
         line = " ".join(map(quoted, [verb, *words]))
         return f"load {' '.join(lacking)}; {line}" if lacking else line
-    words = ["tfsh", verb, client.model.source.path, *words]
-    if given.tags:
-        words += ["--tags", ",".join(given.tags)]
-    if given.checkpoint:
-        words += ["--checkpoint", given.checkpoint]
-    return " ".join([*map(quoted, words), *lacking, *switches])
+    return " ".join([*map(quoted, ["tfsh", verb, client.model.source.path, *words, *given]), *lacking])
+
+
+def _option_words(options: LoadOptions) -> list[str]:
+    """The flags that load the model in the same way again. The command itself names its signature."""
+    words = []
+    for name, value in options._replace(sig=None, tags=None)._asdict().items():
+        flag = "--plugin" if name == "plugins" else f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag, str(each)]
+    return ["--tags", ",".join(options.tags), *words] if options.tags else words

@@ -94,7 +94,7 @@ def _changes_variables(prepared: Prepared, name: str) -> bool:
     lasting = [*filter(takes_elements, prepared.plan.ops), *outside]
     lasting += [op for op in changing if wiring.selectors or not writes_variable(op)]
     if lasting:
-        raise _has_effects(name, lasting)
+        raise _refusal(name, lasting)
     return bool(changing)
 
 
@@ -103,14 +103,14 @@ def _on_copies(client: Client, prepared: Prepared, seed: int | None, name: str) 
 
     attempt = trial(prepared.plan, "health")
     if attempt.replica.survey.acting:
-        raise _has_effects(name, [attempt.replica.flat.ops[each] for each in attempt.replica.survey.acting])
+        raise _refusal(name, [attempt.replica.flat.ops[each] for each in attempt.replica.survey.acting])
     with attempt.using(prepared.feeds, seed, client.cancel):
         values = attempt.outputs(client.note)
     client.note("computed on copies of the variables")
     return values
 
 
-def _has_effects(name: str, ops: Sequence[str]) -> InputError:
+def _refusal(name: str, ops: Sequence[str]) -> InputError:
     return InputError(
         f"not computed, as that would run {listed(sorted(set(ops)), 3)}, whose effects last",
         f"`run {quoted(name)}` does it",

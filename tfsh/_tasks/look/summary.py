@@ -119,10 +119,10 @@ def _bytes(spec: Spec) -> int | None:
 def _main_op(counted: Census, item: Item, nodes: Sequence[str], uncounted: set[str]) -> str:
     """By multiply-adds. A layer without any has its op only if one stands out, as it is alone or has the weights."""
     ops = counted.shapes.names.flat.ops
-    work: Counter[str] = Counter()
+    macs: Counter[str] = Counter()
     for name in nodes:
-        work[ops[name]] += counted.macs.get(name, name in uncounted)
-    if len(work) == 1 or work.total():
-        return work.most_common(1)[0][0]
+        macs[ops[name]] += counted.macs.get(name, name in uncounted)
+    if len(macs) == 1 or macs.total():
+        return macs.most_common(1)[0][0]
     weighted = {ops[each.path] for each in item.walk() if each.kind == "node" and each.parameters}
     return weighted.pop() if len(weighted) == 1 else ""

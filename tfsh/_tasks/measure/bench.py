@@ -15,7 +15,7 @@ from tfsh._graph.dtypes import SpecDocument
 from tfsh._library import native
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.timing import Schedule, Timings, time_runs
-from tfsh._runtime.session.variables import session_variables
+from tfsh._tasks.lending import lend_variables
 from tfsh._tasks.measure.batches import with_rows
 from tfsh._tasks.measure.runs import (
     MOST_RUNS,
@@ -88,7 +88,7 @@ def bench(
         raise InputError(f"--concurrency takes 1 to {_MOST_CONCURRENCY}, not {concurrency}")
     if any(size < 1 for size in batch):
         raise InputError(f"--batch takes sizes of at least 1, not {min(batch)}")
-    client.model  # noqa: B018
+    client.model  # noqa: B018  # refuses if none is loaded
     schedule = Schedule(
         concurrency, warmup, runs or MOST_RUNS, SECONDS if runs is None and seconds is None else seconds
     )
@@ -100,8 +100,8 @@ def bench(
             client = stack.enter_context(user.apart(options=options))
         load = _time_load(client)
         prepared = prepare_measuring(client, request)
-        if client is not user:
-            _carry_variables(user, client)
+        if client is not user and user.workspace.live_session and not user.options.connect:
+            lend_variables(user, client)
         document = _measure(client, prepared, request, schedule, batch, load)
     if max_p99 is not None:
         document["max_p99_micros"] = limit = max_p99 * 1000
@@ -120,13 +120,6 @@ def _time_load(client: Client) -> float | None:
     return round((time.perf_counter() - start) * 1e6, 3)
 
 
-def _carry_variables(user: Client, other: Client) -> None:
-    live = user.workspace.live_session
-    if live is not None and live.used and not live.target:
-        variables = session_variables(live)
-        session_variables(other.session()).copy_from(variables, variables.initialised())
-
-
 def _measure(
     client: Client,
     prepared: Prepared,
@@ -135,7 +128,7 @@ def _measure(
     sizes: Sequence[int],
     load: float | None,
 ) -> BenchDocument:
-    cold, first = "step" not in vars(prepared.plan), None
+    cold, first = "step" not in vars(prepared.plan), None  # a plan gets its step when it first runs
     given, batches = prepared, []
     client.start_clock(request.timeout)
     for size in sizes or [0]:
