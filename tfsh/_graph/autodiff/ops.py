@@ -248,10 +248,8 @@ def _unbroadcast(b: GradientBuilder, site: Site, dx: Ref, dy: Ref) -> Grads:
 @rule("Xlogy", "Xlog1py", "Xdivy")
 def _x_times(b: GradientBuilder, site: Site) -> Grads:
     (x, y), op = site.x, site.node.op
-    # Each is linear in x, so its slope there is its value at 1, though it gives 0 at 0 without looking at y.
-    of_x = b(op, b("OnesLike", x), y)
-    if op == "Xdivy":  # but 0/0 is 0 by the op's definition, and has no slope
-        of_x = b("SelectV2", b("LogicalAnd", b("Equal", x, 0), b("Equal", y, 0)), 0, of_x)
+    # Each is linear in x, so its slope is its value at 1. For Xdivy alone, TensorFlow's Python makes that 0 at x = 0.
+    of_x = b(op, b.cast(b("NotEqual", x, 0), b.dtype(x)) if op == "Xdivy" else b("OnesLike", x), y)
     below = b("Neg", b("Square", y)) if op == "Xdivy" else b("AddV2", y, 1) if op == "Xlog1py" else y
     return _unbroadcast(b, site, b("Mul", site.dy, of_x), b("Mul", site.dy, b("Xdivy", x, below)))
 
