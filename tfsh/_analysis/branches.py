@@ -14,9 +14,9 @@ from tfsh._graph.builder import Builder, copied
 from tfsh._graph.graph import CONTROL, Graph, Ref, parse_ref
 from tfsh._graph.rewrite.extract import drop_lost_colocations, free_name
 from tfsh._graph.rewrite.flat import rewired
-from tfsh._graph.rewrite.freeze import MAX_DEPTH, held_functions
 from tfsh._values.tensor import Array
 
+_MAX_DEPTH = 100  # functions below this depth are left as they are
 Known = dict[int, Array]  # by the position of an argument or an output
 
 
@@ -38,7 +38,7 @@ class Pruner:
         key = (name, *((at, value.shape, *value.ravel().tolist()) for at, value in arguments.items()))
         if key not in self._copies:
             self._copies[key] = name, {}  # for a function that calls itself
-            body = _opened(graph, name) if self._depth < MAX_DEPTH else None
+            body = _opened(graph, name) if self._depth < _MAX_DEPTH else None
             if body is not None and all(0 <= at < len(body.arguments) for at in arguments):
                 self._copies[key] = self._specialise(body, name, arguments)
         return self._copies[key]
@@ -169,7 +169,7 @@ class _Pass:
 
     def _choose(self, node: protos.NodeDef, choice: Array) -> protos.NodeDef:
         """Replace an If or a Case by a call of the branch that it takes."""
-        branches = [function for _, function in held_functions(node)]
+        branches = list(flow.parts(node).values())
         if node.op.endswith("If"):
             taken = branches[0 if truth(choice) else 1]
         else:
@@ -196,7 +196,7 @@ class _Pass:
         changed, results = copied(node), Known()
         if node.op in self.pruner.functions:
             changed.op, results = self.pruner.specialised(self.graph, node.op, arguments)
-        for _, function in held_functions(changed):
+        for function in flow.parts(changed).values():
             function.name, results = self.pruner.specialised(self.graph, function.name, arguments)
         if changed != node:
             self.graph.add(changed)

@@ -132,6 +132,12 @@ class Builder:
         """The handle of a variable that takes values of any shape."""
         return self.node("VarHandleOp", name=name, dtype=dtype, shape=shape_proto(None), shared_name=shared_name)
 
+    def private_variable(self, value: Ref, dtype: DType | None = None) -> Ref:
+        """The handle of a variable that each run has to itself, and which starts as `value`."""
+        dtype = dtype or self.dtype(value)
+        handle = self.variable(dtype, ANONYMOUS)
+        return self.identity(handle, dtypes.RESOURCE, after=[self.assign(handle, value, dtype)])
+
     def read(self, handle: Input, dtype: DType, *, name: str | None = None, after: Iterable[Input] = ()) -> Ref:
         return self.node("ReadVariableOp", handle, name=name, after=after, dtype=dtype)
 

@@ -22,7 +22,7 @@ _READS = re.compile(
 )
 # These are stateful or take references, and change nothing that outlives the run.
 _PASSING = re.compile(r"(Mutable\w*)?HashTable|TensorArray|Stack(Push|Pop|Close|V2|$)|Ref[A-Z]")
-_SPEAKS = frozenset({"Assert", "Print", "PrintV2", "CheckNumerics", "CheckNumericsV2"})
+SPEAKS = frozenset({"Assert", "Print", "PrintV2", "CheckNumerics", "CheckNumericsV2"})  # stateful, yet harmless
 _HOLDERS = CALLS | BRANCHES | LOOPS | VARIABLES | QUEUES | {"XlaCallModule"}  # which acts only through its functions
 
 
@@ -45,7 +45,7 @@ class Effects:
 
     def changing(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
         """The ops among them that may change a variable, a table, a queue or a file."""
-        return [op for op in self.ops(nodes) - _SPEAKS if self._acts(op)]
+        return [op for op in self.ops(nodes) - SPEAKS if self._acts(op)]
 
     def writes(self, nodes: Iterable[protos.NodeDef]) -> bool:
         return bool(self.changing(nodes))

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._graph import protos
-from tfsh._graph.attrs import text_attr
-from tfsh._graph.graph import Ref, source
+from tfsh._graph.attrs import attr, text_attr
+from tfsh._graph.graph import CALLS, Ref, source
 
 if TYPE_CHECKING:
     from tfsh._graph.builder import Builder
@@ -22,7 +22,7 @@ BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
 LOOPS = WHILES | {"For"}
 CROSSINGS = frozenset(ENTERS + BACK_EDGES)  # they carry a value into a loop, or into its next iteration
-_OPENERS = frozenset(ENTERS + SWITCHES)
+OPENERS = frozenset(ENTERS + SWITCHES)  # a graph without these has no loop or branch of this kind
 
 
 class Nesting(NamedTuple):
@@ -30,6 +30,17 @@ class Nesting(NamedTuple):
 
     loops: tuple[str, ...] = ()  # frame names, outermost first
     branches: int = 0
+
+
+def parts(node: protos.NodeDef) -> dict[str, protos.NameAttrList]:
+    """The functions that a call, an If, a Case or a While holds, in branch order, each under a name for its part."""
+    if node.op in CALLS:
+        return {"f": attr(node, "f").func}
+    if node.op in WHILES:
+        return {label: attr(node, label).func for label in ("cond", "body")}
+    if node.op in ("If", "StatelessIf"):
+        return {label: attr(node, f"{label}_branch").func for label in ("then", "else")}
+    return {f"branch{at}": function for at, function in enumerate(attr(node, "branches").list.func)}
 
 
 def in_order(nodes: Mapping[str, protos.NodeDef], also_after: Mapping[str, list[str]] | None = None) -> list[str]:
@@ -59,7 +70,7 @@ def in_order(nodes: Mapping[str, protos.NodeDef], also_after: Mapping[str, list[
 
 def nesting(nodes: Mapping[str, protos.NodeDef]) -> dict[str, Nesting]:
     """The nodes that are inside a loop or a branch."""
-    if not any(node.op in _OPENERS for node in nodes.values()):
+    if not any(node.op in OPENERS for node in nodes.values()):
         return {}
     found: dict[str, Nesting] = {}
     for name in in_order(nodes):

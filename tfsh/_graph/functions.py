@@ -35,6 +35,17 @@ def called(node: protos.NodeDef, functions: Functions) -> str | None:
     return node.op if node.op in functions else None
 
 
+def is_marked_compiled(holder: protos.NodeDef | protos.FunctionDef) -> bool:
+    """Whether a call or a function has the mark of jit_compile=True."""
+    return attr(holder, "_XlaMustCompile").b
+
+
+def is_compiled(node: protos.NodeDef, functions: Functions) -> bool:
+    """Whether the node is a call that has that mark, or whose function has."""
+    name = called(node, functions) or ""
+    return name in functions and (is_marked_compiled(node) or is_marked_compiled(functions[name]))
+
+
 def mentioned(node: protos.NodeDef, functions: Functions) -> Iterator[str]:
     """Every function that `node` may call: branches, loop bodies and dataset maps too."""
     op = node.op

@@ -68,6 +68,10 @@ class Graph:
     def inputs(self, name: str) -> list[Ref]:
         return [parse_ref(text) for text in self.nodes[name].input[:]]
 
+    def data_inputs(self, name: str) -> list[Ref]:
+        """A node's inputs, without its control inputs."""
+        return [parse_ref(text) for text in self.nodes[name].input[:] if text[:1] != "^"]
+
     def named(self, ops: Collection[str]) -> list[str]:
         """The nodes whose op is one of `ops`."""
         return [name for name, op in self.ops.items() if op in ops]

@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from tensorflow.core.example.example_pb2 import Example as Example
     from tensorflow.core.example.example_pb2 import SequenceExample as SequenceExample
     from tensorflow.core.example.feature_pb2 import Feature as Feature
-    from tensorflow.core.example.feature_pb2 import Features as Features
     from tensorflow.core.framework.attr_value_pb2 import AttrValue as AttrValue
     from tensorflow.core.framework.attr_value_pb2 import NameAttrList as NameAttrList
-    from tensorflow.core.framework.cost_graph_pb2 import CostGraphDef as CostGraphDef
     from tensorflow.core.framework.function_pb2 import FunctionDef as FunctionDef
     from tensorflow.core.framework.function_pb2 import FunctionDefLibrary as FunctionDefLibrary
     from tensorflow.core.framework.graph_pb2 import GraphDef as GraphDef
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
     from tensorflow.core.framework.op_def_pb2 import OpDef as OpDef
     from tensorflow.core.framework.op_def_pb2 import OpList as OpList
     from tensorflow.core.framework.step_stats_pb2 import NodeExecStats as NodeExecStats
-    from tensorflow.core.framework.step_stats_pb2 import StepStats as StepStats
     from tensorflow.core.framework.tensor_pb2 import TensorProto as TensorProto
     from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto as TensorShapeProto
     from tensorflow.core.framework.variable_pb2 import VariableDef as VariableDef
@@ -49,13 +46,9 @@ if TYPE_CHECKING:
 
     # These have no published stubs. The fields of TF Serving's are listed in scripts/make_schema.py.
     CheckpointState: TypeAlias = Any
-    ClassificationRequest: TypeAlias = Any
     Input: TypeAlias = Any
     ModelSpec: TypeAlias = Any
-    MultiInferenceRequest: TypeAlias = Any
     PredictionLog: TypeAlias = Any
-    PredictRequest: TypeAlias = Any
-    RegressionRequest: TypeAlias = Any
 
 
 def _load_pool() -> descriptor_pool.DescriptorPool:

@@ -1,1 +1,1 @@
-"""Model files: recognise, read, name and rewrite them, all without the library."""
+"""Model files: read them, name their tensors and plan their loading, all without the library."""

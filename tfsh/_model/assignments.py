@@ -31,7 +31,7 @@ def assignments(model: Model, op: str | None) -> Assignments:
     flat = flatten(model.graph, roots, model.catalog)
     for name in flat.needed(roots):
         node = flat.nodes[name]
-        inputs = [flat.origin(ref) for ref in flat.inputs(name) if ref.output != CONTROL]
+        inputs = [flat.origin(ref) for ref in flat.data_inputs(name)]
         variables = [ref.node for ref in inputs if flat.ops.get(ref.node) in VARIABLES]
         if node.op in RESTORES and len(inputs) > 1:
             found.keys.extend(string_constant(flat, inputs[1]))
@@ -52,7 +52,7 @@ def _slot(graph: Graph, value: Ref) -> Slot | None:
     """Where `value` is read from, if it is an output of a restore op."""
     if graph.ops.get(value.node) not in RESTORES:
         return None
-    inputs = [ref for ref in graph.inputs(value.node) if ref.output != CONTROL]
+    inputs = graph.data_inputs(value.node)
     keys = string_constant(graph, inputs[1]) if len(inputs) > 1 else []
     slices = string_constant(graph, inputs[2]) if len(inputs) > 2 else []
     if value.output >= len(keys):

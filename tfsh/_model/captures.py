@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tfsh._errors import InputError
+from tfsh._graph import dtypes
 from tfsh._graph.functions import Custom, called
 from tfsh._graph.graph import CONTROL, Ref, parse_ref
 from tfsh._model import state
@@ -24,7 +25,7 @@ def captured(model: Model, function: str) -> list[Ref]:
     # The model's own calls show which node stands for which object; names are only a second choice, as they repeat.
     nodes: dict[int, Ref] = {}
     for name, node in model.graph.nodes.items():
-        data = [ref for ref in model.graph.inputs(name) if ref.output != CONTROL]
+        data = model.graph.data_inputs(name)
         nodes.update(zip(reversed(_bound(model, called(node, model.functions))), reversed(data), strict=False))
     return [nodes.get(number) or _node_of(model, number, function) for number in bound]
 
@@ -75,7 +76,6 @@ def _node_of(model: Model, number: int, function: str) -> Ref:
 
 def _passed_by_callers(model: Model, function: str) -> list[Ref]:
     """For a function that was not saved for its own sake: the resources that a call of it is given."""
-    from tfsh._graph import dtypes
     from tfsh._graph.rewrite.flatten import flatten
 
     arguments = model.functions[function].signature.input_arg

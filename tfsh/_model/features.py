@@ -19,9 +19,8 @@ Nodes = Mapping[str, "protos.NodeDef"]
 class Parser(NamedTuple):
     """A feature of variable length has no shape. The spec of a feature list is that of one step."""
 
-    features: Mapping[str, Spec] = MappingProxyType({})
+    features: Mapping[str, Spec] = MappingProxyType({})  # of a SequenceExample, its context
     lists: Mapping[str, Spec] = MappingProxyType({})
-    sequence: bool = False  # whether the records are SequenceExamples, whose context is `features`
     batched: bool = False  # whether it takes only a vector of records
 
 
@@ -109,7 +108,7 @@ def parser_among(nodes: Iterable[tuple[protos.NodeDef, Nodes]]) -> Parser | None
     if not ops:
         return None
     batched = not ops.isdisjoint({"ParseExample", "ParseSequenceExample"})
-    return Parser(features, lists, any("Sequence" in op for op in ops), batched)
+    return Parser(features, lists, batched)
 
 
 def _keys(node: protos.NodeDef, around: Nodes) -> Iterator[tuple[_Group, Sequence[str]]]:

@@ -10,11 +10,11 @@ from tfsh._graph.catalog import OPTIMISERS
 from tfsh._graph.dtypes import INT32, INT64
 from tfsh._graph.graph import INPUTS, PLACEHOLDERS, QUEUES, VARIABLES, Graph, Ref, source
 
-_CHORE_SCOPE = re.compile(
+_HOUSEKEEPING_SCOPE = re.compile(
     r"(?:^|/)(?:(?:save|gradients|gradient_tape|Initializer|IsInitialized|zero_fraction|report_uninitialized_\w+)(?:_\d+)?/"
     r"|saver_filename$)"
 )
-_CHORE_OP = re.compile(
+_HOUSEKEEPING_OP = re.compile(
     rf"{OPTIMISERS}|Assign|Save|Restore|.*Summary|MergeV2Checkpoints|VarIsInitializedOp"
     r"|IsVariableInitialized|InitializeTable|LookupTable(Import|Insert)|.*Grad$|.*Backprop"
 )
@@ -32,10 +32,10 @@ _PIVOT = re.compile(r"(?:^|/)(switch_[tf]|pred_id)(_\d+)?$")  # as tf.cond names
 _SOURCES = INPUTS | VARIABLES | QUEUES
 
 
-def chores(graph: Graph) -> set[str]:
+def housekeeping(graph: Graph) -> set[str]:
     """Nodes that save, initialise, differentiate, train or summarise, and whatever comes of them."""
-    ops = {op for op in set(graph.ops.values()) if _CHORE_OP.match(op)}
-    scoped = graph.downstream(name for name in graph.nodes if _CHORE_SCOPE.search(name))
+    ops = {op for op in set(graph.ops.values()) if _HOUSEKEEPING_OP.match(op)}
+    scoped = graph.downstream(name for name in graph.nodes if _HOUSEKEEPING_SCOPE.search(name))
     # What follows an assignment may well be a result, such as a counter's new value.
     return scoped.union(graph.named(ops))
 
@@ -91,7 +91,7 @@ def likely_outputs(graph: Graph, hidden: set[str]) -> list[str]:
 
 def _inside_control_flow(graph: Graph) -> set[str]:
     """The nodes of TF1 loops, and those that only steer a TF1 branch: none has one value that is a result."""
-    if {*flow.SWITCHES, *flow.ENTERS}.isdisjoint(graph.ops.values()):
+    if flow.OPENERS.isdisjoint(graph.ops.values()):
         return set()
     looped = {name for name, nesting in flow.nesting(graph.nodes).items() if nesting.loops}
     return looped.union(name for name in graph.named({"Identity"}) if _PIVOT.search(name))

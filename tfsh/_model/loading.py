@@ -19,7 +19,7 @@ from tfsh._model.options import LoadOptions
 from tfsh._model.read.checkpoint import OBJECT_GRAPH
 from tfsh._model.slots import Slot
 
-_OTHER_MODEL = "use the checkpoint that was saved with this graph: --checkpoint PATH"
+OTHER_CHECKPOINT = "use the checkpoint that was saved with this graph: --checkpoint PATH"
 
 
 class Fault(NamedTuple):
@@ -183,7 +183,7 @@ class Recipe:
         faults = [Fault(checkpoint.damage)] if checkpoint.damage else []
         if self.by_loader and self._lacking:
             message = f"{checkpoint.prefix} lacks {counted(len(self._lacking), 'variable')}: {listed(self._lacking, 4)}"
-            faults.append(Fault(InputError(message, _OTHER_MODEL, code="NOT_FOUND")))
+            faults.append(Fault(InputError(message, OTHER_CHECKPOINT, code="NOT_FOUND")))
         elif variables and not (self.restore_op or self.slots or self.tables_by_name or is_own):
             message = f"{checkpoint.prefix} holds none of this graph's variables"
             hint = f"the graph has {listed(variables, 3)}; the checkpoint has {listed(checkpoint.names, 3)}"

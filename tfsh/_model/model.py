@@ -13,6 +13,7 @@ from tfsh._files import stamp_of
 from tfsh._graph import protos
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import Spec
+from tfsh._graph.functions import reachable
 from tfsh._graph.graph import Graph, Ref
 from tfsh._model.signatures import Signature, read_signatures
 
@@ -150,8 +151,6 @@ class Model:
 
     def library(self, names: Iterable[str]) -> protos.FunctionDefLibrary:
         """The functions `names`, with their gradient functions and whatever those call."""
-        from tfsh._graph.functions import reachable
-
         library = protos.FunctionDefLibrary()
         waiting, seen = list(names), set()
         for name in waiting:

@@ -71,9 +71,9 @@ class Names:
 
     @cached_property
     def _hidden(self) -> set[str]:
-        from tfsh._model.likely_ports import chores
+        from tfsh._model.likely_ports import housekeeping
 
-        return chores(self.model.graph)
+        return housekeeping(self.model.graph)
 
     @cached_property
     def inputs(self) -> dict[str, Port]:

@@ -12,7 +12,7 @@ from tfsh._graph import protos
 from tfsh._graph.attrs import attr, integers
 from tfsh._graph.catalog import declared_spec
 from tfsh._graph.dtypes import MAX_RANK, STRING, Shape, Spec
-from tfsh._graph.graph import CONTROL, Graph
+from tfsh._graph.graph import Graph
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import Parser, nodes_below, parser_among
 from tfsh._model.names import Names
@@ -69,7 +69,7 @@ def _implied_shape(graph: Graph, name: str) -> Shape | None:
     carriers, fallback = [name], None
     for carrier in carriers:
         for user in graph.consumers.get(carrier, ()):
-            node, inputs = graph.nodes[user], [ref.node for ref in graph.inputs(user) if ref.output != CONTROL]
+            node, inputs = graph.nodes[user], [ref.node for ref in graph.data_inputs(user)]
             if node.op in _KEEPS_SHAPE and user not in carriers and len(carriers) < _MOST_CARRIERS:
                 carriers.append(user)
             elif len(inputs) > 1 and carrier in inputs:
@@ -93,7 +93,7 @@ def _shape_against(graph: Graph, node: protos.NodeDef, other: protos.NodeDef) ->
     if node.op != "Reshape":
         return None
     if other.op == "Pack":  # as in [tf.shape(x)[0], 28, 28]
-        items = [graph.nodes.get(ref.node) for ref in graph.inputs(other.name) if ref.output != CONTROL]
+        items = [graph.nodes.get(ref.node) for ref in graph.data_inputs(other.name)]
         sizes = [next(iter(integers(item)), -1) if item else -1 for item in items]
     else:
         sizes = integers(other)

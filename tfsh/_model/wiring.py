@@ -172,7 +172,7 @@ class Wiring:
 
     def _nesting(self, refs: list[Ref]) -> dict[str, flow.Nesting]:
         graph = self.graph
-        if {*flow.SWITCHES, *flow.ENTERS}.isdisjoint(graph.ops.values()):
+        if flow.OPENERS.isdisjoint(graph.ops.values()):
             return {}
         roots = map(self.names.flat.ref, refs) if self.flattened else refs
         return flow.nesting({name: graph.nodes[name] for name in graph.needed(roots)})

@@ -311,3 +311,11 @@ def test_saliency_example(tfsh, tf, in_demo):
     expected = np.abs(tape.gradient(logit, image)[0]).max(-1)
     # Flat colour makes ties in MaxPool, which a last bit can break either way.
     assert np.corrcoef(saliency.ravel(), expected.ravel())[0, 1] > 0.95
+
+
+def test_a_loop_that_only_prints_can_be_differentiated(shell, tf, tmp_path):
+    with frozen(tf, tmp_path / "g.pb"):
+        x = tf.compat.v1.placeholder(tf.float32, [], name="x")
+        ended = tf.while_loop(lambda each: each < 9, lambda each: [tf.compat.v1.Print(each * 2, [each])], [x])
+        tf.identity(ended[0], "y")
+    assert shell("load g.pb; grad y --wrt x x=1 --json").outputs["x"] == 16

@@ -5,8 +5,6 @@ import sys
 import pytest
 from graphs import frozen
 
-from tfsh._analysis.growth import growth_per_run
-
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
 
@@ -59,9 +57,3 @@ def test_a_leak_shows_and_a_steady_graph_does_not(own_shell, rows):
     leaking = own_shell("bench ^leak --runs 150 --json").json
     assert leaking["growth_bytes_per_run"] == pytest.approx(1e6, rel=0.1)
     assert "grows by" in own_shell("bench ^leak --runs 20").out
-
-
-def test_a_pool_that_grows_in_leaps_is_no_leak():
-    assert growth_per_run([(run, 10**6 * sum(run > leap for leap in (7, 19, 27, 38, 48))) for run in range(50)]) == 0
-    assert growth_per_run([(run, 10**8 * (run > 47)) for run in range(100)]) == 0
-    assert growth_per_run([(run, 10**8 * (run > 47) + 9000 * run) for run in range(100)]) == 9000

@@ -76,23 +76,15 @@ def graph_faults(model: Model, verdicts: Mapping[str, Verdict]) -> Found:
 
 
 def _in_cycle(graph: Graph) -> str | None:
-    def before(name: str) -> list[str]:
+    ordered = set(flow.in_order(graph.nodes))
+    left_out = {name: None for name in graph.nodes if name not in ordered}
+    # Whatever follows a cycle is left out too, so walk back until a node comes up twice.
+    name, seen = next(iter(left_out), None), set()
+    while name is not None and name not in seen:
+        seen.add(name)
         sources = map(source, graph.nodes[name].input[:])
-        return [each for each in sources if each in graph.nodes and graph.ops[each] not in flow.BACK_EDGES]
-
-    waiting = {name: len(before(name)) for name in graph.nodes}
-    ready = [name for name, count in waiting.items() if not count]
-    for name in ready:
-        for user in graph.consumers.get(name, ()) if graph.ops[name] not in flow.BACK_EDGES else ():
-            waiting[user] -= 1
-            if not waiting[user]:
-                ready.append(user)
-    # Whatever follows a cycle waits too, so walk back until a node comes up twice.
-    stuck, seen = next((name for name, count in waiting.items() if count), None), set()
-    while stuck is not None and stuck not in seen:
-        seen.add(stuck)
-        stuck = next(each for each in before(stuck) if waiting[each])
-    return stuck
+        name = next(each for each in sources if each in left_out and graph.ops[each] not in flow.BACK_EDGES)
+    return name
 
 
 def body_faults(function: protos.FunctionDef, verdicts: Mapping[str, Verdict]) -> Found:

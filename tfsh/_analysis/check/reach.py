@@ -15,11 +15,6 @@ from tfsh._graph.graph import CALLS
 from tfsh._model.model import Model
 
 
-def is_compiled(node: protos.NodeDef | protos.FunctionDef) -> bool:
-    """Whether a call or a function is marked jit_compile=True."""
-    return attr(node, "_XlaMustCompile").b
-
-
 def is_lowered(node: protos.NodeDef) -> bool:
     """Whether the node is replaced by its bodies before the graph is placed."""
     return attr(node, "_lower_using_switch_merge").b
@@ -61,11 +56,11 @@ class Reach:
     @cached_property
     def uncompiled(self) -> set[str]:
         """XLA has kernels of its own, and ignores devices."""
-        return self.through(lambda node: not is_compiled(node))
+        return self.through(lambda node: not fn.is_marked_compiled(node))
 
     @cached_property
     def placed(self) -> set[str]:
-        return self.through(lambda node: (node.op in CALLS and not is_compiled(node)) or is_lowered(node))
+        return self.through(lambda node: (node.op in CALLS and not fn.is_marked_compiled(node)) or is_lowered(node))
 
     def has(self, site: Site, stage: str = "run") -> bool:
         """Whether a fault at `site`, which shows at `stage`, is met."""

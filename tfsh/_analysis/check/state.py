@@ -17,7 +17,7 @@ from tfsh._graph.op_effects import READS, effect
 from tfsh._graph.rewrite.flat import Flat
 from tfsh._model import state
 from tfsh._model.assignments import string_constant
-from tfsh._model.loading import Recipe
+from tfsh._model.loading import OTHER_CHECKPOINT, Recipe
 from tfsh._text import quoted
 
 _TABLES = frozenset({"HashTable", "HashTableV2"})  # the mutable kinds start out empty, and that is no fault
@@ -92,7 +92,7 @@ class StateCheck:
                 use.read.setdefault(key, origin)
 
         for name in use.order:
-            op, inputs = flat.ops[name], [ref for ref in flat.inputs(name) if ref.output != CONTROL]
+            op, inputs = flat.ops[name], flat.data_inputs(name)
             if op in _ONLY_ASKS or op in _PASSES_ON or not any(ref.node in self._origins for ref in inputs):
                 continue
             sets = _sets(op)
@@ -112,7 +112,7 @@ class StateCheck:
 
     def _checkpoint(self) -> Iterator[Finding]:
         for error, variables in self.recipe.faults:
-            fix = error.hint or "use the checkpoint that was saved with this graph: --checkpoint PATH"
+            fix = error.hint or OTHER_CHECKPOINT
             yield Finding(Fault("wrong-checkpoint", error.message, fix, "import"), top_level(variables), None)
 
     def _restored(self) -> set[str]:
@@ -192,7 +192,7 @@ class StateCheck:
         """Whether `use` reads the file that `ref` names. `holders` gains the variables that are given the name."""
         flat, derived = self.flat, {ref.node}
         for name in use.order:
-            inputs = [each for each in flat.inputs(name) if each.output != CONTROL]
+            inputs = flat.data_inputs(name)
             if any(each.node in derived or self._resource(each) in holders for each in inputs):
                 derived.add(name)
                 if any(effect(node) == READS for node in fn.with_bodies([flat.nodes[name]], flat.functions)):

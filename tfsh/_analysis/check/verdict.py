@@ -12,7 +12,7 @@ from functools import cached_property
 from tfsh._analysis.check import edges as check_edges
 from tfsh._analysis.check.findings import NEWER, REEXPORT, Entry, Fault, Finding, Site, top_level
 from tfsh._analysis.check.nodes import Judge, Library
-from tfsh._analysis.check.reach import Reach, is_compiled, is_lowered, is_soft
+from tfsh._analysis.check.reach import Reach, is_lowered, is_soft
 from tfsh._analysis.check.state import HOLDERS, StateCheck, load_roots
 from tfsh._errors import InputError, listed
 from tfsh._graph import functions as fn
@@ -115,7 +115,7 @@ class Check:
 
     @cached_property
     def _compiled(self) -> set[str]:
-        marked = {name for name, function in self.model.functions.items() if is_compiled(function)}
+        marked = {name for name, function in self.model.functions.items() if fn.is_marked_compiled(function)}
         return marked | (self._everything.functions - self._everything.uncompiled)
 
     @cached_property

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfsh._graph import flow
-from tfsh._graph.graph import CONTROL, PLACEHOLDERS, TABLES, VARIABLES, Ref
+from tfsh._graph.graph import PLACEHOLDERS, TABLES, VARIABLES, Ref
 from tfsh._model.names import Names
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _sources(flat: Flat, order: list[str]) -> tuple[dict[str, list[Ref]], dict[s
     sources: dict[str, list[Ref]] = {}
     passed: dict[str, list[Ref]] = {}
     for name in order:
-        refs = [ref for ref in flat.inputs(name) if ref.output != CONTROL]
+        refs = flat.data_inputs(name)
         hands_on = only_hands_on(flat, name)
         if hands_on and flat.ops[name] in flow.SWITCHES:
             del refs[1:]  # the choice of a branch is no part of the value

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfsh._analysis.trace.events import Trace, folded_from, is_helper
+from tfsh._graph import flow
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
 from tfsh._model.names import Names
 
@@ -84,7 +85,7 @@ def changes(trace: Trace) -> dict[str, Any] | None:
     constant = _constants(flat, reached, fed)
     folded += [name for name in own if name in gone and name in constant]
     gone.difference_update(folded)
-    lowered = {name for name in own if flat.ops[name].removeprefix("Stateless") in ("While", "If", "Case")}
+    lowered = {name for name in own if flat.ops[name] in flow.BRANCHES or flat.ops[name] in flow.WHILES}
     return {
         "fused": fusions,
         "folded": [short(name) for name in folded if flat.ops[name] != "Const" and not flat.is_plumbing(name)],
@@ -148,7 +149,7 @@ def _constants(flat: Flat, reached: set[str], fed: set[Ref]) -> set[str]:
     """The nodes that compute something from constants alone."""
     constant: set[str] = set()
     for name in flat.needed((Ref(name, CONTROL) for name in reached), fed):
-        inputs = [ref for ref in flat.inputs(name) if ref.output != CONTROL]
+        inputs = flat.data_inputs(name)
         if flat.ops[name] == "Const" or (inputs and all(ref.node in constant and ref not in fed for ref in inputs)):
             constant.add(name)
     return {name for name in constant if flat.ops[name] not in ("Const", "Identity")}

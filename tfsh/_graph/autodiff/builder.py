@@ -10,7 +10,7 @@ from tfsh._errors import InputError
 from tfsh._graph import dtypes, protos
 from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr
-from tfsh._graph.builder import ANONYMOUS, Builder
+from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.dtypes import DType, Shape
 from tfsh._graph.functions import Custom
@@ -132,12 +132,6 @@ class GradientBuilder(Builder):
                     unscoped = Builder()
                     unscoped.identity(ref, self.dtype(ref), name=flat.outputs[Ref(path, ref.output)].node)
                     self.add(*unscoped.new)
-
-    def private_variable(self, value: Ref) -> Ref:
-        """The handle of a variable that starts each run with `value`."""
-        dtype = self.dtype(value)
-        handle = self.variable(dtype, ANONYMOUS)
-        return self("Identity", handle, after=[self.assign(handle, value, dtype)])
 
     def altered(self, y: Ref, changes: Mapping[Ref, Callable[[Ref], Ref]], cut: Collection[Ref] = ()) -> Ref:
         """A copy of `y`, computed with each tensor in `changes` passed through its function first."""

@@ -10,11 +10,9 @@ from tfsh._graph import functions as fn
 from tfsh._graph.attrs import attr, text_attr
 from tfsh._graph.autodiff.backprop import backprop, influenced, through
 from tfsh._graph.autodiff.builder import GradientBuilder, argument_name
-from tfsh._graph.autodiff.rules import Site, rule
-from tfsh._graph.effects import RANDOM, Effects
+from tfsh._graph.autodiff.rules import Grads, Site, rule
+from tfsh._graph.effects import RANDOM, SPEAKS, Effects
 from tfsh._graph.graph import CALLS, Ref, parse_ref
-
-Grads = Sequence[Ref | None]
 
 
 def _upstream(b: GradientBuilder, site: Site) -> list[Ref]:
@@ -155,7 +153,7 @@ def unrepeatable(b: GradientBuilder, nodes: Sequence[protos.NodeDef]) -> list[st
     effects, found = Effects(b.functions, b.catalog), []
     for node in fn.with_bodies(nodes, b.functions):
         definition = b.catalog(node.op)
-        harmless = node.op in ("Assert", "PrintV2", "CheckNumerics") or any(fn.mentioned(node, b.functions))
+        harmless = node.op in SPEAKS or any(fn.mentioned(node, b.functions))
         acts = definition is not None and definition.is_stateful and not (harmless or effects.only_reads(node))
         if (acts and not node.op.startswith(("VarHandleOp", "HashTable"))) or RANDOM.match(node.op):
             found.append(node.op)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tfsh._graph import dtypes
 from tfsh._graph.autodiff.builder import GradientBuilder
-from tfsh._graph.autodiff.rules import REWRITES, Site, rewrite, rule
+from tfsh._graph.autodiff.rules import REWRITES, Grads, Site, rewrite, rule
 from tfsh._graph.autodiff.templates import from_library
 from tfsh._graph.graph import Ref
-
-Grads = Sequence[Ref | None]
 
 # An op, and the ops that give the gradients of its input and of its filter. Each is linear in both of its operands.
 _CONVOLUTIONS = [

@@ -39,9 +39,8 @@ class Site(NamedTuple):
         return NoGradient(self.node.op, self.node.name, why)
 
 
-Rule = Callable[
-    [GradientBuilder, Site], Sequence[Ref | None]
-]  # a gradient for each input; trailing Nones may be left out
+Grads = Sequence[Ref | None]  # a gradient for each input; trailing Nones may be left out
+Rule = Callable[[GradientBuilder, Site], Grads]
 Rewrite = Callable[[GradientBuilder, Site], Sequence[Ref]]  # the same outputs, from ops that have gradients
 RULES: dict[str, Rule] = {}
 REWRITES: dict[str, Rewrite] = {}

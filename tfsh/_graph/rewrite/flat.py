@@ -147,3 +147,11 @@ def rewired(node: protos.NodeDef, inputs: Iterable[Ref | str]) -> protos.NodeDef
     copy = copied(node)
     copy.input[:] = map(str, inputs)
     return copy
+
+
+def renamed(node: protos.NodeDef, name: str, inputs: Iterable[Ref | str]) -> protos.NodeDef:
+    """A copy for another scope. It drops the node's colocations, as what they name may not be there."""
+    copy = rewired(node, inputs)
+    copy.name = name
+    copy.attr.pop("_class", None)
+    return copy

@@ -104,12 +104,12 @@ class _Inliner:
         """The functions that take the node's place. There are none if it stays as it is."""
         functions = self.flat.functions
         if node.op in self.lowered:
-            names = [each.name for each in lowering.parts(node).values()]
+            names = [each.name for each in flow.parts(node).values()]
         elif name := fn.called(node, functions):
             names = [name]
         else:
             return []
-        if any(name not in functions for name in names) or (self.keep_compiled and is_compiled(node, functions)):
+        if any(name not in functions for name in names) or (self.keep_compiled and fn.is_compiled(node, functions)):
             return []
         return names
 
@@ -143,7 +143,7 @@ class _Inliner:
         return self._sizes[function]
 
     def open(self, node: protos.NodeDef, site: _Site) -> None:
-        if is_compiled(node, self.flat.functions):
+        if fn.is_compiled(node, self.flat.functions):
             self.flat.compiled.append(node.name)
         if node.op in self.lowered:
             self._lower(node, site)
@@ -241,13 +241,13 @@ class _Inliner:
         place = Place(site.top, self.flat.inner[path].function if path in self.flat.inner else "", path, site.loop)
         data, after = _split_inputs(node)
         after = self._gate(node, lowering.input_types(node), place) if site.gated else after
-        work = lowering.Lowering(node, data, after, {part: self._free(path, part, ()) for part in lowering.parts(node)})
+        work = lowering.Lowering(node, data, after, {part: self._free(path, part, ()) for part in flow.parts(node)})
         lowered = work.loop(self.flat.functions) if is_loop else work.branches()
         inside = _Site(site.top, path if is_loop else site.loop, gated=False)  # a pivot ties each part to its place
         self._add(lowered.nodes, place._replace(loop=inside.loop))
         if is_loop:
             body = lowered.calls[-1].name
-            self._add(lowered.variables, Place(site.top, lowering.parts(node)["body"].name, body, path))
+            self._add(lowered.variables, Place(site.top, flow.parts(node)["body"].name, body, path))
         self._close(node, [lowered.end], lowered.results, place)
         for call in lowered.calls:
             self._inline(call, inside)
@@ -268,12 +268,6 @@ class _Inliner:
             count = labels.count(selector[0])
             start = labels.index(selector[0]) if count else len(labels)
         return range(start, start + count) if index is None else range(start + index, start + index + 1)
-
-
-def is_compiled(node: protos.NodeDef, functions: fn.Functions) -> bool:
-    """Whether the node calls a function that was made with jit_compile=True."""
-    name = fn.called(node, functions) or ""
-    return name in functions and (attr(node, "_XlaMustCompile").b or attr(functions[name], "_XlaMustCompile").b)
 
 
 def _instantiate(node: protos.NodeDef, attrs: fn.Attrs, path: str) -> protos.NodeDef:

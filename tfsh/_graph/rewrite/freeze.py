@@ -20,7 +20,7 @@ from tfsh._graph.dtypes import DType
 from tfsh._graph.graph import VARIABLES, Graph, Ref
 from tfsh._graph.rewrite.extract import free_name
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
 _PASSING = frozenset({"Identity", "Enter", "Switch", "Exit", "StopGradient", "Snapshot"})
 _REF_PASSING = frozenset({"RefIdentity", "RefEnter", "RefSwitch", "RefExit"})
 _ASKS = frozenset({"VarIsInitializedOp", "IsVariableInitialized"})
@@ -70,8 +70,7 @@ def finish_freezing(graph: Builder, functions: Functions) -> list[str]:
             if not (resource or wanted.arg.is_ref) or origin(ref).node not in constants:
                 continue
             dtype = graph.catalog.dtype(graph.nodes[ref.node], ref.output)
-            if dtype not in (None, dtypes.RESOURCE):
-                assert dtype is not None
+            if dtype is not None and dtype != dtypes.RESOURCE:
                 given[at] = _Held(constants[origin(ref).node], dtype, resource)
         if given:
             freezer.replace(graph, node, given, 0)
@@ -163,15 +162,15 @@ class _Freezer:
 
     def _replace_caller(self, graph: Builder, node: protos.NodeDef, given: Given, depth: int) -> Given:
         variable = next(iter(given.values())).variable
-        if depth > MAX_DEPTH:
-            raise _refusal(node, variable, f"passes it more than {MAX_DEPTH} functions deep")
+        if depth > _MAX_DEPTH:
+            raise _refusal(node, variable, f"passes it more than {_MAX_DEPTH} functions deep")
         skipped = node.op in flow.BRANCHES  # the first input chooses the branch
         arguments = {at - skipped: each for at, each in given.items()}
         if node.op in self.functions:
             node.op, returned = self._copy(graph, node, node.op, arguments, depth)
             return returned
         results = []
-        for key, function in held_functions(node):
+        for key, function in flow.parts(node).items():
             function.name, returned = self._copy(graph, node, function.name, arguments, depth)
             results += [returned] if key != "cond" else []
         expected = arguments if node.op in flow.WHILES else results[0]
@@ -216,15 +215,6 @@ class _Freezer:
         self.functions[function.signature.name] = function
         self._copies[key] = function.signature.name, returned
         return self._copies[key]
-
-
-def held_functions(node: protos.NodeDef) -> list[tuple[str, protos.NameAttrList]]:
-    """The functions that a call, a conditional or a loop holds, each with its attribute's name, in branch order."""
-    found: list[tuple[str, protos.NameAttrList]] = []
-    for key in ("f", "then_branch", "else_branch", "cond", "body"):
-        if key in node.attr:
-            found.append((key, node.attr[key].func))
-    return found + [("branches", function) for function in attr(node, "branches").list.func]
 
 
 def _replace_read(graph: Builder, node: protos.NodeDef, held: _Held, depth: int) -> None:

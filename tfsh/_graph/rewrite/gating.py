@@ -15,7 +15,7 @@ from tfsh._graph.attrs import attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, Ref
-from tfsh._graph.rewrite.flat import HELPER, Flat, rewired
+from tfsh._graph.rewrite.flat import HELPER, Flat, renamed
 from tfsh._graph.rewrite.frames import Frames, Loops
 from tfsh._graph.rewrite.itinerary import WHOLE, Section, itinerary
 
@@ -140,10 +140,7 @@ class Gated:
             node = protos.NodeDef(op="NoOp")
         elif op == "Const" and name not in flat.inner:
             node = self._constant(name)
-        copy = rewired(node, inputs)
-        copy.name = self._scope + name
-        if "_class" in copy.attr:
-            del copy.attr["_class"]
+        copy = renamed(node, self._scope + name, inputs)
         self._build.add(copy)
         if is_gated:
             kind = Kind.CARRY if flat.is_helper(name) else Kind.QUIET if op in _QUIET else Kind.OP

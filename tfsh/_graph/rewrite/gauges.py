@@ -53,7 +53,7 @@ def add_gauge(b: Builder, gauge: Gauge, name: str, tensor: Ref, dtype: DType) ->
 def total_size(taps: Taps, loops: Loops, size: Ref) -> Ref:
     """The sum of a size gauge over all iterations, with an allowance for what it costs to keep each value."""
     b, frames = taps.frames.builder, taps.frames
-    total = taps.variable(b.constant(0, INT64), INT64)
+    total = b.private_variable(b.constant(0, INT64), INT64)
     cost = b.node("AddV2", size, frames.number(_ENTRY_ELEMENTS, loops), T=INT64)
     frames.wait(b.node("AssignAddVariableOp", frames.enter(total, RESOURCE, loops), cost, dtype=INT64), loops)
     return b.read(total, INT64, after=[taps.done])
@@ -67,7 +67,7 @@ def health_table(taps: Taps, loops: Loops, gauges: Sequence[Ref]) -> Tap:
     frames = taps.frames
     b, shape = frames.builder, (len(gauges), HEALTH_WIDTH)
     zeros = _doubles(b, [0.0], shape)
-    table = frames.enter(taps.variable(zeros, FLOAT64), RESOURCE, loops)
+    table = frames.enter(b.private_variable(zeros, FLOAT64), RESOURCE, loops)
     # The counter arrives when the iteration before has been read.
     after, writes = [frames.counter(loops)], []
     for row, gauge in enumerate(gauges):

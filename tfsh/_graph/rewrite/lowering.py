@@ -23,15 +23,6 @@ class Lowered(NamedTuple):
     end: Ref  # it comes after all the side effects
 
 
-def parts(node: protos.NodeDef) -> dict[str, protos.NameAttrList]:
-    """The functions of an If, a Case or a While, by the scopes that they get."""
-    if node.op in flow.WHILES:
-        return {label: attr(node, label).func for label in ("cond", "body")}
-    if node.op.endswith("If"):
-        return {label: attr(node, f"{label}_branch").func for label in ("then", "else")}
-    return {f"branch{at}": function for at, function in enumerate(attr(node, "branches").list.func)}
-
-
 def input_types(node: protos.NodeDef) -> list[DType]:
     """Of an If, a Case or a While."""
     if node.op in flow.WHILES:
@@ -57,7 +48,7 @@ class Lowering:
         self._variables = Builder()
 
     def _call(self, label: str, inputs: Sequence[Input], pivot: Ref, types: tuple[list[DType], list[DType]]) -> str:
-        node, function, path = self._node, parts(self._node)[label], self._paths[label]
+        node, function, path = self._node, flow.parts(self._node)[label], self._paths[label]
         if node.op in flow.WHILES and not attr(node, "_lower_using_switch_merge").b:
             # The While kernel calls its functions directly, which runs the stateful ops that they do not list.
             self._calls.node(function.name, *inputs, name=path, after=[pivot], attrs=function.attr)
@@ -70,7 +61,7 @@ class Lowering:
         return Lowered([*self._helpers.new, *self._calls.new], self._calls.new, self._variables.new, results, end)
 
     def branches(self) -> Lowered:
-        b, labels = self._helpers, parts(self._node)
+        b, labels = self._helpers, flow.parts(self._node)
         (chooser, *ins), outs = self._types, _listed(self._node, "Tout")
         choice = b.identity(self._data[0], chooser, name="choice", after=self._after)
         paths, ends = [], []
@@ -110,7 +101,7 @@ class Lowering:
     def loop(self, functions: fn.Functions) -> Lowered:
         """A flag of our own goes round with the loop's variables. Each part starts when it arrives."""
         b, types = self._helpers, self._types
-        cond, body = (functions[each.name] for each in parts(self._node).values())
+        cond, body = (functions[each.name] for each in flow.parts(self._node).values())
         fixed = _unchanged(body, len(types))
         flag = self._enter("pivot", b.constant(True, dtypes.BOOL, name="start", after=self._after), dtypes.BOOL)
         values = []

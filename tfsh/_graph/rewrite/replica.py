@@ -18,7 +18,7 @@ from tfsh._graph.dtypes import INT64, DType
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, Ref
 from tfsh._graph.iterations import Iteration
 from tfsh._graph.rewrite import gauges
-from tfsh._graph.rewrite.flat import rewired
+from tfsh._graph.rewrite.flat import renamed
 from tfsh._graph.rewrite.frames import Frames, Loops
 from tfsh._graph.rewrite.gauges import Gauge
 from tfsh._graph.rewrite.shadows import Shadow, add_shadow, read_variable
@@ -173,11 +173,7 @@ class Replica:
             b.node(op, *data, name=name, after=after, attrs=attrs, Tseed=INT64)
         else:
             node = self._constant(name) if op == "Const" and name not in self.flat.inner else node
-            copy = rewired(node, [*data, *dict.fromkeys(Ref(ref.node, CONTROL) for ref in after)])
-            copy.name = self._scope + name
-            if "_class" in copy.attr:
-                del copy.attr["_class"]
-            b.add(copy)
+            b.add(renamed(node, self._scope + name, [*data, *dict.fromkeys(Ref(ref.node, CONTROL) for ref in after)]))
         return b.nodes[self._scope + name].op
 
     def _next_seed(self, loops: Loops) -> Ref:
@@ -307,9 +303,7 @@ class Replica:
         name, b = node.name, self._b
         live = Ref(name)
         if name in self.flat.inner:
-            original = rewired(node, [])
-            original.name = f"{self._scope}{name}/.live"
-            live = b.add(original)
+            live = b.add(renamed(node, f"{self._scope}{name}/.live", []))
         value = self._read(f"{name}/.value", name, live)
         self.outputs[name], self._values[name] = [value], [value]
         self._measure(value, None)

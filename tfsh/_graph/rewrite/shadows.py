@@ -9,7 +9,7 @@ from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import attr, text_attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.graph import Ref
-from tfsh._graph.rewrite.flat import rewired
+from tfsh._graph.rewrite.flat import renamed
 
 
 class Shadow(NamedTuple):
@@ -32,10 +32,7 @@ def add_shadow(
 ) -> Shadow | None:
     """Copy a variable's node into the builder's scope. If `private`, it is a new variable that can be given `value`."""
     name, dtype = variable.name, attr(variable, "dtype")
-    node = rewired(variable, inputs)
-    node.name = b.scope + name
-    if "_class" in node.attr:
-        del node.attr["_class"]
+    node = renamed(variable, b.scope + name, inputs)
     copy = b.add(node)
     if not private:
         return None

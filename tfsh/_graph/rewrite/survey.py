@@ -65,7 +65,7 @@ class Survey:
             self.closed.append(name)
         changing = self.effects.changing([node]) if self.writes else []
         if changing:
-            origins = (flat.origin(ref).node for ref in flat.inputs(name) if ref.output >= 0)
+            origins = (flat.origin(ref).node for ref in flat.data_inputs(name))
             self.rewritten.update(each for each in origins if flat.nodes[each].op in VARIABLES)
         acts = any(not (writes_variable(each) or each in _ON_VARIABLES) for each in changing)
         # A loop may end only because of its own effects, so none is left out there.

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from tfsh._graph import dtypes
 from tfsh._graph.attrs import shape_proto
-from tfsh._graph.builder import ANONYMOUS
 from tfsh._graph.dtypes import INT32, INT64, RESOURCE, STRING, DType
 from tfsh._graph.graph import Ref
 from tfsh._graph.iterations import Selector
@@ -36,18 +35,12 @@ class Taps:
         self.frames = frames
         self._b = b = frames.builder
         self.done = b.name("done")
-        self._total = self.variable(b.constant(0, INT64), INT64)
+        self._total = b.private_variable(b.constant(0, INT64), INT64)
         self.total = b.read(self._total, INT64, after=[self.done])
 
     def close(self) -> None:
         b = self._b
         b.group([self.frames.close()], name=self.done.removeprefix(b.scope))
-
-    def variable(self, value: Ref, dtype: DType) -> Ref:
-        """The handle of a variable that each run has to itself, and which starts as `value`."""
-        b = self._b
-        handle = b.variable(dtype, ANONYMOUS)
-        return b.identity(handle, RESOURCE, after=[b.assign(handle, value, dtype)])
 
     def add(self, ref: Ref, dtype: DType, loops: Loops, selector: Selector) -> Tap:
         """Keep the values that `selector` may mean. Which is the last is known only afterwards."""

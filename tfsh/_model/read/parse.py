@@ -14,6 +14,7 @@ from tfsh._errors import InputError, file_error, nearest
 from tfsh._files import decode_text, read_bytes
 from tfsh._graph import protos, wire
 from tfsh._model.read import slim
+from tfsh._model.read.checkpoint import AGAIN
 from tfsh._model.read.recognise import recognise
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
@@ -65,7 +66,7 @@ def _damage(data: wire.Buffer, name: str, path: str) -> InputError:
             pass
     except wire.CutOff as error:
         message = f"{path} is a {name} that was cut off after {len(data):,} bytes: {error}"
-        return InputError(message, "the download or copy is incomplete: fetch it again", code="DATA_LOSS")
+        return InputError(message, AGAIN, code="DATA_LOSS")
     except wire.Malformed:
         pass
     hint = "fetch it again, in binary mode: converting line ends breaks it"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tfsh._graph.graph import VARIABLES, Graph, Ref
-from tfsh._graph.rewrite.flat import rewired
+from tfsh._graph.rewrite.flat import renamed
 from tfsh._runtime.session.session import Session
 
 Locate = Callable[[Ref], Ref]
@@ -28,10 +28,6 @@ def graft(session: Session, graph: Graph, edited: Iterable[str], roots: Iterable
             node = graph.nodes[name]
             if node.op == "Const" and name in model.graph.nodes:  # a large file is first read without their values
                 node = model.whole.graph.nodes[name]
-            copy = rewired(node, map(here, graph.inputs(name)))
-            copy.name = scope + name
-            if "_class" in copy.attr:
-                del copy.attr["_class"]
-            nodes.append(copy)
+            nodes.append(renamed(node, scope + name, map(here, graph.inputs(name))))
     session.extend(nodes, producer=model.graph_def.versions.producer)
     return here

@@ -12,10 +12,11 @@ from tfsh._graph.attrs import text_attr
 from tfsh._graph.builder import Builder
 from tfsh._graph.catalog import Catalog, declared_spec
 from tfsh._graph.dtypes import Spec
+from tfsh._graph.functions import is_compiled
 from tfsh._graph.graph import CONTROL, INPUTS, PLACEHOLDERS, VARIABLES, Graph, Ref
 from tfsh._graph.rewrite import extract
 from tfsh._graph.rewrite.flat import Flat
-from tfsh._graph.rewrite.flatten import flatten, is_compiled
+from tfsh._graph.rewrite.flatten import flatten
 from tfsh._graph.rewrite.freeze import freeze
 from tfsh._model import state
 from tfsh._model.names import Names
