@@ -2,6 +2,12 @@
 
 from contextlib import contextmanager
 
+from tfsh._errors import unknown
+from tfsh._graph import protos
+from tfsh._model.model import Model
+from tfsh._model.names import Names
+from tfsh._values.feeds.file import FeedFile
+
 
 @contextmanager
 def frozen(tf, path):
@@ -39,3 +45,16 @@ def linear(tf, resource=False):
 def endless_loop(tf, name="endless"):
     start = tf.constant(0, tf.int64)
     return tf.identity(tf.while_loop(lambda count: count >= 0, lambda count: [count + 1], [start])[0], name=name)
+
+
+def file_feeds(word, specs, scope):
+    """What a bare @FILE feeds to a graph that has a placeholder for each of `specs`."""
+    graph = protos.GraphDef(node=[protos.NodeDef(name=name, op="Placeholder") for name in specs])
+    names = Names(Model(graph_def=graph), None)
+
+    def spec_of(name):
+        if name not in specs:
+            raise unknown("tensor", name, specs)
+        return specs[name]
+
+    return FeedFile(word, scope, lambda: names)(list(specs), spec_of)

@@ -4,7 +4,10 @@ import csv
 import gzip
 import io
 import json
+import itertools
 import signal
+import sys
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -193,10 +196,18 @@ def test_every_format_gives_pythons_scores(tf, score, expected, tmp_path, file):
         assert column(result, "row") == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("file", ["t.csv", "excel.csv", "t.parquet", "t.tfrecord"])
+@pytest.mark.parametrize("file", ["t.csv", "excel.csv", "t.jsonl", "t.parquet", "t.tfrecord"])
 def test_a_table_means_the_same_to_run(tf, score, loaded, expected, tmp_path, file):
-    (tmp_path / file).write_bytes(FORMATS[file](ROWS) if FORMATS[file] else as_records(tf, ROWS))
-    assert np.array_equal(loaded(f"run @{file} --json").array("score"), expected["score"])
+    write = FORMATS[file] or (lambda rows: as_records(tf, rows))
+    (tmp_path / file).write_bytes(write(ROWS))
+    for signature in ("serving_default", "examples"):
+        assert np.array_equal(loaded(f"run @{file} --sig {signature} --json").array("score"), expected["score"])
+    if file == "excel.csv":
+        return
+    (tmp_path / file).write_bytes(write([{"clicks": clicks, "bias": 10} for clicks in CLICKS]))
+    for feed in (f"@{file}", f"clicks=@{file}", f"clicks=@{file}[clicks]"):
+        for signature in ("ragged", "sparse"):
+            assert loaded(f"run y {feed} --sig {signature} --json").outputs["y"] == list(map(sum, CLICKS))
 
 
 @pytest.mark.parametrize("count", [3, 5000])
@@ -204,6 +215,49 @@ def test_strings_of_every_length_come_back_as_they_went(score, loaded, count):
     texts = np.array([bytes([at % 251, 0, 255] * 20)[: at % 50] for at in range(count)], object)
     request = RunRequest(feeds={"text": fixed(from_python(texts))}, sig="echo")
     assert run(Client(loaded.workspace), request).outputs["same"].array.tolist() == texts.tolist()
+
+
+def _lines_run(work):
+    """How many lines of Python `work` runs, in all of its threads."""
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        next(lines)
+        return trace
+
+    threading.settrace(trace)
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+        threading.settrace(None)
+    return next(lines)
+
+
+@pytest.mark.parametrize(
+    ("file", "output"),
+    [("t.csv", ".csv"), ("t.tsv", ".jsonl"), ("t.jsonl", ".npz"), ("t.parquet", ".parquet"), ("t.npz", ".jsonl"), ("t.tfrecord", ".csv")],
+)
+def test_no_python_runs_for_each_cell(tf, score, loaded, tmp_path, file, output):
+    write = FORMATS[file] or (lambda rows: as_records(tf, rows))
+
+    def cost(count):
+        rows = [{**ROWS[at % 5], "age": at / 8, "text": f'"{at}"\t' * (at % 9)} for at in range(count)]
+        (tmp_path / file).write_bytes(write(rows))
+        commands = [
+            f"score {file} --keep id,text -o out{output} --force",
+            f"score {file} --sig examples -o out{output} --force",
+            f"run @{file} -o all.npz --force",
+        ]
+        if file != "t.tfrecord":
+            commands.append(f"score {file} --sig echo -o out{output} --force")
+        return [_lines_run(lambda: loaded(command)) for command in commands]  # noqa: B023
+
+    cost(10)
+    # Only a record's length says where the next one starts, so a TFRecord file takes some lines for each row.
+    allowed = 3000 * (40 if file == "t.tfrecord" else 0.5)
+    x=np.subtract(cost(4000), cost(1000)); print(x); assert max(x) < allowed
 
 
 def test_records_are_a_feed(tf, score, loaded, expected, tmp_path):

@@ -7,17 +7,19 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
+from graphs import file_feeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfsh._errors import InputError
-from tfsh._graph import protos
+from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import BY_NAME, FLOAT32, INT64, STRING, Spec
-from tfsh._values.data import json_lines
+from tfsh._values.compare import compare
 from tfsh._values.nested import from_leaves
 from tfsh._values.records.blocks import Records
 from tfsh._values.records.packing import pack
-from tfsh._values.tables import grid
+from tfsh._values.scope import Scope
+from tfsh._values.tables import fields, grid
 from tfsh._values.tables.arrow import splits_of
 from tfsh._values.tables.block import Lists
 from tfsh._values.tables.cells import read_number
@@ -111,10 +113,32 @@ VALUES = st.sampled_from(
 
 @given(st.lists(st.dictionaries(st.sampled_from("ab"), VALUES), min_size=1, max_size=3))
 def test_arrow_and_python_read_json_lines_alike(rows):
-    text = "".join(json.dumps(row) + "\n" for row in rows).encode()
-    quick, plain = json_lines.split_regular(text, 1, "t"), json_lines.split_any(text, 1, "t")
+    text = "".join(json.dumps(row) + "\n" * (1 + len(row) % 2) for row in rows).encode()
+    quick, plain = fields.split_regular(text, 1, "t"), fields.split_any(text, 1, "t")
     if quick is not None:
         assert [quick.cells(key).to_pylist() for key in "ab"] == [plain.cells(key).to_pylist() for key in "ab"]
+        assert quick.places.numbers.tolist() == plain.places.numbers.tolist()
+
+
+_LEAVES = st.sampled_from([0, 1, -2, 2.5, 1e30, 2**53 + 1, True, "7", "NaN", "a", "2020-01-01", {"b64": "YQ=="}])
+_CELLS = _LEAVES | st.lists(_LEAVES, max_size=2) | st.lists(st.lists(_LEAVES, max_size=1), max_size=2)
+_SHAPES = [None, (), (None,), (1,), (None, None), (None, 1), (None, 2), (None, None, 1)]
+
+
+@settings(max_examples=100)
+@given(st.lists(_CELLS, min_size=1, max_size=2), st.sampled_from(["float32", "int64", "bool", "string"]))
+def test_json_lines_as_a_table_give_what_the_same_rows_give_as_a_list(tmp_path_factory, cells, dtype):
+    folder, rows = tmp_path_factory.getbasetemp(), [{"x": cell} for cell in cells]
+    (folder / "rows.json").write_text(json.dumps(rows))
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for shape in _SHAPES:
+        specs = {"x": Spec(dtypes.from_name(dtype), shape)}
+        try:
+            listed = file_feeds("@rows.json", specs, Scope(str(folder)))["x"]
+        except InputError:
+            continue
+        tabled = file_feeds("@rows.jsonl", specs, Scope(str(folder)))["x"]
+        assert compare(tabled, listed, 0, 0).same
 
 
 def as_lists(rows, dtype):

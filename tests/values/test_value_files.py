@@ -11,6 +11,7 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from graphs import file_feeds
 from PIL import Image
 
 from tfsh._errors import InputError
@@ -268,7 +269,7 @@ def test_a_csv_of_several_tensors_holds_no_formula(tmp_path):
     save(str(tmp_path / "t.csv"), tensors, False)
     assert (tmp_path / "t.csv").read_text() == '"\'=cmd","p[0]","p[1]"\n"\'@SUM(1)",-0.5,1.0\n"ok",2.0,3.0\n'
     specs = {name: tensor.spec for name, tensor in tensors.items()}
-    feeds = parse_named("@t.csv", specs, Scope(str(tmp_path)), specs.__getitem__)
+    feeds = file_feeds("@t.csv", specs, Scope(str(tmp_path)))
     assert all(same(feeds[name], tensor) for name, tensor in tensors.items())
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from graphs import file_feeds
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -17,7 +18,7 @@ from tfsh._values.cast import from_python
 from tfsh._values.compare import compare
 from tfsh._values.document import raw_lines, tensor_document
 from tfsh._values.files.proto import to_proto
-from tfsh._values.parse import parse_named, parse_value
+from tfsh._values.parse import parse_value
 from tfsh._values.scope import Scope
 from tfsh._values.tensor import numpy_dtype
 from tfsh._views.plot.choose import KINDS, choose_kind, plot_png, plot_view
@@ -100,7 +101,7 @@ def fits_or_is_refused(text, spec, **scope):
 def read_both_ways(data, spec, csv=None):
     fits_or_is_refused("@-", spec, stdin=lambda: data, csv=csv)
     with suppress(InputError):
-        feeds = parse_named("@-", {"x": spec}, Scope(stdin=lambda: data, csv=csv), lambda name: spec)
+        feeds = file_feeds("@-", {"x": spec}, Scope(stdin=lambda: data, csv=csv))
         assert all(spec.admits(tensor.shape) for tensor in feeds.values())
 
 

@@ -1,10 +1,11 @@
 """CSV, text and JSON as people save them."""
 
 import pytest
+from graphs import file_feeds
 
-from tfsh._errors import InputError, unknown
+from tfsh._errors import InputError
 from tfsh._graph.dtypes import BOOL, FLOAT32, INT32, STRING, Spec
-from tfsh._values.parse import parse_named, parse_value
+from tfsh._values.parse import parse_value
 from tfsh._values.scope import Scope
 
 CLEAN = [[1.5, 2.0], [-3.0, 1234.25]]
@@ -19,16 +20,10 @@ def read(tmp_path):
         (tmp_path / file).write_bytes(content if isinstance(content, bytes) else content.encode())
         if spec is not INPUTS:
             return parse_value(f"@{file}{suffix}", spec, Scope(str(tmp_path), **scope), "x").array.tolist()
-        feeds = parse_named(f"@{file}", INPUTS, Scope(str(tmp_path), **scope), spec_of)
+        feeds = file_feeds(f"@{file}", INPUTS, Scope(str(tmp_path), **scope))
         return {name: tensor.array.tolist() for name, tensor in feeds.items()}
 
     return read
-
-
-def spec_of(name):
-    if name not in INPUTS:
-        raise unknown("tensor", name, INPUTS)
-    return INPUTS[name]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def pack_strings(array: Array) -> tuple[bytes, list[int], list[bytes]]:
     return bytes(packed), places.tolist(), flat[places].tolist()
 
 
-def unpack_strings(packed: bytes, places: list[int], long: list[bytes], flat: Array) -> None:
+def unpack_strings(flat: Array, packed: bytes, places: list[int], long: list[bytes]) -> None:
     """Fill `flat` from TF_TStrings, and from the places and values of those that are not in their cells."""
     cells = np.frombuffer(packed, np.uint8).reshape(-1, CELL).copy()
     cells[:, 0] >>= 2

@@ -62,6 +62,6 @@ def receive(channel: int, described: list[Any]) -> list[Tensor]:
         elif isinstance(data, list):
             array.reshape(-1)[:] = data
         elif isinstance(data, tuple):
-            unpack_strings(*data, array.reshape(-1))
+            unpack_strings(array.reshape(-1), *data)
         tensors.append(Tensor(dtype, array))
     return tensors

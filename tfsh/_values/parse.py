@@ -48,7 +48,7 @@ def parse_named(
     spec_of: Callable[[str], Spec],
     opened: tuple[Source, list[str]] | None = None,
 ) -> dict[str, Tensor]:
-    """The tensors that a bare @feeds.npz, @feeds.json, @table.csv or @- holds by name. It may be `opened` already."""
+    """The tensors that a bare @feeds.npz, @feeds.json or @- holds by name. It may be `opened` already."""
     from tfsh._values.files.load import load_named
 
     file = parse_file_word(text)
@@ -77,28 +77,35 @@ def parse_whole(text: str, whole: Composite, scope: Scope, name: str) -> Parts:
         if isinstance(tree, Call) and tree.function == "sparse" and len(tree.arguments) == 1:
             return split(DenseForm(resolver.tensor(tree.arguments[0], whole.spec)), whole, name)
         if isinstance(tree, File):
-            return split(_rows_in(tree, element, scope, name), whole, name, json=True)
+            return _whole_in(tree, whole, scope, name)
         if isinstance(tree, _Json):
             return split(tree.document, whole, name)
         return split(resolver.resolve(tree, element), whole, name)
 
 
-def _rows_in(file: File, element: Spec, scope: Scope, name: str) -> Any:
-    """JSON as it stands, since its rows may differ in length, and any other file as a tensor."""
+def _whole_in(file: File, whole: Composite, scope: Scope, name: str) -> Parts:
+    """JSON and tables may have rows that differ in length. Any other file is a tensor."""
     from tfsh._values.files.json_text import read_json
-    from tfsh._values.files.load import load, open_file
+    from tfsh._values.files.load import TABLES, is_index, load_from, open_file
 
     source, selectors = open_file(file, scope)
+    if source.format() in TABLES and len(selectors) <= 1 and not any(map(is_index, selectors)):
+        from tfsh._values.files.rows import read_whole
+
+        return read_whole(source, "".join(selectors), whole, scope, name)
+    value = None
     if source.format() == "json" and len(selectors) <= 1:
         document = read_json(source.text(), source.label, lines=source.extension in (".jsonl", ".ndjson"))
         key = literal.unquote(selectors[0].strip()) if selectors else name
         if is_object(document) and key in document:
-            return document[key]
-        if isinstance(document, list) and document and all(is_object(row) and key in row for row in document):
-            return [row[key] for row in document]
-        if not selectors:
-            return document
-    return load(file, element, scope, name)
+            value = document[key]
+        elif isinstance(document, list) and document and all(is_object(row) and key in row for row in document):
+            value = [row[key] for row in document]
+        elif not selectors:
+            value = document
+    if value is None:
+        value = load_from(source, selectors, Spec(whole.spec.dtype), scope, name)
+    return split(value, whole, name, json=True)
 
 
 @contextmanager

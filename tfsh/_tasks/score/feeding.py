@@ -8,14 +8,13 @@ from math import prod
 import numpy as np
 
 from tfsh._errors import InputError, counted, listed, unknown
-from tfsh._graph.dtypes import FLOAT32, INT64, STRING, Spec
-from tfsh._tasks.score.inputs import Input
+from tfsh._graph.dtypes import STRING
 from tfsh._tasks.score.piece import take
 from tfsh._text import quoted
 from tfsh._values.composite import from_splits
-from tfsh._values.records.packing import pack
+from tfsh._values.files.columns import Input, Packer, lists_for
 from tfsh._values.tables.block import Block, Lists, Loose, Values
-from tfsh._values.tables.shaping import as_lists, fit_row, row_shapes, shaped
+from tfsh._values.tables.shaping import fit_row, row_shapes, shaped
 from tfsh._values.tensor import Tensor
 
 _BUDGET = 1 << 18  # elements in a batch
@@ -26,10 +25,10 @@ class Feeding:
     """`fed` are the inputs that the rows feed. Those in `unbatched` have no row axis, and take one row a run."""
 
     def __init__(self, inputs: Sequence[Input], block: Block, kept: Sequence[str], note: Callable[[str], None]) -> None:
-        self._kept, self._note = kept, note
-        self.by_name = [each.name for each in inputs if not self._is_parsed(each, block) and block.has(each.name)]
+        self._kept, self._packer = kept, Packer(note)
+        self.by_name = [each.name for each in inputs if not each.is_parsed_from(block) and block.has(each.name)]
         self._whole: str | None = None  # the input that takes all of a row
-        self.fed = [each for each in inputs if each.name in self.by_name or self._is_parsed(each, block)]
+        self.fed = [each for each in inputs if each.name in self.by_name or each.is_parsed_from(block)]
         left = [each for each in inputs if each.needed and each not in self.fed]
         if len(left) == 1 and not self.fed:
             self.fed, self._whole = left, left[0].name
@@ -40,20 +39,10 @@ class Feeding:
         for name in kept:
             if not block.keeps(name):
                 raise unknown(f"column of {block.label}", name, block.names(), block.describe())
-        self._absent: set[str] = set()
         self._first: dict[str, Values] | None = {each.name: self._raw(each, block) for each in self.fed}
         self.unbatched = {each.name for each in self.fed if _has_no_row_axis(each, self._first[each.name])}
         self.fixed = self._fixed_size()
         self.usual_size = _usual_size(self._first, block.size)
-
-    @staticmethod
-    def _is_parsed(each: Input, block: Block) -> bool:
-        """Whether the input takes records as they are, or the columns packed into records."""
-        if each.parser is None:
-            return False
-        if block.records() is not None:
-            return True
-        return not block.has(each.name) and any(map(block.has, each.features))
 
     def _fixed_size(self) -> int | None:
         sizes = {
@@ -79,33 +68,13 @@ class Feeding:
             return block.values(each.name, each.spec, optional=each.whole is not None)
         if each.name == self._whole:
             return block.whole(each.name, each.spec, self._kept)
-        return block.records() or self._packed(each, block)
-
-    def _packed(self, each: Input, block: Block) -> Tensor:
-        assert each.parser is not None
-        if absent := [key for key in each.features if not block.has(key) and key not in self._absent]:
-            self._absent.update(absent)
-            self._note(f"{block.label} has no column for {listed(absent)}, which the model's parser is left to fill in")
-
-        def column(key: str, spec: Spec) -> Lists:
-            kind = spec.dtype.kind if spec.dtype else "float"
-            dtype = STRING if kind == "string" else FLOAT32 if kind == "float" else INT64
-            # In a CSV, an empty cell is the empty string for a feature that takes one string, and else no value.
-            optional = not (dtype == STRING and spec.shape in ((), (1,)) and block.all_text)
-            return as_lists(block.values(key, Spec(dtype), optional or not block.has(key)), dtype)
-
-        features = {key: column(key, spec) for key, spec in each.parser.features.items()}
-        return pack(features, {key: column(key, spec) for key, spec in each.parser.lists.items()}, block.size)
+        return self._packer.records(each, block)
 
     def _fitted(self, each: Input, values: Values, block: Block) -> Values:
+        if each.whole is not None:
+            return lists_for(each.whole, values)
         shape = each.spec.shape
-        if each.whole is None:
-            return shaped(
-                block, values, shape if shape is None or each.name in self.unbatched else shape[1:], each.name
-            )
-        depth = len(each.whole.parts) - 1 if each.whole.kind == "ragged" else len(shape) - 1 if shape else None
-        assert each.spec.dtype is not None
-        return as_lists(values, each.spec.dtype, depth)
+        return shaped(block, values, shape if shape is None or each.name in self.unbatched else shape[1:], each.name)
 
     def feeds(self, values: dict[str, Values], size: int) -> dict[str, Tensor]:
         """The feeds for `size` rows. Where the model takes more, the last is repeated."""

@@ -3,39 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from tfsh._graph.dtypes import STRING, Spec
 from tfsh._graph.graph import PLACEHOLDERS
-from tfsh._model.composites import Composite, composite_inputs
-from tfsh._model.features import Parser, parser_of
+from tfsh._model.composites import composite_inputs
+from tfsh._model.features import parser_of
 from tfsh._model.names import Names
 from tfsh._model.wiring import Wiring, declared_feed
 from tfsh._tasks.request import RunRequest
 from tfsh._values.data.dataset import Reading
-from tfsh._values.tables.layout import Wanted
+from tfsh._values.files.columns import Input, wanted_for
 
 _TAKE_ONE_STRING = {
     *(f"Decode{kind}" for kind in ("Bmp", "Gif", "Image", "Jpeg", "Png", "Wav")),
     *("ParseSingleExample", "ParseSingleSequenceExample", "ReadFile"),
 }
-
-
-class Input(NamedTuple):
-    name: str
-    spec: Spec
-    needed: bool  # whether the run fails without it
-    whole: Composite | None = None
-    parser: Parser | None = None
-
-    @property
-    def parts(self) -> Sequence[str]:
-        """The names under which it is fed."""
-        return self.whole.parts if self.whole else [self.name]
-
-    @property
-    def features(self) -> dict[str, Spec]:
-        return {**self.parser.features, **self.parser.lists} if self.parser else {}
 
 
 def open_inputs(names: Names, request: RunRequest, given: Collection[str]) -> list[Input]:
@@ -74,16 +56,11 @@ def _spec(names: Names, name: str) -> Spec:
 
 
 def reading_for(inputs: Sequence[Input], kept: Sequence[str], limit: int | None) -> Reading:
-    specs = {each.name: each.spec for each in inputs}
-    lists = [each.name for each in inputs if each.whole]
-    for each in inputs:
-        specs.update(each.features)
-        if each.parser:
-            lists += [*each.parser.lists, *(key for key, spec in each.parser.features.items() if spec.shape is None)]
-    texts = [name for name, spec in specs.items() if spec.dtype == STRING]
+    wanted = wanted_for(inputs)
     needed = [each for each in inputs if each.needed]
     only = needed[0] if len(needed) == 1 else None
     words = only is not None and only.spec.dtype == STRING and not only.features
     lines = words and only is not None and len(only.spec.shape or ()) < 2 and not kept
-    others = [name for name in kept if name not in specs]
-    return Reading(Wanted([*specs, *others], [*texts, *others], words, lists), only is not None, lines, others, limit)
+    others = [name for name in kept if name not in wanted.names]
+    wanted = wanted._replace(names=[*wanted.names, *others], texts=[*wanted.texts, *others], words=words)
+    return Reading(wanted, only is not None, lines, others, limit)

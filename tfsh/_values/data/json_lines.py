@@ -1,27 +1,17 @@
-"""JSON Lines: an object for each row. Arrow reads what is regular, and Python's parser the rest."""
+"""A file of JSON Lines, or of one JSON list, as blocks of rows."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from tfsh._errors import InputError
 from tfsh._values.files.json_text import read_json
 from tfsh._values.limits import MAX_TEXT_BYTES, too_large
-from tfsh._values.nested import is_base64
 from tfsh._values.tables.block import Places
-from tfsh._values.tables.columns import Columns
+from tfsh._values.tables.fields import Fields, fields_of, split_lines
 from tfsh._values.tables.lines import Read, text_pieces
-from tfsh._values.tables.objects import column_of, regular_lines
-from tfsh._values.tables.titles import Titles
-
-
-class Fields(Columns):
-    noun = "field"
 
 
 def json_blocks(read: Read, label: str, extension: str) -> Iterator[Fields]:
@@ -33,7 +23,7 @@ def json_blocks(read: Read, label: str, extension: str) -> Iterator[Fields]:
         return
     for piece in chain([first], pieces):
         if piece.strip():
-            yield split_regular(piece, line, label) or split_any(piece, line, label)
+            yield split_lines(piece, line, label)
         line += piece.count(b"\n")
 
 
@@ -51,48 +41,4 @@ def _document(pieces: Iterator[bytes], label: str) -> Iterator[Fields]:
     rows = read_json(text.decode(), label)
     rows = rows if isinstance(rows, list) else [rows]
     if rows:
-        yield _fields(rows, Places.within(label, "item", np.arange(len(rows))), label)
-
-
-def split_regular(text: bytes, line: int, label: str) -> Fields | None:
-    found = regular_lines(text)
-    if found is None:
-        return None
-    places = Places.within(label, "line", line + np.arange(text.count(b"\n")))
-    return Fields(Titles(list(found), label), list(found.values()), places)
-
-
-def split_any(text: bytes, line: int, label: str) -> Fields:
-    rows: list[Any] = []
-    lines, broken = [], {}
-    for number, written in enumerate(text.split(b"\n"), line):
-        if written.strip():
-            try:
-                rows.append(json.loads(written.decode(), object_pairs_hook=_unique))
-            except (ValueError, RecursionError) as error:
-                placed = isinstance(error, json.JSONDecodeError) and f"{error.msg} at character {error.colno}"
-                broken[len(rows)] = placed or str(error)
-                rows.append({})
-            lines.append(number)
-    block = _fields(rows, Places.within(label, "line", np.array(lines, np.int64)), label)
-    for at, reason in broken.items():
-        block.faults[at] = InputError(f"{block.places.text(at)} is not JSON: {reason}", "write one object on each line")
-    return block
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the field {next(key for key in keys if keys.count(key) > 1)!r} is given twice")
-    return found
-
-
-def _fields(rows: list[Any], places: Places, label: str) -> Fields:
-    """A row that is no object is a value with no name, for a model with one input."""
-    objects = [row if isinstance(row, dict) and not is_base64(row) else {"": row} for row in rows]
-    names = list(dict.fromkeys(chain.from_iterable(objects)))
-    read = [column_of([row.get(name) for row in objects]) for name in names]
-    block = Fields(Titles(names, label), [column for column, _ in read], places)
-    block.damage = {at: damage for at, (_, damage) in enumerate(read)}
-    return block
+        yield fields_of(rows, Places.within(label, "item", np.arange(len(rows))), label)

@@ -15,7 +15,7 @@ from tfsh._model.names import Names
 from tfsh._values.feeds.given import python_feeds
 from tfsh._values.feeds.rest import Body, body_values, read_body
 from tfsh._values.files.json_text import read_json
-from tfsh._values.files.load import open_file
+from tfsh._values.files.load import TABLES, open_file
 from tfsh._values.nested import is_object
 from tfsh._values.parse import naming, parse_file_word, parse_named
 from tfsh._values.scope import Scope
@@ -45,12 +45,27 @@ class FeedFile:
     def __call__(self, inputs: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor]:
         names = self._names()
         with naming(self.label):
+            if (tensors := self._table(names, inputs, spec_of)) is not None:
+                return tensors
             values = self._values(names, spec_of)
             if values is not None:
                 feeds = python_feeds(names, values, json=True)
                 return {name: feed(spec_of(name), name) for name, feed in feeds.items()}
         specs = {name: spec_of(name) for name in inputs}
         return parse_named(self._word, specs, self._scope, spec_of, (self._source, self._selectors))
+
+    def _table(self, names: Names, keys: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor] | None:
+        """None if the file is no table."""
+        source = self._source
+        is_lines = self._is_json and self.body is None and source.extension in (".jsonl", ".ndjson")
+        if self._selectors or not (is_lines or source.format() in TABLES):
+            return None
+        from tfsh._values.feeds import table
+
+        inputs = table.inputs_of(names, {key: spec_of(key) for key in keys})
+        if is_lines:
+            return table.read_json_lines(source, names, inputs, self._scope)
+        return table.read_feeds(source, inputs, self._scope)
 
     def _values(self, names: Names, spec_of: Callable[[str], Spec]) -> dict[str, Any] | None:
         """The JSON for each input, where a request or a ragged value means that it is not a tensor for each key."""

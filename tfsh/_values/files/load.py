@@ -23,7 +23,7 @@ from tfsh._values.scope import Scope
 from tfsh._values.shapes import fill
 from tfsh._values.tensor import Tensor, numpy_dtype
 
-_ROWS = ("table", "parquet", "records")
+TABLES = ("table", "parquet", "records")
 Member = Callable[[Spec, str], Tensor]
 _LAST_SELECTOR = re.compile(r"""\[("[^"]*"|'[^']*'|[^\[\]]*)\]$""")
 
@@ -38,6 +38,11 @@ def open_file(file: File, scope: Scope) -> tuple[Source, list[str]]:
     source = Source(path, scope)
     source.unpack()
     return source, selectors
+
+
+def is_index(selector: str) -> bool:
+    """Whether a selector after a table picks elements, and not columns."""
+    return bool(re.fullmatch(r"(?:[-+\d\s:,.]|None)*", selector))
 
 
 def load(file: File, spec: Spec, scope: Scope, name: str, batch: bool = True) -> Tensor:
@@ -57,7 +62,7 @@ def load_from(source: Source, selectors: list[str], spec: Spec, scope: Scope, na
         key = unquote(selectors.pop(0).strip()) if selectors else _only_key(named, name, source)
         if key not in named:
             raise unknown(f"entry of {source.label}", key, named)
-    elif kind in _ROWS and selectors and not re.fullmatch(r"(?:[-+\d\s:,.]|None)*", selectors[0]):
+    elif kind in TABLES and selectors and not is_index(selectors[0]):
         key = selectors.pop(0)
     else:
         key = ""
@@ -68,7 +73,7 @@ def load_from(source: Source, selectors: list[str], spec: Spec, scope: Scope, na
     elif kind == "json":
         single = lines and len(document) == 1 and whole.shape == ()
         tensor = from_nested(document[0] if single else document, whole, name, json=True)
-    elif kind in _ROWS:
+    elif kind in TABLES:
         from tfsh._values.files.rows import read_columns
 
         tensor = read_columns(source, key, whole, scope, name)
@@ -94,12 +99,10 @@ def load_named(
 ) -> dict[str, tuple[Tensor, Spec]]:
     """The feeds in a file that names them, each with the spec that it was read for. A pipe may be `opened` already."""
     source, selectors = opened or open_file(file, scope)
-    if source.format() in _ROWS and not selectors:
-        return _columns(source, specs, scope)
     document = _json(source) if source.format() == "json" else None
     named = _members(source) if document is None else _json_members(document)
     if not named or selectors:
-        raise _unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
+        raise unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
     # Records are a table, whose other columns are ignored.
     is_table = isinstance(document, list) and not specs.keys().isdisjoint(named)
     found = {}
@@ -131,7 +134,7 @@ def _members(source: Source) -> dict[str, Member] | None:
     return _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
 
 
-def _unnamed(message: str, path: str, specs: Mapping[str, Spec]) -> InputError:
+def unnamed(message: str, path: str, specs: Mapping[str, Spec]) -> InputError:
     inputs = f"the inputs are {listed(specs)}; " if len(specs) > 1 else ""
     return InputError(message, f"{inputs}to feed all of it to one input: {quoted(next(iter(specs), 'NAME'))}=@{path}")
 
@@ -169,15 +172,6 @@ def _json_members(document: Any) -> dict[str, Member] | None:
         return None
     entries = document["outputs"] if is_object(document.get("outputs")) else document
     return {key: member(value) for key, value in entries.items()}
-
-
-def _columns(source: Source, specs: Mapping[str, Spec], scope: Scope) -> dict[str, tuple[Tensor, Spec]]:
-    from tfsh._values.files.rows import read_named
-
-    found, described = read_named(source, specs, scope)
-    if not found:
-        raise _unnamed(f"no column of {source.label} is an input: {described}", source.reference[1:], specs)
-    return {name: (tensor, specs[name]) for name, tensor in found.items()}
 
 
 def _raw(source: Source, spec: Spec, name: str) -> Tensor:

@@ -45,6 +45,10 @@ class Columns(Block):
         """The columns that hold the rows' values."""
         return list(range(len(self.columns)))
 
+    def holds_lists(self, found: Sequence[int], dtype: DType | None, name: str) -> bool:
+        """Whether `found` is one column, with a list in each row."""
+        return len(found) == 1 and arrow.is_list(self.columns[found[0]])
+
     def title(self, at: int) -> str:
         return f"{self.noun} {self.titles.names[at]}"
 
