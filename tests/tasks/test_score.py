@@ -3,8 +3,8 @@
 import csv
 import gzip
 import io
-import json
 import itertools
+import json
 import signal
 import sys
 import threading
@@ -134,7 +134,7 @@ def as_lines(rows):
 
 def as_parquet(rows):
     file = io.BytesIO()
-    pyarrow.parquet.write_table(pa.Table.from_pylist(rows), file, row_group_size=2)
+    pyarrow.parquet.write_table(pa.Table.from_pylist(rows), file, row_group_size=max(len(rows) // 2, 1))
     return file.getvalue()
 
 
@@ -237,7 +237,14 @@ def _lines_run(work):
 
 @pytest.mark.parametrize(
     ("file", "output"),
-    [("t.csv", ".csv"), ("t.tsv", ".jsonl"), ("t.jsonl", ".npz"), ("t.parquet", ".parquet"), ("t.npz", ".jsonl"), ("t.tfrecord", ".csv")],
+    [
+        ("t.csv", ".csv"),
+        ("t.tsv", ".jsonl"),
+        ("t.jsonl", ".npz"),
+        ("t.parquet", ".parquet"),
+        ("t.npz", ".jsonl"),
+        ("t.tfrecord", ".csv"),
+    ],
 )
 def test_no_python_runs_for_each_cell(tf, score, loaded, tmp_path, file, output):
     write = FORMATS[file] or (lambda rows: as_records(tf, rows))
@@ -248,8 +255,9 @@ def test_no_python_runs_for_each_cell(tf, score, loaded, tmp_path, file, output)
         commands = [
             f"score {file} --keep id,text -o out{output} --force",
             f"score {file} --sig examples -o out{output} --force",
-            f"run @{file} -o all.npz --force",
         ]
+        if file != "t.npz":  # which is no table to `run`, and may hold only feeds
+            commands.append(f"run @{file} -o all.npz --force")
         if file != "t.tfrecord":
             commands.append(f"score {file} --sig echo -o out{output} --force")
         return [_lines_run(lambda: loaded(command)) for command in commands]  # noqa: B023
@@ -257,7 +265,7 @@ def test_no_python_runs_for_each_cell(tf, score, loaded, tmp_path, file, output)
     cost(10)
     # Only a record's length says where the next one starts, so a TFRecord file takes some lines for each row.
     allowed = 3000 * (40 if file == "t.tfrecord" else 0.5)
-    x=np.subtract(cost(4000), cost(1000)); print(x); assert max(x) < allowed
+    assert max(np.subtract(cost(4000), cost(1000))) < allowed
 
 
 def test_records_are_a_feed(tf, score, loaded, expected, tmp_path):
@@ -459,6 +467,13 @@ def test_text_in_a_csv_reads_back_and_holds_no_formula(score, tmp_path):
     with open(tmp_path / "out.csv", newline="") as file:
         assert not [row["same"] for row in csv.DictReader(file) if row["same"][0] in "=@-" and row["same"] != "-1.5"]
     assert column(score("out.csv --sig echo --keep row --json"), "same") == texts
+
+
+def test_text_in_json_lines_reads_back_and_holds_no_control_character(score, tmp_path):
+    texts = ['\\"', "a\0\x1b[0m\x7f\x9b\u2028é\n", ""]
+    (tmp_path / "t.jsonl").write_bytes(as_lines([{"text": text} for text in texts]))
+    result = score("t.jsonl --sig echo --json")
+    assert column(result, "same") == texts and all(line.isprintable() for line in result.out.split("\n"))
 
 
 def test_requests_are_replayed_each_under_its_signature(score, expected, tmp_path):

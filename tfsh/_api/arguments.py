@@ -71,6 +71,16 @@ def data_set(
     return Data(os.fspath(path), Scope(csv=csv, resize=resize, scale=scale), batch, limit)
 
 
+def optional_data(
+    path: Path | None, batch: int | None, limit: int | None, csv: str | None, resize: str | None, scale: str | None
+) -> Data | None:
+    if path is not None:
+        return data_set(path, batch, limit, csv, resize, scale)
+    if batch is not None or limit is not None:
+        raise InputError(f"{'limit' if batch is None else 'batch'} counts rows, and no data set is given")
+    return None
+
+
 def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
     return {name: tensor.array for name, tensor in tensors.items()}
 

@@ -106,7 +106,7 @@ class Reports:
 
         def work(client: Client) -> Document:
             asked = request(client, fetches, feeds, targets, sig, timeout, seed)
-            rows = None if data is None else arguments.data_set(data, batch, limit, csv, resize, scale)
+            rows = arguments.optional_data(data, batch, limit, csv, resize, scale)
             return document(nan(client, asked, nan_only=nan_only, data=rows).document)
 
         return self._calls.make(work)
@@ -147,7 +147,7 @@ class Reports:
                 only=only.split(",") if isinstance(only, str) else only,
                 rtol=rtol,
                 atol=atol,
-                data=None if data is None else arguments.data_set(data, batch, limit, csv, resize, scale),
+                data=arguments.optional_data(data, batch, limit, csv, resize, scale),
                 min_agreement=min_agreement,
                 layers=layers,
             )
@@ -257,7 +257,7 @@ class Reports:
                 repair=repair,
                 rename=rename or {},
                 shape={name: tuple(sizes) for name, sizes in (shape or {}).items()},
-                warmup=None if warmup is None else arguments.data_set(warmup, batch, limit, None, None, None),
+                warmup=arguments.optional_data(warmup, batch, limit, None, None, None),
                 clear_devices=clear_devices,
                 library=library,
                 function=several(function),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,13 @@ def refuse_opaque(dtype: DType | None, name: str) -> None:
 
 
 def encode(text: str, name: str = "value") -> bytes:
+    return _encoded([text], name)[0]
+
+
+def _encoded(texts: list[str], name: str) -> list[bytes]:
     """UTF-8, with the bytes that the command line could not decode put back."""
     try:
-        return text.encode("utf-8", "surrogateescape")
+        return list(map(methodcaller("encode", "utf-8", "surrogateescape"), texts))
     except UnicodeEncodeError:
         raise InputError(f"{name} holds half of a Unicode surrogate pair", 'write bytes as b"\\xff"') from None
 
@@ -47,7 +52,7 @@ def from_array(array: Array, name: str) -> Tensor:
     check_rank(array.ndim, name)
     if array.dtype.kind in "SUT":
         items = array.reshape(-1).tolist()
-        return strings(items if array.dtype.kind == "S" else [encode(str(item), name) for item in items], array.shape)
+        return strings(items if array.dtype.kind == "S" else _encoded(list(map(str, items)), name), array.shape)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     # TensorFlow gives a quantized array one field that is named after its type. `save` does so for every type that

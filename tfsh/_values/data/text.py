@@ -20,6 +20,8 @@ from tfsh._values.tables.cells import FORMULA, SPELLINGS
 from tfsh._values.tensor import Tensor
 
 _TEXT = pa.large_string()
+# The backslash comes first. Those past the quote are controls and line ends, which JSON or a terminal must not get bare.
+_ESCAPED = ["\\", '"', *map(chr, [*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029])]
 _NON_FINITE = {"nan": '"NaN"', "-nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 
 
@@ -147,11 +149,11 @@ def _json_strings(column: Column) -> Column:
         plain = column.cast(_TEXT)
     except pa.ArrowException:
         return pa.array([_json_bytes(item) for item in column.to_pylist()], _TEXT)
-    texts = _joined('"', plain, '"')
-    special = arrow.matches(plain, r'["\\\x00-\x1f\x7f-\x9f\x{2028}\x{2029}]')
-    if special.any():
-        texts = arrow.replaced(texts, special, pa.array([*map(json.dumps, plain.filter(special).to_pylist())]))
-    return texts
+    held = _bytes(plain)
+    for character in _ESCAPED:
+        if character.encode() in held:
+            plain = pc.replace_substring(plain, character, json.dumps(character)[1:-1])
+    return _joined('"', plain, '"')
 
 
 def _json_bytes(item: object) -> str:

@@ -79,11 +79,6 @@ def flat_bytes(texts: Column) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8)[splits[0] : splits[-1]], splits - splits[0]
 
 
-def replaced(column: Column, marked: Array, replacements: Column) -> Column:
-    """`column`, with `replacements` in order where it is marked."""
-    return pc.replace_with_mask(column, pa.array(marked), replacements.cast(column.type))
-
-
 def as_text(texts: Column) -> Column:
     """Bytes as strings, with escapes for those that are not UTF-8."""
     try:
