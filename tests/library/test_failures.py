@@ -27,6 +27,16 @@ def test_the_nodes_of_a_refused_graph_are_a_field(shell):
     assert "a/b" in caught.value.nodes and caught.value.nodes_under("a/") == ["b"]
 
 
+def test_an_op_without_a_gradient_has_a_class(shell):
+    graph = protos.GraphDef()
+    for name, op, inputs, key in (("x", "Placeholder", [], "dtype"), ("y", "Cholesky", ["x"], "T")):
+        graph.node.add(name=name, op=op, input=inputs).attr[key].type = 1
+    with pytest.raises(failures.NoGradientRule):
+        shell.workspace.worker().call(
+            native.graphs.gradients, graph.SerializeToString(), [("y", 0)], [("x", 0)], [("x", 0)]
+        )
+
+
 def test_a_refused_step_of_a_partial_run_has_a_class(shell):
     """tfsh checks each step itself, so only a request can get this far."""
     shell(f"load {EXAMPLES}/steps.pbtxt; run sum a=1 b=2")
