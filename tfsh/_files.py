@@ -20,7 +20,7 @@ def text_encoding(data: bytes, whole: bool = False) -> str:
     # Nearly any bytes are valid UTF-16, so it is a candidate only with its mark, or the NULs of digits and letters.
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data.count(0) > len(data) / 4
     with suppress(UnicodeDecodeError):
-        # What is valid UTF-8 needs no guess, and `info` no slow import.
+        # Valid UTF-8 needs no guess: the library would take a short text, such as €5 or 20 °C, for Windows-1252.
         if not wide:
             codecs.utf_8_decode(data, "strict", whole)
             return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"

@@ -133,7 +133,7 @@ def test_parts_are_tensorflows(tf, rows):
     parts = split(rows, whole, "x")
     wanted = [expected.flat_values, *expected.nested_row_splits]
     assert [each.array.tolist() for each in parts.values()] == [each.numpy().tolist() for each in wanted]
-    assert joined(whole, parts).tolist() == rows
+    assert joined(whole, parts).nested(parts["v"].array.tolist()) == rows
     parts, sparse = split(rows, Composite("sparse", spec, ("i", "v", "s")), "x"), expected.to_sparse()
     wanted = [sparse.indices, sparse.values, sparse.dense_shape]
     assert [each.array.tolist() for each in parts.values()] == [each.numpy().tolist() for each in wanted]

@@ -40,10 +40,7 @@ def compare(actual: Tensor, expected: Tensor, rtol: float, atol: float) -> Diffe
     worst, index = (False, -1.0), None
     with np.errstate(all="ignore"):
         for ours, theirs in zip(map(native, blocks(actual.array)), map(native, blocks(expected.array)), strict=True):
-            unequal = ours != theirs
-            if rounds:
-                unequal &= ~(np.isnan(ours) & np.isnan(theirs))
-            places = np.flatnonzero(unequal)
+            places = _unequal(ours, theirs)
             if len(places):
                 gap, size = _gaps(ours[places], theirs[places])
                 out = (gap > atol + rtol * size) | np.isinf(gap) if rounds else np.ones(len(gap), bool)
@@ -58,6 +55,22 @@ def compare(actual: Tensor, expected: Tensor, rtol: float, atol: float) -> Diffe
             done += len(ours)
     # The margin covers the rounding of the test itself.
     return Difference(not count, None, count, max_abs, max_rel, index, tolerance * (1 + 1e-15))
+
+
+def gaps_between(a: Tensor, b: Tensor) -> Array:
+    """|a - b|: none between two NaNs, and infinite where strings differ or only one side is finite."""
+    ours, theirs = native(a.array).reshape(-1), native(b.array).reshape(-1)
+    gaps, places = np.zeros(len(ours)), _unequal(ours, theirs)
+    with np.errstate(all="ignore"):
+        gaps[places] = _gaps(ours[places], theirs[places])[0]
+    return gaps.reshape(a.shape)
+
+
+def _unequal(ours: Array, theirs: Array) -> Array:
+    unequal = ours != theirs
+    if ours.dtype.kind in "fc":
+        unequal &= ~(np.isnan(ours) & np.isnan(theirs))
+    return np.flatnonzero(unequal)
 
 
 def _gaps(ours: Array, theirs: Array) -> tuple[Array, Array]:

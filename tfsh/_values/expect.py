@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple, TypedDict
 
-from tfsh._errors import InputError, counted
+from tfsh._errors import InputError
 from tfsh._graph.dtypes import Spec
 from tfsh._model.composites import Composite
 from tfsh._values.cast import conform
 from tfsh._values.compare import Difference, compare
-from tfsh._values.joined import Joined, aligned, dense_among, joined_among
+from tfsh._values.joined import Joined, aligned, dense_among, joined_among, other_rows_text
 from tfsh._values.tensor import Tensor
 
 
@@ -59,8 +59,7 @@ class Expected(NamedTuple):
             return f"{name}: {actual}, expected {expected}"
         both = aligned(actual, expected)
         if len(both.other_rows):
-            what = "lengths" if actual.kind == "ragged" else "indices"
-            return f"{name}: other {what} in {counted(len(both.other_rows), 'row')}, first row {both.other_rows[0]}"
+            return f"{name}: {other_rows_text(actual.kind, len(both.other_rows), both.other_rows[0])}"
         return self._mismatch(name, both.a, both.b, both.placed)
 
     def _mismatch(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tfsh._errors import counted
 from tfsh._graph.dtypes import Spec, shape_text
 from tfsh._model.composites import Composite
 from tfsh._values.compare import Difference
@@ -76,9 +77,6 @@ class Joined(NamedTuple):
             rows = [rows[start:stop] for start, stop in pairwise(splits.tolist())]
         return rows
 
-    def tolist(self) -> list[Any]:
-        return self.nested(self.values.array.tolist())
-
 
 def joined(whole: Composite, parts: Mapping[str, Tensor]) -> Joined:
     values = parts[whole.values]
@@ -137,6 +135,10 @@ def aligned(a: Joined, b: Joined, rows: int | None = None) -> Aligned:
 
     (first, indices), (second, _) = kept(a, ours[-1]), kept(b, theirs[-1])
     return Aligned(first, second, indices, other_rows[other_rows < end])
+
+
+def other_rows_text(kind: str, count: int, first: int) -> str:
+    return f"other {'lengths' if kind == 'ragged' else 'indices'} in {counted(count, 'row')}, first row {first}"
 
 
 def _rows_apart(ours: Array, theirs: Array) -> Array:

@@ -36,19 +36,21 @@ def top_k(tensor: Tensor, k: int, labels: Sequence[str] | None = None) -> list[l
         raise InputError(f"there are {len(labels):,} labels, but {tensor.spec} has {classes:,} classes", hint)
     rows = []
     for row in tensor.array.reshape(-1, classes):
-        best = _best(native(row), k)
+        best = best_classes(row, k)
         pairs = zip(best.tolist(), json_values(row[best], tensor.dtype), strict=True)
         rows.append([{"index": at, "value": value, **({"label": labels[at]} if labels else {})} for at, value in pairs])
     return rows
 
 
-def _best(row: Array, k: int) -> Array:
-    falling = -row if row.dtype.kind == "f" else ~row
-    if k < len(row) // 8:
+def best_classes(scores: Array, k: int) -> Array:
+    """The places of the `k` largest along the last axis. Of equal ones the first wins, and NaN is last."""
+    scores = native(scores)
+    falling = -scores if scores.dtype.kind == "f" else ~scores
+    if falling.ndim == 1 and k < len(falling) // 8:
         last = np.partition(falling, k - 1)[k - 1]
         places = np.flatnonzero(~(falling > last))
         return places[np.argsort(falling[places], kind="stable")[:k]]
-    return np.argsort(falling, kind="stable")[:k]
+    return np.argsort(falling, -1, kind="stable")[..., :k]
 
 
 def read_labels(path: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from tfsh._analysis.diff.documents import Errors, Figure, WorstRow
 from tfsh._graph.dtypes import Spec
 from tfsh._values.blocks import native
-from tfsh._values.compare import Difference, compare
+from tfsh._values.compare import Difference, compare, gaps_between
 from tfsh._values.joined import Joined, aligned
 from tfsh._values.tensor import Array, Tensor
 
@@ -145,7 +145,7 @@ class Tally:
     def _add_values(self, a: Tensor, b: Tensor) -> Array:
         """Returns the error of each element."""
         self._size += a.array.size
-        gaps = _gaps(a, b)
+        gaps = gaps_between(a, b)
         self._sum += float(gaps.sum())
         if self._spread is not None:
             self._spread.add(gaps.reshape(-1))
@@ -208,24 +208,6 @@ class Tally:
         product, ours, theirs = self._products.tolist()
         scale = math.sqrt(ours) * math.sqrt(theirs)
         return max(min(product / scale, 1.0), -1.0) if scale and math.isfinite(scale) else None
-
-
-def _gaps(a: Tensor, b: Tensor) -> Array:
-    """|a - b|: none between two NaNs, and infinite where strings differ or only one side is finite."""
-    ours, theirs = native(a.array), native(b.array)
-    equal = ours == theirs
-    if a.dtype.kind == "string":
-        return np.where(equal, 0.0, np.inf)
-    if a.dtype.kind not in ("float", "complex"):  # unsigned, so that two huge integers can be 1 apart
-        with np.errstate(all="ignore"):
-            exact = np.maximum(ours, theirs).astype(np.uint64) - np.minimum(ours, theirs).astype(np.uint64)
-        return np.asarray(exact, np.float64)
-    wide = np.complex128 if a.dtype.kind == "complex" else np.float64
-    with np.errstate(all="ignore"):
-        gaps = np.asarray(np.abs(ours.astype(wide) - theirs.astype(wide)))
-    if np.isfinite(gaps).all():
-        return gaps
-    return np.where(equal | (np.isnan(ours) & np.isnan(theirs)), 0.0, np.where(np.isfinite(gaps), gaps, np.inf))
 
 
 def _agreeing_rows(a: Tensor, b: Tensor) -> int:

@@ -15,7 +15,7 @@ from tfsh._graph import dtypes, protos
 from tfsh._graph.dtypes import Spec, element_count
 from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._values.compare import compare
+from tfsh._values.compare import compare, gaps_between
 from tfsh._values.document import json_values
 from tfsh._values.files.proto import from_proto
 from tfsh._values.tensor import Tensor
@@ -105,9 +105,7 @@ def table_changes(name: str, other: str, a: tuple[Tensor, Tensor], b: tuple[Tens
     if first.spec != second.spec:
         changed = shared
     else:
-        unequal = first.array != second.array
-        if first.dtype.kind == "float":
-            unequal &= ~(np.isnan(first.array) & np.isnan(second.array))
+        unequal = gaps_between(first, second) > 0
         changed = [shared[at] for at in np.flatnonzero(unequal.any(axis=tuple(range(1, unequal.ndim))))]
     removed, added = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
     if not (changed or removed or added):

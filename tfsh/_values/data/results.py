@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import INT64, STRING
-from tfsh._values.blocks import native
 from tfsh._values.convert import encode, strings
 from tfsh._values.tables import arrow
 from tfsh._values.tables.arrow import Column
 from tfsh._values.tables.block import Lists
 from tfsh._values.tensor import Array, Tensor
-from tfsh._values.top import can_rank, top_k
+from tfsh._values.top import best_classes, can_rank, top_k
 
 ROW = "row"
 Written = Tensor | Lists | Column
@@ -59,8 +58,7 @@ def ranked(results: Results, k: int, labels: Sequence[str] | None) -> Results:
     for name, output in results.outputs.items():
         if not (isinstance(output, Tensor) and output.array.ndim > 1 and can_rank(output)):
             continue
-        values = native(output.array)
-        best = np.argsort(-values if values.dtype.kind == "f" else ~values, -1, kind="stable")[..., :k]
+        best = best_classes(output.array, k)
         fields = {
             "index": Tensor(INT64, best),
             "value": Tensor(output.dtype, np.take_along_axis(output.array, best, -1)),

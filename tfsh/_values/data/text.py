@@ -20,7 +20,7 @@ from tfsh._values.tables.cells import FORMULA, SPELLINGS
 from tfsh._values.tensor import Tensor
 
 _TEXT = pa.large_string()
-# The backslash comes first. Those past the quote are controls and line ends, which JSON or a terminal must not get bare.
+# The backslash comes first. After the quote come controls and line ends, which JSON or a terminal must not get bare.
 _ESCAPED = ["\\", '"', *map(chr, [*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029])]
 _NON_FINITE = {"nan": '"NaN"', "-nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 

@@ -11,7 +11,7 @@ from tfsh._graph.dtypes import STRING
 from tfsh._values.records.wire import delimited, gathered, joined, varints
 from tfsh._values.tables import arrow
 from tfsh._values.tables.arrow import Column, pc
-from tfsh._values.tables.block import Lists
+from tfsh._values.tables.block import Lists, value_splits
 from tfsh._values.tensor import Array, Tensor
 
 
@@ -23,26 +23,18 @@ def pack(features: Mapping[str, Lists], sequences: Mapping[str, Lists], size: in
     """
     entries = []
     for key, lists in features.items():
-        splits = _to_values(lists.splits)
+        splits = value_splits(lists.splits)
         entries.append(_entries(key, _features(lists.values, splits), np.diff(splits) > 0))
     records = _map(1, entries, size)
     if sequences:
         entries = []
         for key, lists in sequences.items():
             # In a flat list, each value is a step.
-            inner = _to_values(lists.splits[1:]) if lists.splits[1:] else np.arange(len(lists.values.array) + 1)
+            inner = value_splits(lists.splits[1:]) if lists.splits[1:] else np.arange(len(lists.values.array) + 1)
             steps = delimited(1, _features(lists.values, inner))
             entries.append(_entries(key, gathered(steps, lists.splits[0]), np.ones(size, bool)))
         records = joined(records, _map(2, entries, size))
     return Tensor(STRING, arrow.to_numpy(records))
-
-
-def _to_values(splits: list[Array]) -> Array:
-    """Where the values of each outermost list start."""
-    ends = splits[0]
-    for level in splits[1:]:
-        ends = level[ends]
-    return ends
 
 
 def _features(values: Tensor, splits: Array) -> Column:

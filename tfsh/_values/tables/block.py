@@ -29,6 +29,14 @@ class Lists(NamedTuple):
         return Lists(Tensor(self.values.dtype, self.values.array[rows]), splits)
 
 
+def value_splits(splits: list[Array]) -> Array:
+    """Where the values of each outermost list start."""
+    ends = splits[0]
+    for level in splits[1:]:
+        ends = level[ends]
+    return ends
+
+
 class Loose(NamedTuple):
     """A tensor for each row, where their shapes may differ. A row that could not be read has none."""
 

@@ -10,7 +10,7 @@ from tfsh._errors import InputError
 from tfsh._graph.dtypes import DType, Shape, Spec, shape_text
 from tfsh._values.shapes import fill
 from tfsh._values.tables.arrow import splits_of
-from tfsh._values.tables.block import Block, Lists, Loose, Values
+from tfsh._values.tables.block import Block, Lists, Loose, Values, value_splits
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
 Sizes = tuple[int, ...]
@@ -75,9 +75,7 @@ def _items(values: Values) -> list[Tensor | None]:
         return values.items
     if isinstance(values, Tensor):
         return [None] * len(values.array)  # they have one shape, and it did not fit
-    ends = values.splits[0]
-    for level in values.splits[1:]:
-        ends = level[ends]
+    ends = value_splits(values.splits)
     return [Tensor(values.values.dtype, part) for part in np.split(values.values.array, ends[1:-1])]
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfsh._errors import counted
+from tfsh._values.joined import other_rows_text
 from tfsh._views.terminal.layout import Document, spec_text
 from tfsh._views.terminal.screen import Line, Span, cut_middle, table
 
@@ -37,8 +38,7 @@ def _spec(item: Document) -> tuple[str, str]:
 
 
 def _other_rows(item: Document) -> Span:
-    what = "lengths" if item["kind"] == "ragged" else "indices"
-    return f"other {what} in {counted(item['other_rows'], 'row')}, first row {item['first_other_row']}"
+    return other_rows_text(item["kind"], item["other_rows"], item["first_other_row"])
 
 
 def _entries(entries: Document) -> Row:
