@@ -1,7 +1,7 @@
 PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 FUZZ_SECONDS ?= 60
-FUZZ_TARGETS ?= words literal csv model scanner index request records warmup rest iterations conditions
+FUZZ_TARGETS ?= words literal csv model scanner index request records warmup rest lines iterations conditions
 MANUAL ?= compare
 VENV ?= .venv
 BIN = $(VENV)/bin

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from graphs import file_feeds
 
 from tfsh._analysis.first_run import first_run
 from tfsh._analysis.overview import overview
@@ -27,7 +28,6 @@ from tfsh._records import frame, is_records
 from tfsh._runtime.stepping.breakpoints import parse_condition
 from tfsh._shell import arguments, protocol
 from tfsh._shell.words import statements_in, tokens
-from tfsh._values.feeds.file import FeedFile
 from tfsh._values.files.requests import decode_request, encode_request
 from tfsh._values.parse import parse_value
 from tfsh._values.records.blocks import record_blocks
@@ -120,15 +120,18 @@ def warmup(data):
     decode_request(data)
 
 
-def rest(data):
+def _feeds(file, data):
     inputs = {"x": _SPECS[1], "word": _SPECS[2]}
-    graph = protos.GraphDef()
-    for name, spec in inputs.items():
-        graph.node.add(name=name, op="Placeholder").attr["dtype"].type = spec.dtype.enum
-    names = Names(from_message(graph, Source("model", "model")), None)
-    file = FeedFile(f"@{_file('request.json', data)}", Scope(), lambda: names)
-    for name, tensor in file(list(inputs), lambda name: inputs.get(name, Spec())).items():
-        assert inputs.get(name, Spec()).admits(tensor.shape)
+    for name, tensor in file_feeds(f"@{_file(file, data)}", inputs, Scope()).items():
+        assert inputs[name].admits(tensor.shape)
+
+
+def rest(data):
+    _feeds("request.json", data)
+
+
+def lines(data):
+    _feeds("rows.jsonl", data)
 
 
 def iterations(data):
@@ -141,7 +144,7 @@ def conditions(data):
     assert parse_condition(str(condition)) == condition
 
 
-TARGETS = (words, literal, csv, model, scanner, index, request, records, warmup, rest, iterations, conditions)
+TARGETS = (words, literal, csv, model, scanner, index, request, records, warmup, rest, lines, iterations, conditions)
 
 
 def _examples():
@@ -187,6 +190,7 @@ def seeds(demo):
             b'{"inputs": {"x": [[1, 2.5e3]], "word": ["a"]}}',
             b'{"context": {"id": 1}, "examples": [{"age": [31.5], "city": "Oslo"}]}',
         ],
+        lines: [b'{"x": [1, 2.5], "word": "a"}\n\n{"x": [NaN, "3"], "word": {"b64": "AP8="}, "id": null}\n'],
         iterations: [b"loop/h:1@3,-1", b"grown@*"],
         conditions: [b"max > 100", b"value == true", b"mean<=-1e-3"],
     }
