@@ -76,6 +76,27 @@ def test_a_fixed_input_decides_tf1_conditionals(tf, shell, models, tmp_path):
         np.testing.assert_array_equal(run(tf, tmp_path / "m", x=X)["y"], expected)
 
 
+def test_a_step_in_a_training_branch_is_not_taken_for_an_output(tf, shell, tmp_path):
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x, training = v1.placeholder(tf.float32, [None, 2], "x"), v1.placeholder(tf.bool, [], "training")
+            mean = v1.Variable([0.0, 0.0], use_resource=False)
+
+            def learn():
+                with tf.control_dependencies([v1.assign_sub(mean, tf.reduce_mean(x, 0))]):
+                    return tf.identity(x)
+
+            y = tf.identity(v1.cond(training, learn, lambda: x - mean), "y")
+            v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(y))
+    finally:
+        v1.enable_control_flow_v2()
+    write(graph, tmp_path / "train.pb")
+    reply = shell("load train.pb --init; export f.pb --freeze training=false --json").json
+    np.testing.assert_array_equal(run_exported(tf, tmp_path / "f.pb", reply, x=X)["y"], X)
+
+
 @pytest.mark.parametrize(("model", "frozen"), [("tf1", False), ("tf2", False), ("tf2", True)])
 def test_new_names_and_shapes_reach_the_signature(model, frozen, tf, shell, models, tmp_path):
     others = {"training": False, "mode": 1} if model == "tf2" else {"training": False}
@@ -111,6 +132,8 @@ def test_names_and_shapes_in_a_plain_graph(tf, shell, models, tmp_path):
         ("tf2", "m/ --shape x=a,b", "not a shape"),
         ("tf2", "m/ --shape x=...", "needs the rank"),
         ("tf2", "m/ --rename x=mode", "already has mode"),
+        ("tf2", "m/ --rename x=in", "a word of Python"),
+        ("tf2", "m/ --rename x=a-b --rename mode=a_b", "cannot tell from a_b"),
         ("tf2", "m/ --rename trainig=a", "training"),
         ("plain.pb", "m.pb --rename x=one", "already has a node"),
         ("tf2", "m/ trainig=false", "training"),

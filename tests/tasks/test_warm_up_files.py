@@ -93,3 +93,4 @@ def test_check_reports_a_file_that_does_not_fit(records, compression, said, tf, 
     problems = shell("load m; check --json", status=1).json["problems"]
     for problem, words in zip(problems, said.split("|"), strict=True):
         assert problem["kind"] == "bad-warmup" and words in problem["message"]
+    assert [each["kind"] for each in shell("export mended/ --repair --json").json["changes"]] == ["bad-warmup"]

@@ -90,11 +90,11 @@ def likely_outputs(graph: Graph, hidden: set[str]) -> list[str]:
 
 
 def _inside_control_flow(graph: Graph) -> set[str]:
-    """The nodes of TF1 loops, and those that only steer a TF1 branch: none has one value that is a result."""
+    """The nodes of TF1 loops, and those that steer a TF1 branch or are a step in one: none is sure to be a result."""
     if flow.OPENERS.isdisjoint(graph.ops.values()):
         return set()
-    looped = {name for name, nesting in flow.nesting(graph.nodes).items() if nesting.loops}
-    return looped.union(name for name in graph.named({"Identity"}) if _PIVOT.search(name))
+    inner = {name for name, nesting in flow.nesting(graph.nodes).items() if nesting.loops or name in graph.consumers}
+    return inner.union(name for name in graph.named({"Identity"}) if _PIVOT.search(name))
 
 
 def _is_loop_result(graph: Graph, name: str) -> bool:

@@ -126,6 +126,13 @@ def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
     return [name for name in names.outputs if name not in blocked] or list(names.outputs)[:1]
 
 
+def fetches_without_feeds(names: Names) -> list[str]:
+    """The default fetches where every feed will be made up: a stray end that needs none is then not the only one."""
+    if names.model.signatures:
+        return default_fetches(names)
+    return default_fetches(names, Wiring(names, list(names.outputs)[:1], [], loops=True).wanted)
+
+
 class Wiring:
     """A run, checked as far as that is possible without the library. With no fetch or target it gives the outputs.
 

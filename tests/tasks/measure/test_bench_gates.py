@@ -41,6 +41,13 @@ def test_a_batch_that_cannot_be_made_is_refused(shell, rows, words, message):
     assert message in shell(f"load {rows} --init; bench {words}", 2).err
 
 
+def test_a_stray_end_is_not_measured_in_place_of_the_model(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "m.pb"):
+        tf.exp(tf.compat.v1.placeholder(tf.float32, [2], name="x"), name="y")
+        tf.negative(1.0, name="stray")
+    assert list(shell(f"load {tmp_path}/m.pb; bench --runs 1 --json").json["feeds"]) == ["x"]
+
+
 def test_the_latency_gate(shell, rows):
     assert shell(f"load {rows} --init; bench fixed --runs 3 --max-p99 1e9 --json").json["ok"]
     assert "p99 is over" in shell("bench fixed --runs 3 --max-p99 0", 1).out

@@ -210,7 +210,13 @@ class _Export:
         ):
             from tfsh._tasks.export.warmup import carried_over
 
-            self._warm_up(carried_over(self.client, graph.meta, graph.renames, self.options.values))
+            records, losses = carried_over(model.folder, graph.meta, graph.renames, self.options.values)
+            self._warm_up(records)
+            for loss in losses:
+                if self.options.repair:
+                    self.facts["changes"].append({"kind": "bad-warmup", "message": loss, "nodes": []})
+                else:
+                    self.client.note(loss)
         own = model.source.position if len(message.meta_graphs) > 1 else 0
         self._message("savedmodel", message, [meta.graph_def for meta in message.meta_graphs], own)
 

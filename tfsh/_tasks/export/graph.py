@@ -111,7 +111,7 @@ class Rewritten:
             raise InputError("a part of a model has no saver to restore its variables", "add --freeze")
 
     def _change_ports(self) -> None:
-        from tfsh._tasks.export.ports import rename
+        from tfsh._tasks.export.ports import refuse_bad_parameters, rename
 
         options = self.options
         sig = self.part.key if self.part else options.sig
@@ -123,6 +123,8 @@ class Rewritten:
             self.rows = set_shapes(self.draft, shapes, sig, self.trial)
         if options.rename:
             self.renames = rename(self.draft, options.rename, sig, nodes_too=self.part is not None)
+            if self.form == "savedmodel":
+                refuse_bad_parameters(self.draft, self.renames.values())
             self.facts["renamed"] = dict(options.rename)
 
     def _note_side_effects(self) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import keyword
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
 from tfsh._errors import InputError
@@ -73,6 +75,23 @@ def _rename_keys(entries: Any, renames: Mapping[str, str], signature: str) -> bo
             raise InputError(f"cannot rename {old}: signature {signature} already has {renames[old]}")
         entries[renames[old]].CopyFrom(entry)
     return bool(moved)
+
+
+def refuse_bad_parameters(draft: Draft, new_names: Collection[str]) -> None:
+    """Python's loader makes a parameter of each input of a SavedModel's signatures."""
+    for key, signature in draft.meta.signature_def.items():
+        parameters = {name: _parameter(name) for name in signature.inputs}
+        for name in sorted(parameters.keys() & set(new_names)):
+            refusal = f"TensorFlow's Python API could not use {key} with an input named {name}"
+            if keyword.iskeyword(parameters[name]) or name == "self":
+                raise InputError(f"{refusal}, which is a word of Python", "choose another name")
+            if twins := [other for other in parameters if other != name and parameters[other] == parameters[name]]:
+                raise InputError(f"{refusal}, which it cannot tell from {twins[0]}", "choose another name")
+
+
+def _parameter(name: str) -> str:
+    """As TensorFlow's `sanitize_arg_name`."""
+    return ("" if name[:1].isalpha() else "arg_") + re.sub(r"\W", "_", name)
 
 
 def _rename_tensors(draft: Draft, tensors: Mapping[Ref, str]) -> None:

@@ -45,12 +45,12 @@ def requests_for(result: Client, data: Data, sig: str | None, timeout: float | N
 
 
 def carried_over(
-    client: Client, meta: protos.MetaGraphDef, renames: Mapping[str, str], fixed: Collection[str]
-) -> list[bytes]:
-    """The framed records of the model's own file, as they suit `meta`. One that would stop a server is left out."""
-    records, refused = [], []
+    folder: str, meta: protos.MetaGraphDef, renames: Mapping[str, str], fixed: Collection[str]
+) -> tuple[list[bytes], list[str]]:
+    """The framed records of the model's own file, as they suit `meta`, and what was left out as it stops a server."""
+    records, refused, losses = [], [], []
     try:
-        for record in warmup_records(client.model.folder):
+        for record in warmup_records(folder):
             try:
                 adapted = _adapted(record, meta, renames, fixed)
                 fitting_requests(adapted, meta)
@@ -58,12 +58,12 @@ def carried_over(
             except InputError as error:
                 refused.append(error.message)
     except InputError as error:
-        client.note(f"left out the rest of the warm-up file: {error.message}")
+        losses.append(f"left out the rest of the warm-up file: {error.message}")
     if refused:
-        client.note(f"left out {counted(len(refused), 'warm-up request')} that would stop a server: {refused[0]}")
+        losses.append(f"left out {counted(len(refused), 'warm-up request')} that would stop a server: {refused[0]}")
     if len(records) > MAX_RECORDS:
-        client.note(f"left out the warm-up requests after the first {MAX_RECORDS:,}, which would stop a server")
-    return records[:MAX_RECORDS]
+        losses.append(f"left out the warm-up requests after the first {MAX_RECORDS:,}, which would stop a server")
+    return records[:MAX_RECORDS], losses
 
 
 def _adapted(record: bytes, meta: protos.MetaGraphDef, renames: Mapping[str, str], fixed: Collection[str]) -> bytes:
