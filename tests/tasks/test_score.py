@@ -210,6 +210,28 @@ def test_a_table_means_the_same_to_run(tf, score, loaded, expected, tmp_path, fi
             assert loaded(f"run y {feed} --sig {signature} --json").outputs["y"] == list(map(sum, CLICKS))
 
 
+@pytest.mark.parametrize("file", ["t.jsonl", "t.json", "piped"])
+def test_json_objects_are_a_table_whatever_else_they_hold(score, loaded, expected, tmp_path, file):
+    def write(rows):
+        (tmp_path / file).write_text(json.dumps(rows) if file == "t.json" else "\n".join(map(json.dumps, rows)))
+
+    write([{**row, "score": 0.5, "source": {"page": 1}} for row in ROWS])
+    assert np.array_equal(loaded(f"run @{file} --sig examples --json").array("score"), expected["score"])
+    write([{"clicks": [1, 2], "source": {"page": 1}}, {"source": {"page": 2}}])
+    assert loaded(f"run y @{file} --sig ragged --json").outputs["y"] == [3, 0]
+
+
+def test_run_names_the_line_that_is_not_json(score, loaded, tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"text": "a"}\n' * 4 + '{"text": "b\n')
+    assert "t.jsonl, line 5 is not JSON" in loaded("run @t.jsonl --sig echo", status=2).err
+
+
+@pytest.mark.parametrize("file", ["t.csv", "t.jsonl", "t.parquet"])
+def test_a_single_row_feeds_a_scalar(score, loaded, tmp_path, file):
+    (tmp_path / file).write_bytes(FORMATS[file]([{"data": "four"}]))
+    assert loaded(f"run @{file} --sig one_file --json").outputs["size"] == 4
+
+
 @pytest.mark.parametrize("count", [3, 5000])
 def test_strings_of_every_length_come_back_as_they_went(score, loaded, count):
     texts = np.array([bytes([at % 251, 0, 255] * 20)[: at % 50] for at in range(count)], object)

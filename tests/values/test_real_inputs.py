@@ -12,6 +12,7 @@ from graphs import frozen
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfsh._analysis.diff.errors import Tally, Tolerance
 from tfsh._graph.dtypes import INT64, Spec
 from tfsh._model.composites import Composite
 from tfsh._model.samples import paste_words
@@ -219,6 +220,19 @@ def test_diff_names_the_worst_rows_of_a_whole(tf2, models, tmp_path, batch):
     assert (cells["shape"], cells["worst_rows"], cells["max_abs"], cells["same"]) == ([5, 3], [2], 0, False)
     assert found["first_divergence"]["row"] in (2, 3)
     assert "worst row 2 (rows.jsonl, line 3)" in tf2(line, status=1).out
+
+
+def test_sparse_rows_line_up_when_only_their_entries_change_the_width():
+    def tags(rows, width=None):
+        whole = Composite("sparse", Spec(INT64, (None, width)), ("indices", "values", "shape"))
+        return joined(whole, split(rows, whole, "x"))
+
+    tally = Tally(Tolerance(0, 0))
+    for at, (ours, theirs) in enumerate([([1], [1]), ([1, 2], [1]), ([5], [7]), ([], [3])]):
+        tally.add_whole(tags([ours]), tags([theirs]), np.array([at]), str)
+    found = tally.document()
+    assert (found["shape"], found["other_rows"], found["first_other_row"], found["max_abs"]) == ([4, None], 2, 1, 2)
+    assert Tolerance(0, 0).between_wholes(tags([[1]], 3), tags([[1, 2]], 4))["other_spec"]["shape"] == [1, 4]
 
 
 def test_stepped_and_partial_runs_show_wholes_as_run_does(tf2):

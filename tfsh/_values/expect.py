@@ -55,7 +55,7 @@ class Expected(NamedTuple):
             return read(Spec(actual.dtype), name)
 
     def _whole_mismatch(self, name: str, actual: Joined, expected: Joined) -> str | None:
-        if actual.spec != expected.spec:
+        if not actual.lines_up_with(expected):
             return f"{name}: {actual}, expected {expected}"
         both = aligned(actual, expected)
         if len(both.other_rows):

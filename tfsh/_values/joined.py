@@ -55,6 +55,19 @@ class Joined(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind} {self.spec}"
 
+    def lines_up_with(self, other: Joined) -> bool:
+        """Whether the two can be compared row by row: they have one spec, or only their entries make it differ."""
+        if self.spec == other.spec:
+            return True
+        ours, theirs = ((each.values.dtype, len(each.shape), each.shape[0], each._is_tight()) for each in (self, other))
+        return ours == theirs and self._is_tight()
+
+    def _is_tight(self) -> bool:
+        """Whether it is sparse, and just as wide as its entries need."""
+        if self.kind != "sparse":
+            return False
+        return tuple((self.layout[0].max(axis=0, initial=-1) + 1).tolist())[1:] == self.shape[1:]
+
     def indices(self) -> list[Array]:
         """Where each list below the rows is, a level at a time, and last where each value is. A line is an index."""
         if self.kind == "sparse":
@@ -124,7 +137,7 @@ class Aligned(NamedTuple):
 
 
 def aligned(a: Joined, b: Joined, rows: int | None = None) -> Aligned:
-    """Both have one kind and one spec. With `rows`, only the first so many count."""
+    """Both have one kind, and line up. With `rows`, only the first so many count."""
     ours, theirs = a.indices(), b.indices()
     other_rows = np.unique(np.concatenate(list(map(_rows_apart, ours, theirs))))
     end = np.inf if rows is None else rows

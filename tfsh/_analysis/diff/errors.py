@@ -53,7 +53,7 @@ class Tolerance(NamedTuple):
 
     def between_wholes(self, a: Joined, b: Joined) -> Errors:
         head = Errors(same=False, kind=a.kind, dtype=a.values.dtype.name, shape=list(a.shape))
-        if a.spec != b.spec:
+        if not a.lines_up_with(b):
             return {**head, "other_spec": b.spec.document()}
         both = aligned(a, b)
         difference = both.placed(compare(both.b, both.a, *self))
@@ -108,7 +108,7 @@ class Tally:
         """Like `add`, for a ragged or sparse tensor. It may have more rows than `rows` number, which do not count."""
         head = self._add_shape(a.spec, len(rows))
         head["kind"], self._agreeing = a.kind, None
-        if a.spec != b.spec:
+        if not a.lines_up_with(b):
             return self._add_misfit(self._tolerance.between_wholes(a, b))
         both = aligned(a, b, len(rows))
         difference = both.placed(compare(both.b, both.a, *self._tolerance))

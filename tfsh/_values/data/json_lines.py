@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-import numpy as np
-
 from tfsh._values.files.json_text import read_json
 from tfsh._values.limits import MAX_TEXT_BYTES, too_large
-from tfsh._values.tables.block import Places
-from tfsh._values.tables.fields import Fields, fields_of, split_lines
+from tfsh._values.tables.fields import Fields, fields_of_items, split_lines
 from tfsh._values.tables.lines import Read, text_pieces
 
 
@@ -41,4 +38,4 @@ def _document(pieces: Iterator[bytes], label: str) -> Iterator[Fields]:
     rows = read_json(text.decode(), label)
     rows = rows if isinstance(rows, list) else [rows]
     if rows:
-        yield fields_of(rows, Places.within(label, "item", np.arange(len(rows))), label)
+        yield fields_of_items(rows, label)

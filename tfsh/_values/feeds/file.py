@@ -57,14 +57,17 @@ class FeedFile:
     def _table(self, names: Names, keys: Sequence[str], spec_of: Callable[[str], Spec]) -> dict[str, Tensor] | None:
         """None if the file is no table."""
         source = self._source
-        is_lines = self._is_json and self.body is None and source.extension in (".jsonl", ".ndjson")
-        if self._selectors or not (is_lines or source.format() in TABLES):
+        is_json = self._is_json and self.body is None
+        is_lines = is_json and source.extension in (".jsonl", ".ndjson")
+        # Other JSON is worth the table reader's import only for an input that no plain list feeds.
+        is_list = is_json and not is_lines and _takes_rows(names, keys, spec_of) and _are_objects(self._document)
+        if self._selectors or not (is_lines or is_list or source.format() in TABLES):
             return None
         from tfsh._values.feeds import table
 
         inputs = table.inputs_of(names, {key: spec_of(key) for key in keys})
-        if is_lines:
-            return table.read_json_lines(source, names, inputs, self._scope)
+        if is_json:
+            return table.read_objects(source, self._document if is_list else None, names, inputs, self._scope)
         return table.read_feeds(source, inputs, self._scope)
 
     def _values(self, names: Names, spec_of: Callable[[str], Spec]) -> dict[str, Any] | None:
@@ -81,7 +84,7 @@ class FeedFile:
         if not (wholes and self._is_json):
             return None
         document = self._document
-        if isinstance(document, list) and document and all(map(is_object, document)):
+        if _are_objects(document):
             return self._columns(document, names)
         return document if is_object(document) and not wholes.keys().isdisjoint(document) else None
 
@@ -94,3 +97,12 @@ class FeedFile:
         if others := [key for key in keys if key not in fed]:
             self._scope.note(f"{self.label}: left out {listed(others)}, which no input is named for")
         return {key: [record.get(key) for record in records] for key in fed}
+
+
+def _are_objects(document: Any) -> bool:
+    return isinstance(document, list) and bool(document) and all(map(is_object, document))
+
+
+def _takes_rows(names: Names, keys: Sequence[str], spec_of: Callable[[str], Spec]) -> bool:
+    """Whether an input is ragged or sparse, or parses records."""
+    return bool(composite_inputs(names)) or any(spec_of(key).dtype == STRING and parser_of(names, key) for key in keys)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from tfsh._errors import InputError, listed
 from tfsh._graph.dtypes import STRING, Spec
@@ -13,9 +14,10 @@ from tfsh._model.names import Names
 from tfsh._values.cast import conform
 from tfsh._values.files.columns import Input, wanted_for
 from tfsh._values.files.load import unnamed
-from tfsh._values.files.rows import open_table, plain_fields, table_feeds
+from tfsh._values.files.rows import line_fields, open_table, table_feeds
 from tfsh._values.files.source import Source
 from tfsh._values.scope import Scope
+from tfsh._values.tables.fields import fields_of_items
 from tfsh._values.tensor import Tensor
 
 
@@ -36,14 +38,23 @@ def read_feeds(source: Source, inputs: list[Input], scope: Scope) -> dict[str, T
     return _conformed(feeds, inputs)
 
 
-def read_json_lines(source: Source, names: Names, inputs: list[Input], scope: Scope) -> dict[str, Tensor] | None:
-    """None for lines that are JSON of values and no table: they feed inner tensors, say, or complex ones as pairs."""
-    table = plain_fields(source)
-    if table is None or any(each.spec.dtype and each.spec.dtype.kind == "complex" for each in inputs):
+def read_objects(
+    source: Source, objects: list[Any] | None, names: Names, inputs: list[Input], scope: Scope
+) -> dict[str, Tensor] | None:
+    """From JSON's `objects`, or else from JSON Lines.
+
+    None for JSON of values that is no table: it feeds inner tensors, say, or complex ones as pairs.
+    """
+    table = line_fields(source) if objects is None else fields_of_items(objects, source.label)
+    if table is None or "" in table.titles.names:
         return None
     used = {at for name in wanted_for(inputs).names for at in table.titles.find(name)}
     others = [name for at, name in enumerate(table.titles.names) if at not in used]
-    if not used or any(_is_tensor(names, name) for name in others):
+    if not used or any("struct" in str(table.columns[at].type) for at in used):
+        return None
+    is_complex = any(each.spec.dtype and each.spec.dtype.kind == "complex" for each in inputs)
+    is_packed = any(each.is_parsed_from(table) for each in inputs)
+    if is_complex or (not is_packed and any(_is_tensor(names, name) for name in others)):
         return None
     if others:
         scope.note(f"{source.label}: left out {listed(others)}, which no input is named for")

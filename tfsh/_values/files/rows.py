@@ -11,6 +11,7 @@ from tfsh._records import read_records
 from tfsh._values.composite import Parts, from_splits, split
 from tfsh._values.convert import strings
 from tfsh._values.files.columns import Input, Packer, lists_for
+from tfsh._values.files.json_text import read_json
 from tfsh._values.files.source import Source
 from tfsh._values.literal import unquote
 from tfsh._values.records.blocks import Records
@@ -88,13 +89,18 @@ def table_feeds(block: Columns | Records, inputs: Sequence[Input], scope: Scope)
     return feeds
 
 
-def plain_fields(source: Source) -> Fields | None:
-    """JSON Lines as a table. None if they hold more than a table does: comments, bare values or objects within."""
+def line_fields(source: Source) -> Fields | None:
+    """JSON Lines as a table. None if they are JSON, but not one value on each line."""
     source.refuse_long_text()
     with source.stream() as stream:
         table = split_lines(b"".join(text_pieces(stream.read, source.label)), 1, source.label)
-    has_objects = any("struct" in str(column.type) for column in table.columns)
-    return None if table.faults or has_objects or not table.size or "" in table.titles.names else table
+    if not table.faults:
+        return table
+    try:
+        read_json(source.text(), source.label)
+    except InputError:
+        table.refuse_faults()
+    return None
 
 
 def _records(source: Source) -> list[bytes]:

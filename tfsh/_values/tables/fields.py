@@ -48,7 +48,7 @@ def split_any(text: bytes, line: int, label: str) -> Fields:
                 broken[len(rows)] = placed or str(error)
                 rows.append({})
             lines.append(number)
-    block = fields_of(rows, Places.within(label, "line", np.array(lines, np.int64)), label)
+    block = _fields(rows, Places.within(label, "line", np.array(lines, np.int64)), label)
     for at, reason in broken.items():
         block.faults[at] = InputError(f"{block.places.text(at)} is not JSON: {reason}", "write one object on each line")
     return block
@@ -62,7 +62,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def fields_of(rows: list[Any], places: Places, label: str) -> Fields:
+def fields_of_items(rows: list[Any], label: str) -> Fields:
+    """The items of a JSON list."""
+    return _fields(rows, Places.within(label, "item", np.arange(len(rows))), label)
+
+
+def _fields(rows: list[Any], places: Places, label: str) -> Fields:
     """A row that is no object is a value with no name, for a model with one input."""
     objects = [row if isinstance(row, dict) and not is_base64(row) else {"": row} for row in rows]
     names = list(dict.fromkeys(chain.from_iterable(objects)))

@@ -97,11 +97,11 @@ def as_lists(values: Values, dtype: DType, depth: int | None = None) -> Lists:
 
 
 def stacked(block: Block, values: Values, spec: Spec, name: str) -> Tensor:
-    """All rows as one tensor."""
+    """All rows as one tensor. A single row may be a scalar."""
     rows = shaped(block, values, spec.shape[1:] if spec.shape else None, name)
     block.refuse_faults()
     if isinstance(rows, Tensor):
-        return rows
+        return Tensor(rows.dtype, rows.array.reshape(())) if spec.shape == () and rows.shape == (1,) else rows
     items = [item for item in rows.items if item is not None]
     for at, item in enumerate(items):
         if item.shape != items[0].shape:
