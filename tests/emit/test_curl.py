@@ -80,3 +80,7 @@ def test_what_a_server_cannot_take_is_refused(shell, tf, model, tmp_path):
     with frozen(tf, tmp_path / "graph.pb"):
         linear(tf)
     assert "only a SavedModel" in shell("load graph.pb; snippet --lang curl", 2).err
+
+
+def test_it_says_that_a_request_cannot_choose_outputs(shell, model):
+    assert "the answer has out0, out1" in shell(f'load "{model}"; snippet out1 --lang curl').err

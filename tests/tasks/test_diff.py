@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from graphs import frozen
 
 from tfsh._library.process import find_library
 
@@ -235,3 +236,19 @@ def test_a_loop_diverges_inside_and_not_at_a_namesake_or_an_overwritten_value(de
 def test_layers_name_each_tensor_once(diff):
     tensors = [each["tensor"] for each in diff("body", "x=[[1,2]] --layers")["layers"]]
     assert len(set(tensors)) == len(tensors) > 5
+
+
+def test_outputs_that_are_left_out_are_named(tf, shell, tmp_path):
+    for file, last in (("a.pb", tf.exp), ("b.pb", tf.sin)):
+        with frozen(tf, tmp_path / file):
+            last(tf.negative(tf.compat.v1.placeholder(tf.float32, [2], name="x")), name="y")
+            tf.negative(tf.compat.v1.placeholder(tf.float32, [], name="other"), name="aside")
+            tf.negative(1.0, name="stray")
+    shell("load a.pb")
+    compared = shell("diff b.pb --only outputs --json", status=1)
+    assert list(compared.json["outputs"]) == ["y", "stray"] and "not compared: aside" in compared.err
+    assert "Exp" in shell("summary").out
+    for command in ("run", "nan"):
+        assert "not computed, for want of feeds: y, aside" in shell(command).err
+    assert "does not fetch y, aside" in shell("snippet").err
+    assert not shell("run x=ones").err

@@ -126,11 +126,11 @@ def default_fetches(names: Names, feeds: Sequence[str] = ()) -> list[str]:
     return [name for name in names.outputs if name not in blocked] or list(names.outputs)[:1]
 
 
-def fetches_without_feeds(names: Names) -> list[str]:
-    """The default fetches where every feed will be made up: a stray end that needs none is then not the only one."""
-    if names.model.signatures:
-        return default_fetches(names)
-    return default_fetches(names, Wiring(names, list(names.outputs)[:1], [], loops=True).wanted)
+def feeds_to_make_up(names: Names, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """With nothing named, those of the likeliest output: else a stray end that needs none would be all that runs."""
+    if not (fetches or feeds or targets or names.model.signatures):
+        fetches = list(names.outputs)[:1]
+    return Wiring(names, fetches, feeds, targets, loops=True).wanted
 
 
 class Wiring:
@@ -156,6 +156,8 @@ class Wiring:
         words = fetches if fetches or targets else default_fetches(names.reaching(feeds, loops=loops), feeds)
         ends = resolve(names, words, feeds, targets, loops=loops)
         self.names = names = ends.names
+        # The likely outputs that a run with no fetch leaves out, since they need other feeds.
+        self.passed_over = [] if fetches or targets else [name for name in names.outputs if name not in words]
         self.flattened = any(map(names.is_inner, ends.refs))
         self.graph: Graph = names.graph_for(ends.refs)
         self.ends = ends
@@ -226,7 +228,10 @@ class Wiring:
     @cached_property
     def notes(self) -> list[str]:
         """How the run departs from the model's own."""
-        return self.names.flat.notes(self.needed) if self.flattened else []
+        notes = self.names.flat.notes(self.needed) if self.flattened else []
+        if self.passed_over and self.passed_over[0] == next(iter(self.names.outputs)):
+            return [*notes, f"not computed, for want of feeds: {listed(self.passed_over)}"]
+        return notes
 
     @cached_property
     def needed(self) -> list[str]:

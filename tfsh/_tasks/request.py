@@ -11,7 +11,7 @@ from tfsh._errors import listed
 from tfsh._graph.dtypes import Spec
 from tfsh._model.names import Names
 from tfsh._model.samples import sample_of
-from tfsh._model.wiring import Wiring
+from tfsh._model.wiring import Wiring, feeds_to_make_up
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import Plan, feed_spec, plan
 
@@ -66,7 +66,7 @@ def prepare(client: Client, request: RunRequest, *, generate: bool = False, rows
     session = client.session()
     ready = request.read_files(list(names.inputs), partial(feed_spec, session, names)) if request.files else {}
     given = [*request.feeds, *ready]
-    missing = Wiring(names, request.fetches, given, request.targets, loops=True).wanted if generate else []
+    missing = feeds_to_make_up(names, request.fetches, given, request.targets) if generate else []
     checked = plan(session, names, request.fetches, [*given, *missing], request.targets)
     feeds = read_feeds(client, names, request, checked.feed_specs, ready, missing, rows)
     for note in checked.wiring.notes:

@@ -100,6 +100,8 @@ def _program(client: Client, names: Names, request: RunRequest) -> Program:
             "make a plain graph with `export FILE.pb`, given these names, and then the snippet of that",
             code="UNIMPLEMENTED",
         )
+    if wiring.passed_over:
+        client.note(f"the program does not fetch {listed(wiring.passed_over)}; name what it should")
     load = loading(model, options)
     for note in load.notes:
         client.note(note)
@@ -135,6 +137,8 @@ def _request(client: Client, names: Names, request: RunRequest, url: str | None)
     if outside:
         hint = f"its inputs are {listed(signature.inputs) or 'none'}, and it returns {listed(signature.outputs)}"
         raise InputError(f"a server reaches only what is in the signature, and so not {listed(outside)}", hint)
+    if request.fetches and not signature.outputs.keys() <= set(request.fetches):
+        client.note(f"a REST request cannot choose outputs, so the answer has {listed(signature.outputs)}")
     labels = {names.tensor(name, "feed"): name for name in fed}
     missing = [key for key, port in signature.inputs.items() if port.ref not in labels]
     given = _values(client, names, request, ready, missing)

@@ -131,6 +131,8 @@ class Pair:
         for note in self.theirs.wiring.notes:
             if note not in ours.wiring.notes:
                 self.note_once(note)
+        if passed_over := ours.wiring.passed_over:
+            client.note(f"not compared: {listed(passed_over)}; name them to have their feeds made up")
         if self._extra:
             client.note(f"generated {listed(self._extra)}, which only the other model takes")
         if own.signature and names.signature:

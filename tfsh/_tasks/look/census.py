@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from tfsh._analysis.layers import work
 from tfsh._analysis.layers.flow import Flow, data_flow
 from tfsh._graph.graph import CONTROL, Ref
-from tfsh._model.wiring import Wiring, declared_feed
+from tfsh._model.wiring import Wiring, declared_feed, feeds_to_make_up
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.shapes import Shapes
 from tfsh._tasks.request import Prepared, RunRequest, prepare, read_feeds
@@ -56,11 +56,11 @@ def _wire(client: Client, request: RunRequest) -> tuple[Wiring, dict[str, Tensor
         return prepared.plan.wiring, prepared.feeds
     ready = request.read_files(list(names.inputs), spec_of)
     given = [*request.feeds, *ready]
-    wiring = Wiring(names, request.fetches, given, request.targets)
-    missing = wiring.wanted
+    missing = feeds_to_make_up(names, request.fetches, given, request.targets)
+    wiring = Wiring(names, request.fetches, [*given, *missing], request.targets)
     specs = {name: spec_of(name) for name in [*given, *missing]}
     feeds = read_feeds(client, names, request, specs, ready, missing)
-    return Wiring(names, list(wiring.ends.fetches), list(feeds), request.targets), feeds
+    return wiring, feeds
 
 
 def _count(feeds: dict[str, Tensor], shapes: Shapes) -> Census:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from tfsh._errors import InputError, StatusError, listed
 from tfsh._graph.catalog import writes_variable
 from tfsh._graph.dtypes import SpecDocument
-from tfsh._model.wiring import fetches_without_feeds
 from tfsh._runtime.client import Client
 from tfsh._tasks.request import Prepared, RunRequest, prepare
 
@@ -25,8 +24,6 @@ def check_length(runs: int | None, warmup: int) -> None:
 
 
 def prepare_measuring(client: Client, request: RunRequest) -> Prepared:
-    if not (request.fetches or request.targets or request.feeds or request.files):
-        request = request._replace(fetches=fetches_without_feeds(client.names(request.sig, running=True)))
     prepared = prepare(client, request, generate=True)
     plan = prepared.plan
     if not plan.wiring.needed:
