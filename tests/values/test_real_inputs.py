@@ -186,12 +186,14 @@ def test_rows_that_are_laid_out_alike_are_aligned(ours, data):
         ("twice=[[2,4]]", ["twice: ragged float32[2,?], expected ragged float32[1,?]"]),
         ("cells=sparse([[0,0,4],[0,2,0]])", ["cells: other indices in 1 row, first row 1"]),
         ("@golden.npz", ["twice[0, 1] is 4.0, not 10.0 (1 of 3 values differ)"]),
+        ("twice=@golden.npz", ["twice[0, 1] is 4.0, not 10.0 (1 of 3 values differ)"]),
+        ("twice=@golden.json --expect cells=@golden.json", ["twice[0, 1] is 4.0, not 10.0 (1 of 3 values differ)"]),
         ("twice.0=[2,4,7]", ["twice.0[2] is 6.0, not 7.0 (1 of 3 values differ)"]),
     ],
 )
 def test_a_whole_is_expected_as_one(tf2, expect, failures):
     line = "run twice cells cells=sparse([[0,0,2],[1,0,0]])"
-    tf2(f"{line} gain=ones rows=[[1,5],[3]] -o golden.npz")
+    tf2(f"{line} gain=ones rows=[[1,5],[3]] -o golden.npz; save golden.json $_")
     result = tf2(f"{line} gain=ones rows=[[1,2],[3]] --expect {expect} --json", status=int(bool(failures)))
     assert result.json["expect"]["failures"] == failures
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfsh._errors import InputError, unknown
 from tfsh._graph import dtypes
-from tfsh._graph.dtypes import STRING, Spec
+from tfsh._graph.dtypes import INT64, STRING, Spec
 from tfsh._model.composites import Composite
 from tfsh._model.features import Parser
 from tfsh._values import literal
@@ -86,13 +86,17 @@ def parse_whole(text: str, whole: Composite, scope: Scope, name: str) -> Parts:
 def _whole_in(file: File, whole: Composite, scope: Scope, name: str) -> Parts:
     """JSON and tables may have rows that differ in length. Any other file is a tensor."""
     from tfsh._values.files.json_text import read_json
-    from tfsh._values.files.load import TABLES, is_index, load_from, open_file
+    from tfsh._values.files.load import TABLES, is_index, load_from, members_of, open_file
 
     source, selectors = open_file(file, scope)
     if source.format() in TABLES and len(selectors) <= 1 and not any(map(is_index, selectors)):
         from tfsh._values.files.rows import read_whole
 
         return read_whole(source, "".join(selectors), whole, scope, name)
+    saved = None if selectors else members_of(source)
+    if saved and all(part in saved for part in whole.parts):  # as -o writes them
+        specs = {part: Spec(whole.spec.dtype if part == whole.values else INT64) for part in whole.parts}
+        return {part: saved[part](spec, part) for part, spec in specs.items()}
     value = None
     if source.format() == "json" and len(selectors) <= 1:
         document = read_json(source.text(), source.label, lines=source.extension in (".jsonl", ".ndjson"))

@@ -100,7 +100,7 @@ def load_named(
     """The feeds in a file that names them, each with the spec that it was read for. A pipe may be `opened` already."""
     source, selectors = opened or open_file(file, scope)
     document = _json(source) if source.format() == "json" else None
-    named = _members(source) if document is None else _json_members(document)
+    named = members_of(source) if document is None else _json_members(document)
     if not named or selectors:
         raise unnamed(f"@{file.path} is one value, and does not say which input it feeds", file.path, specs)
     # Records are a table, whose other columns are ignored.
@@ -126,10 +126,10 @@ def load_named(
 def members(file: File, scope: Scope) -> dict[str, Member] | None:
     """The values that an .npz or a JSON file holds by name. None for any other file."""
     source, selectors = open_file(file, scope)
-    return None if selectors else _members(source)
+    return None if selectors else members_of(source)
 
 
-def _members(source: Source) -> dict[str, Member] | None:
+def members_of(source: Source) -> dict[str, Member] | None:
     kind = source.format()
     return _npz_members(source) if kind == "npz" else _json_members(_json(source)) if kind == "json" else None
 
