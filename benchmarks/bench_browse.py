@@ -42,8 +42,10 @@ def until(ending, *words):
 
 
 class Keyboard:
-    def __init__(self, child):
-        self.child, self.screen = child, pyte.Screen(COLUMNS, ROWS)
+    """`looks` gives what a key is to change on the screen."""
+
+    def __init__(self, child, looks):
+        self.child, self.looks, self.screen = child, looks, pyte.Screen(COLUMNS, ROWS)
         self.stream = pyte.ByteStream(self.screen)
         child.expect_exact("quit")
         self.stream.feed(child.before + child.after + child.buffer)
@@ -59,9 +61,9 @@ class Keyboard:
                 break
         changed = None
         for data, when in chunks:
-            before = self.screen.display[1:]  # the title has a clock in it
+            before = self.looks(self.screen)
             self.stream.feed(data)
-            changed = when if self.screen.display[1:] != before else changed
+            changed = when if self.looks(self.screen) != before else changed
         return changed
 
     def press(self, key):
@@ -74,12 +76,21 @@ class Keyboard:
         return changed - start
 
 
-def slowest_key(path, keys, *options):
+def text(screen):
+    return screen.display[1:]  # the title has a clock in it
+
+
+def selection(screen):
+    """The text would also change when an overlay arrives, which is no key's doing."""
+    return [row for row in range(1, ROWS) if any(cell.reverse for cell in screen.buffer[row].values())]
+
+
+def slowest_key(path, keys, looks, *options):
     """Of three visits, each key's median."""
     visits = []
     for _ in range(3):
         with spawn("browse", path, *options) as child:
-            keyboard = Keyboard(child)
+            keyboard = Keyboard(child, looks)
             keyboard.press(PAGE_DOWN)
             visits.append([keyboard.press(key) for key in keys])
     return max(sorted(times)[1] for times in zip(*visits, strict=True))
@@ -90,6 +101,6 @@ def rows():
     for what, path, rounds in (("MobileNetV2", model("mobilenet"), 9), ("200,000 nodes", chain, 3)):
         ours, theirs = in_turn(until("quit", "browse", path), until(pexpect.EOF, "ls", path), rounds=rounds)
         yield Row(f"`browse` on {what}, to the first screen", ours, "`ls` on the same terminal", theirs, 1.5)
-    yield Row("`browse` on 200,000 nodes, the slowest key", slowest_key(chain, KEYS), "the budget", 0.05, 1)
-    busy = slowest_key(chain, KEYS_WHILE_BUSY, "--overlay", "macs")
+    yield Row("`browse` on 200,000 nodes, the slowest key", slowest_key(chain, KEYS, text), "the budget", 0.05, 1)
+    busy = slowest_key(chain, KEYS_WHILE_BUSY, selection, "--overlay", "macs")
     yield Row("The same for arrows, while an overlay is computed", busy, "the budget", 0.05, 1)
