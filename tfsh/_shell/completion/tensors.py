@@ -83,6 +83,7 @@ class Index:
     def warm_up(self) -> None:
         """Do now whatever takes a pass over the graph."""
         _ = self.ops, self.queues, self.variables, self.differentiable, self.names.nesting
+        composite_inputs(self._plain)
 
     def find(self, name: str, role: Role = "fetch") -> Ref | None:
         """`Names.tensor` is too slow for a half-typed name, since its error looks for the nearest ones."""
