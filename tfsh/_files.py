@@ -2,44 +2,59 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase
-from typing import IO, BinaryIO
+from typing import IO, TYPE_CHECKING, BinaryIO
 
 from tfsh._errors import InputError, file_error
 
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# In the order of preference. Latin-1 reads any bytes, so that stray ones do not make a text pass for UTF-16.
+_NARROW = ["utf_8", "cp1252", "latin_1"]
+WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_SAMPLE_BYTES = 4000
 
 
-def text_encoding(data: bytes, whole: bool = False) -> str:
-    """The codec of a text: UTF-8, UTF-16, UTF-32 or Windows-1252. Unless it is `whole`, `data` is only its start."""
-    # Nearly any bytes are valid UTF-16, so it is a candidate only with its mark, or the NULs of digits and letters.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or data.count(0) > len(data) / 4
-    with suppress(UnicodeDecodeError):
-        # Valid UTF-8 needs no guess: the library would take a short text, such as €5 or 20 °C, for Windows-1252.
-        if not wide:
-            codecs.utf_8_decode(data, "strict", whole)
-            return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+def text_encoding(data: bytes) -> str:
+    """The codec of a text: the most preferred of those that read it, and not as a string of NULs."""
     from charset_normalizer import from_bytes
 
-    sample = data if whole or not wide else data[: len(data) // 4 * 4]
-    candidates = ["utf_8", *_WIDE] if wide else ["cp1252"]
-    match = from_bytes(sample, cp_isolation=candidates, threshold=100.0, preemptive_behaviour=False).best()
-    return codecs.lookup(match.encoding).name if match else "utf-8"
+    # No reading is dropped for looking odd: a list of symbols, or of tokens in many scripts, is still text.
+    readings = from_bytes(data, cp_isolation=_NARROW + WIDE, threshold=100.0, preemptive_behaviour=False)
+    texts = [reading for reading in readings if str(reading).count("\0") <= len(data) / 4]
+    return min(texts, key=_preference).encoding if texts else "utf_8"
+
+
+def _preference(reading: CharsetMatch) -> tuple[int, int]:
+    if reading.encoding in _NARROW:
+        return _NARROW.index(reading.encoding), 0
+    # In the wrong byte order, digits and letters become ideographs, which are longer in UTF-8.
+    return len(_NARROW), len(reading.output())
+
+
+def head_encoding(head: bytes) -> str:
+    """The codec of a text that starts with `head`, which may end inside a character."""
+    last = min(len(head), _SAMPLE_BYTES) // 2 * 2
+    ends = (end for end in range(last, 0, -4) if head[end : end + 2].isascii())
+    return text_encoding(head[: next(ends, last)])
+
+
+def head_text(head: bytes) -> str:
+    """The start of a text, to tell its kind by."""
+    return head.decode(head_encoding(head), "replace").removeprefix("\ufeff")
 
 
 def decode_text(data: bytes, name: str) -> str:
     """The text in `data`, with Unix line ends."""
     try:
-        text = data.decode(text_encoding(data, whole=True))
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name} is not valid UTF-8, UTF-16 or Windows-1252 at byte {error.start}", "save it as UTF-8"
-        ) from None
+        text = data.decode(text_encoding(data)).removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not text, or is UTF-16 that was cut off", "save it as UTF-8") from None
     # Ctrl-Z ends a file that DOS tools wrote.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 

@@ -1,5 +1,6 @@
 """Queues, jobs and time limits: nothing is lost, and nothing happens twice."""
 
+import base64
 import json
 import random
 import threading
@@ -115,6 +116,13 @@ def test_closing(shell):
     assert "closed and empty" in shell("queue close 1; wait 2", 3).err
     result = shell("dequeue 0 -n 5 --raw")
     assert result.out == "1\n" and "only 1 element" in result.err
+
+
+@pytest.mark.parametrize("line", [b"caf\xe9", b"\x81\xfe\x9d", b"one\0two", "café".encode()])
+def test_the_bytes_of_a_line_are_kept(shell, line):
+    shell("queue new 0 --dtype string")
+    ((value,),) = elements(shell("enqueue 0 --lines; dequeue 0 --json", input=line + b"\n"))
+    assert (value.encode() if isinstance(value, str) else base64.b64decode(value["b64"])) == line
 
 
 def test_lines_are_data(shell):

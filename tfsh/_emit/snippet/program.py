@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tfsh._errors import InputError
-from tfsh._files import read_bytes, text_encoding
+from tfsh._files import decode_text, read_bytes
 from tfsh._graph import functions as fn
 from tfsh._graph import protos
 from tfsh._graph.dtypes import DType, Spec
@@ -117,11 +116,7 @@ def _added_functions(model: Model) -> protos.FunctionDefLibrary:
 def _is_plain(path: str) -> bool:
     """Whether TensorFlow's text parsers take the file as it is. tfsh also reads what Windows tools save."""
     data = read_bytes(path, MAX_FILE_BYTES)
-    try:
-        codecs.decode(data)
-    except UnicodeDecodeError:
-        return False
-    return text_encoding(data) == "utf-8" and b"\x1a" not in data and data.count(b"\r") == data.count(b"\r\n")
+    return decode_text(data, path).encode() == data.replace(b"\r\n", b"\n")
 
 
 def _loader_reads(file: str, text: bool) -> bool:

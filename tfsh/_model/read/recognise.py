@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from tfsh._files import text_encoding
+from tfsh._files import head_text
 from tfsh._graph import wire
 
 _Span = tuple[int, int]
@@ -35,8 +35,7 @@ def recognise(data: wire.Buffer) -> tuple[str | None, bool]:
 
 
 def text_head(data: wire.Buffer) -> str:
-    head = data[:_HEAD]
-    return head.decode(text_encoding(head), "replace")
+    return head_text(data[:_HEAD])
 
 
 def is_text(head: str) -> bool:

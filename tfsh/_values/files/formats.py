@@ -7,7 +7,7 @@ import re
 from typing import Literal
 
 from tfsh._errors import InputError
-from tfsh._files import text_encoding
+from tfsh._files import head_text
 from tfsh._records import is_records
 
 Format = Literal["npy", "npz", "image", "json", "table", "parquet", "records", "proto", "raw", "unknown"]
@@ -73,7 +73,7 @@ def format_of(head: bytes, extension: str, label: str) -> Format:
         return "records"  # whose reader says what is wrong with it
     if head[0] == 8:  # field 1, the dtype
         return "proto"
-    text = unfenced(head.decode(text_encoding(head), "replace"))
+    text = unfenced(head_text(head))
     if re.match(r"\s*(?:#.*\n\s*)*dtype\s*:\s*DT_", text):
         return "proto"
     if extension in (".npy", ".npz", ".png", ".jpg", ".jpeg", ".pb", ".parquet"):

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from tfsh._errors import InputError
-from tfsh._files import text_encoding
+from tfsh._files import WIDE, head_encoding, text_encoding
 from tfsh._values.limits import MAX_TEXT_BYTES, too_large
 
 PIECE_BYTES = 4 << 20
@@ -22,8 +22,8 @@ def text_pieces(read: Read, label: str) -> Iterator[bytes]:
     codec, fenced, line = None, False, 1
     for piece in _whole_lines(_narrowed(read, label), label):
         if not piece.isascii():
-            # The first text that is not ASCII says what the encoding is.
-            codec = codec or text_encoding(piece, whole=True)
+            # The first text that is not ASCII says what the encoding is. A guess at other bytes would change cells.
+            codec = codec or ("utf-8" if text_encoding(piece) == "utf_8" else "cp1252")
             try:
                 piece = piece.decode(codec).lstrip("\ufeff").encode()
             except UnicodeDecodeError as error:
@@ -42,14 +42,14 @@ def _narrowed(read: Read, label: str) -> Iterator[bytes]:
     """The stream, as UTF-8 if it is in UTF-16 or UTF-32."""
     head = read(PIECE_BYTES)
     chunks = chain([head], iter(lambda: read(PIECE_BYTES), b"")) if head else iter(())
-    codec = text_encoding(head[:4096])
-    if not codec.startswith(("utf-16", "utf-32")):
+    codec = head_encoding(head)
+    if codec not in WIDE:
         yield from chunks
         return
     try:
         yield from map(str.encode, codecs.iterdecode(chunks, codec))
     except UnicodeError:
-        raise InputError(f"{label} is not valid {codec.upper()}", "save it as UTF-8") from None
+        raise InputError(f"{label} is not valid UTF-16 or UTF-32", "save it as UTF-8") from None
 
 
 def _whole_lines(chunks: Iterator[bytes], label: str) -> Iterator[bytes]:

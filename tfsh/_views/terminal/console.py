@@ -194,13 +194,14 @@ class Console:
         """Standard input, each line as soon as it is complete. Bytes that are not text come as surrogates."""
         import codecs
 
-        from tfsh._files import text_encoding
+        from tfsh._files import WIDE, head_encoding
 
         decoder, pending, after_return = None, "", False
         for chunk in self.chunks(check):
             if decoder is None:
-                encoding = text_encoding(chunk)
-                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if "8" in encoding else "replace")
+                encoding = head_encoding(chunk)
+                codec, errors = (encoding, "replace") if encoding in WIDE else ("utf-8-sig", "surrogateescape")
+                decoder = codecs.getincrementaldecoder(codec)(errors)
             if not (text := decoder.decode(chunk)):
                 continue
             # A \r ends its line at once, and a \n that follows it, even in the next chunk, is part of that end.
