@@ -370,6 +370,17 @@ def test_one_input_takes_the_whole_row(score, tmp_path):
     assert column(score("- --sig echo --json", input="n,text\n1,a\n"), "same") == ["a"]
 
 
+def test_a_whole_row_for_one_of_several_inputs_is_noted(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "m.pb"):
+        tf.negative(tf.negative(tf.compat.v1.placeholder(tf.float32, [None, 2], name="x")), name="y")
+        tf.negative(tf.compat.v1.placeholder(tf.float32, [None], name="other"), name="aside")
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    result = shell("load m.pb; score t.csv --json")
+    assert column(result, "y") == [[1, 2]]
+    assert "x takes the whole of each row; not computed, for want of feeds: aside" in result.err
+    assert not shell("score t.csv y").err
+
+
 def test_an_output_without_a_row_axis_is_refused_even_where_its_length_fits(score, tmp_path):
     np.save(tmp_path / "x.npy", np.ones((2, 2)))
     assert "all has no row axis" in score("x.npy --sig vector", status=2).err

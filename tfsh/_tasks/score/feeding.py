@@ -27,11 +27,11 @@ class Feeding:
     def __init__(self, inputs: Sequence[Input], block: Block, kept: Sequence[str], note: Callable[[str], None]) -> None:
         self._kept, self._packer = kept, Packer(note)
         self.by_name = [each.name for each in inputs if not each.is_parsed_from(block) and block.has(each.name)]
-        self._whole: str | None = None  # the input that takes all of a row
+        self.whole: str | None = None  # the input that takes all of a row
         self.fed = [each for each in inputs if each.name in self.by_name or each.is_parsed_from(block)]
         left = [each for each in inputs if each.needed and each not in self.fed]
         if len(left) == 1 and not self.fed:
-            self.fed, self._whole = left, left[0].name
+            self.fed, self.whole = left, left[0].name
         elif left or not self.fed:
             if not block.names():
                 block.refuse_faults()  # they are why it names nothing
@@ -66,7 +66,7 @@ class Feeding:
     def _raw(self, each: Input, block: Block) -> Values:
         if each.name in self.by_name:
             return block.values(each.name, each.spec, optional=each.whole is not None)
-        if each.name == self._whole:
+        if each.name == self.whole:
             return block.whole(each.name, each.spec, self._kept)
         return self._packer.records(each, block)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfsh._errors import Error, InputError
+from tfsh._errors import Error, InputError, listed
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import feed_spec, plan
 from tfsh._tasks.request import RunRequest
@@ -105,6 +105,8 @@ class Rows:
         self.plan = plan(client.session(), names, request.fetches, [*feeds, *feeding.feed_names], request.targets)
         for note in self.plan.wiring.notes:
             client.note(note)
+        if feeding.whole and (left := self.plan.wiring.passed_over):
+            client.note(f"{feeding.whole} takes the whole of each row; not computed, for want of feeds: {listed(left)}")
         constants = Constants(feeds, self.plan.feed_specs, feeding.fixed)
         self._batches = (Batch(piece, self.plan, feeding, constants) for piece in ahead)
 
