@@ -90,6 +90,15 @@ def test_long_names_keep_their_figures(tf, shell, tmp_path):
     assert shown.index("inputs") < shown.index("[4 -1]") < shown.index("output") < shown.index("[2 nan]")
 
 
+def test_one_op_among_thousands(tf, shell, tmp_path):
+    with frozen(tf, tmp_path / "chain.pb"):
+        value = tf.compat.v1.placeholder(tf.float32, [2], name="x")
+        for at in range(2500):
+            value = (tf.sqrt if at == 1700 else tf.negative)(value, name=f"n{at}")
+    found = shell("load chain.pb; nan x=[4,-1] --json", status=1).json
+    assert (found["name"], found["index"], found["checked"]) == ("n1700", [1], 2501)
+
+
 def test_a_bad_feed_and_a_bad_weight(nan, shell):
     found = nan("weighted", "x=[1,nan]")
     assert (found["kind"], found["name"], found["index"]) == ("feed", "x", [1])

@@ -78,6 +78,9 @@ class Replica:
         for name in self.order:
             self._copy(self.flat.nodes[name])
         self.logs = self._keep_logs()
+        # A branch may not be taken, and a variable may have no value. Every other gauge is sure to have a reading.
+        sure = [ref for ref in self.gauges if ref not in self.absent and owner(ref) not in self.shadows]
+        self.stack = gauges.stack(b, gauge, {ref: self.gauges[ref] for ref in sure})
         self.nodes = b.new
 
     def locate(self, ref: Ref) -> Ref:
