@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import shape_proto
@@ -21,11 +21,6 @@ Gauge = Literal["health", "size", "shape", "range"]
 HEALTH_WIDTH = 5
 _ENTRY_ELEMENTS = 64
 _CONCISE_HEALTH = 3  # a TensorDebugMode
-
-
-class Stack(NamedTuple):
-    table: Ref
-    rows: list[Ref]  # the tensor that each row measures
 
 
 def gauge_dtype(gauge: Gauge) -> DType:
@@ -53,13 +48,6 @@ def add_gauge(b: Builder, gauge: Gauge, name: str, tensor: Ref, dtype: DType) ->
         tensor, dtype = b.node("Cast", tensor, name=f"{name}/wide", SrcT=dtype, DstT=plain), plain
     mode = {"tensor_debug_mode": _CONCISE_HEALTH, "tensor_id": 0, "output_dtype": FLOAT64}
     return b.node("DebugNumericSummaryV2", tensor, name=name, attrs=mode, T=dtype)
-
-
-def stack(b: Builder, gauge: Gauge, gauges: Mapping[Ref, Ref]) -> Stack | None:
-    """One tensor of all `gauges`, if they have one shape. The library is slow to prepare a run of many fetches."""
-    if not gauges or gauge not in ("health", "size"):
-        return None
-    return Stack(b.node("Pack", *gauges.values(), T=gauge_dtype(gauge), N=len(gauges)), list(gauges))
 
 
 def total_size(taps: Taps, loops: Loops, size: Ref) -> Ref:

@@ -39,6 +39,11 @@ class Logs(NamedTuple):
     total: Ref  # the bytes that all these were offered
 
 
+class Stack(NamedTuple):
+    table: Ref
+    rows: list[Ref]  # the tensor that each row measures
+
+
 class Replica:
     """Refs are those of `flat`, plus a few for the values of variables. `locate` gives their names in the session.
 
@@ -78,9 +83,7 @@ class Replica:
         for name in self.order:
             self._copy(self.flat.nodes[name])
         self.logs = self._keep_logs()
-        # A branch may not be taken, and a variable may have no value. Every other gauge is sure to have a reading.
-        sure = [ref for ref in self.gauges if ref not in self.absent and owner(ref) not in self.shadows]
-        self.stack = gauges.stack(b, gauge, {ref: self.gauges[ref] for ref in sure})
+        self.stack = self._stack_gauges()
         self.nodes = b.new
 
     def locate(self, ref: Ref) -> Ref:
@@ -216,6 +219,15 @@ class Replica:
         else:
             self.gauges[ref] = gauge
         return gauge
+
+    def _stack_gauges(self) -> Stack | None:
+        """Move gauges out of `gauges`, into one tensor. The library is slow to prepare a run of many fetches."""
+        # A branch may not be taken, and a variable may have no value. Every other gauge is sure to have a reading.
+        rows = [ref for ref in self.gauges if ref not in self.absent and owner(ref) not in self.shadows]
+        if not rows or self.gauge not in ("health", "size"):  # the readings of the others differ in length
+            return None
+        parts = [self.gauges.pop(ref) for ref in rows]
+        return Stack(self._b.node("Pack", *parts, T=gauges.gauge_dtype(self.gauge), N=len(parts)), rows)
 
     def _keep_logs(self) -> Logs | None:
         if not self._looped:

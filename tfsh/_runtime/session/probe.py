@@ -100,11 +100,10 @@ class Trial:
         """The gauge of each tensor outside loops that the run computes. Later fetches see the same run."""
         replica, logs, stack = self.replica, self.replica.logs, self.replica.stack
         unset = {ref for name in self._unset for ref in replica.outputs[name]}
-        stacked = set(stack.rows if stack else ())
-        apart = {ref: gauge for ref, gauge in replica.gauges.items() if ref not in unset and ref not in stacked}
+        gauges = {ref: gauge for ref, gauge in replica.gauges.items() if ref not in unset}
         # Output 1 of a tensor's stand-in says that its branch was not taken.
         flags = {ref: Ref(safe.node, 1) for ref, safe in replica.unsteady.items() if safe != replica.locate(ref)}
-        wanted = [*apart.values(), *replica.absent.values(), *replica.unsteady.values(), *flags.values()]
+        wanted = [*gauges.values(), *replica.absent.values(), *replica.unsteady.values(), *flags.values()]
         if stack:
             wanted.append(stack.table)
         if logs:
@@ -119,10 +118,10 @@ class Trial:
                 self._given[replica.locate(ref)] = results[safe]
         self._in_loops(self._overwritten(), alone=False)
         absent = {ref for ref, flag in replica.absent.items() if results[flag].array}
-        found = {ref: results[gauge].array for ref, gauge in apart.items() if ref not in absent}
+        found = {ref: results[gauge].array for ref, gauge in gauges.items() if ref not in absent}
         if stack:
             found.update(zip(stack.rows, results[stack.table].array, strict=True))
-        return {ref: found[ref] for ref in replica.gauges if ref in found}
+        return found
 
     def _logged(self, tap: Tap, like: Ref, dtype: dtypes.DType) -> dict[Iteration, Tensor]:
         found = history(tap, dtype, len(self.replica.loops(like)), self._measured)
