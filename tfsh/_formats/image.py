@@ -243,7 +243,10 @@ def _normalize(pixels: Array, steps: ImageSteps, dtype: DType | None, label: str
 
     def normalized(levels: Array) -> Array:
         low, high = steps.scale or (0, 255)
-        result: Array = levels.astype(np.float64) * (high - low) / 255 + low
+        result = levels.astype(np.float64)
+        result *= high - low
+        result /= 255
+        result += low
         if steps.mean:
             result -= steps.mean
         if steps.std:

@@ -26,8 +26,14 @@ def resize(pixels: Array, height: int, width: int, method: ResizeMethod) -> Arra
     if method == "nearest":
         return pixels.take(_nearest(pixels.shape[0], height), 0).take(_nearest(pixels.shape[1], width), 1)
     taps = _cubic_taps if method == "bicubic" else _linear_taps
-    rows = _interpolate(pixels, taps(pixels.shape[0], height), axis=0)
-    return _interpolate(rows, taps(pixels.shape[1], width), axis=1)
+    old_height, old_width, channels = pixels.shape
+    # Each row is handled as one vector of samples, since numpy is slow along an axis as short as the channels.
+    rows = _interpolate(pixels.reshape(old_height, -1), taps(old_height, height), axis=0)
+    sample_taps = [
+        ((indices[:, np.newaxis] * channels + np.arange(channels)).reshape(-1), weights.repeat(channels))
+        for indices, weights in taps(old_width, width)
+    ]
+    return _interpolate(rows, sample_taps, axis=1).reshape(height, width, channels)
 
 
 def _centres(old_size: int, new_size: int) -> Array:
@@ -67,14 +73,15 @@ def _cubic_taps(old_size: int, new_size: int) -> _Taps:
     return list(zip(indices.clip(0, old_size - 1), weights.astype(np.float32), strict=True))
 
 
-def _interpolate(pixels: Array, taps: _Taps, axis: int) -> Array:
+def _interpolate(matrix: Array, taps: _Taps, axis: int) -> Array:
     """Return the weighted sum of neighbours along `axis`, as offsets from the first so that flat areas stay exact."""
-    weight_shape = (-1, 1, 1) if axis == 0 else (-1, 1)
     (first_indices, _), *others = taps
-    first = pixels.take(first_indices, axis).astype(np.result_type(pixels, np.float32))
+    first = matrix.take(first_indices, axis).astype(np.result_type(matrix, np.float32), copy=False)
     result = first
     for indices, weights in others:
-        result = result + (pixels.take(indices, axis) - first) * weights.reshape(weight_shape)
+        offsets = matrix.take(indices, axis) - first
+        offsets *= weights[:, np.newaxis] if axis == 0 else weights
+        result = np.add(result, offsets, out=offsets)
     return result
 
 

@@ -89,7 +89,10 @@ class GraphBuilder:
         full_name = self.name(op) if name is None else self.scope + name
         node = protos.NodeDef(name=full_name, op=op, input=[*map(str, inputs), *controls])
         for key, value in {**(attrs or {}), **more}.items():
-            node.attr[key].CopyFrom(make_attr(value))
+            if isinstance(value, DType):  # the commonest kind, which is worth setting directly
+                node.attr[key].type = cast("Any", value.enum)
+            else:
+                node.attr[key].CopyFrom(make_attr(value))
         return self.add(node)
 
     def placeholder(self, dtype: DType, shape: Shape | None = None, *, name: str | None = None) -> TensorRef:

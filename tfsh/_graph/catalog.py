@@ -94,10 +94,11 @@ class OpPort(NamedTuple):
 
 def op_ports(definition: protos.OpDef, attrs: fn.Attrs, *, outputs: bool) -> list[OpPort]:
     """Return the input or output tensors that an op has with these attributes."""
-    all_attrs = fn.with_defaults(definition, attrs)
     found = []
     for arg in definition.output_arg if outputs else definition.input_arg:
-        for position, dtype in enumerate(fn.arg_dtypes(arg, all_attrs)):
+        needs_default = any(name and name not in attrs for name in (arg.type_attr, arg.number_attr, arg.type_list_attr))
+        arg_attrs = fn.with_defaults(definition, attrs) if needs_default else attrs
+        for position, dtype in enumerate(fn.arg_dtypes(arg, arg_attrs)):
             found.append(OpPort(arg, position, dtype))
     return found
 

@@ -57,6 +57,14 @@ def has_known_effect(node: protos.NodeDef, functions: fn.Functions) -> bool:
     return False
 
 
+def nodes_with_known_effect(graph: Graph) -> list[str]:
+    """Return the nodes of `graph` for which `has_known_effect` holds."""
+    suspects = set(graph.ops.values())
+    if not graph.functions:
+        suspects = {op for op in suspects if _always_changes_state(op) or op_effects.may_have_effect(op)}
+    return [name for name in graph.nodes_with_op(suspects) if has_known_effect(graph.nodes[name], graph.functions)]
+
+
 def dependents(graph: Graph, causes: Iterable[str], fed: Collection[TensorRef] = ()) -> dict[str, str]:
     """Map each node that cannot run without one of `causes` to that cause. A fed tensor needs nothing."""
     found = {name: name for name in causes}

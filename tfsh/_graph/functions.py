@@ -17,7 +17,9 @@ Attrs = Mapping[str, "protos.AttrValue"]
 OpLookup = Callable[[str], "protos.OpDef | None"]
 
 # Scanning every attribute of every node is slow, and these never hold a function.
-_PLAIN_OPS = frozenset({"Const", "Identity", "Placeholder", "ReadVariableOp", "VarHandleOp", "NoOp", "AddV2", "Mul"})
+_PLAIN_OPS = frozenset(
+    {"Const", "Identity", "Placeholder", "ReadVariableOp", "VarHandleOp", "NoOp", "AddV2", "Mul", "Shape", "Size"}
+)
 
 
 class CustomGradient(NamedTuple):

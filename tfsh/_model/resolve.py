@@ -11,7 +11,7 @@ from tfsh._errors import InputError, counted, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
 from tfsh._graph.dtypes import FLOAT32, DType, TensorSpec
-from tfsh._graph.effects import dependents, has_known_effect
+from tfsh._graph.effects import dependents, nodes_with_known_effect
 from tfsh._graph.graph import CONTROL, MUST_BE_FED, Graph, TensorRef
 from tfsh._graph.iterations import Selector, at_iteration, pad_selector
 from tfsh._model.composites import unknown_dense_shapes
@@ -213,8 +213,11 @@ def _guesses_with_effects(names: NameResolver, feeds: Sequence[str]) -> dict[str
         return {}
     graph = names.model.graph
     fed = _fed_outside_loops(names, feeds)
+    with_effects = set(nodes_with_known_effect(graph))
+    if not with_effects:
+        return {}
     needed = graph.needed([port.ref for port in names.outputs.values()], fed)
-    causes = dependents(graph, [name for name in needed if has_known_effect(graph.nodes[name], graph.functions)], fed)
+    causes = dependents(graph, [name for name in needed if name in with_effects], fed)
     return {name: causes[name] for name in names.outputs if name in causes}
 
 

@@ -11,6 +11,8 @@ from tfsh._graph.dtypes import shape_text
 from tfsh._values.array_blocks import flat_blocks, unravel_index, widen_ml_dtypes
 from tfsh._values.tensor import Array, Tensor
 
+_FEW_ELEMENTS = 1024  # up to this many, testing the bytes for equality first is quicker than numpy's set-up
+
 
 class TensorDifference(NamedTuple):
     """The result of comparing two tensors: whether they match, and by how much and where they differ most."""
@@ -32,6 +34,8 @@ def compare(actual: Tensor, expected: Tensor, rtol: float, atol: float) -> Tenso
     reason = _why_incomparable(actual, expected)
     if reason:
         return TensorDifference(False, reason, 0, math.inf, math.inf, None, math.inf)
+    if actual.array.size <= _FEW_ELEMENTS and actual.array.tobytes() == expected.array.tobytes():
+        return TensorDifference(True)
 
     is_float = actual.dtype.kind in ("float", "complex")
     count = offset = 0

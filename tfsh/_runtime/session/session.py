@@ -17,7 +17,7 @@ from tfsh._graph import functions as fn
 from tfsh._graph.attrs import shape_proto
 from tfsh._graph.builder import GraphBuilder, copy_node
 from tfsh._graph.dtypes import TensorSpec
-from tfsh._graph.graph import CONTROL, TensorRef, parse_ref
+from tfsh._graph.graph import CONTROL, TensorRef, parse_ref, source_node
 from tfsh._graph.opaque import is_module_op
 from tfsh._library import failures, native
 from tfsh._library.registry import OpRegistry
@@ -71,7 +71,8 @@ def _called_functions(nodes: Sequence[protos.NodeDef], functions: fn.Functions) 
 def _external_inputs(nodes: Sequence[protos.NodeDef]) -> list[TensorRef]:
     """Return the inputs of `nodes` that come from other nodes."""
     names = {node.name for node in nodes}
-    return sorted({ref for node in nodes for ref in map(parse_ref, node.input[:]) if ref.node not in names})
+    inputs = {text for node in nodes for text in node.input[:]}
+    return sorted({parse_ref(text) for text in inputs if source_node(text) not in names})
 
 
 class GraphSession:

@@ -187,13 +187,13 @@ class ErrorAccumulator:
         if self._percentiles is not None:
             self._percentiles.add(errors.reshape(-1))
         if a.dtype.kind in ("float", "int"):
-            self._add_dot_products(a, b)
+            self._add_dot_products(a, a if are_equal else b)
         return errors
 
     def _add_dot_products(self, a: Tensor, b: Tensor) -> None:
         """Add the terms of the cosine similarity, over the elements that are finite in both tensors."""
         x = widen_ml_dtypes(a.array).reshape(-1).astype(np.float64)
-        y = widen_ml_dtypes(b.array).reshape(-1).astype(np.float64)
+        y = x if b is a else widen_ml_dtypes(b.array).reshape(-1).astype(np.float64)
         products = _dot_products(x, y)
         if not all(map(math.isfinite, products)):
             finite = np.isfinite(x) & np.isfinite(y)
@@ -254,6 +254,8 @@ class ErrorAccumulator:
 
 def _dot_products(x: Array, y: Array) -> list[float]:
     """Return x·y, x·x and y·y. It uses einsum, since BLAS would wake threads that compete with the models."""
+    if x is y:
+        return [float(np.einsum("i,i", x, x))] * 3
     return [float(np.einsum("i,i", first, second)) for first, second in ((x, y), (x, x), (y, y))]
 
 
