@@ -47,21 +47,41 @@ def test_the_state_file_is_followed_as_tensorflow_does(shell, tf, series, tmp_pa
     [
         ('model_checkpoint_path: "/other/machine/best/modèle-1"', 4, "run/best/modèle-1"),
         (r'model_checkpoint_path: "C:\\run\\modèle-2"', 2, "run/modèle-2"),
-        ('model_checkpoint_path: "gone-9" all_model_checkpoint_paths: ["modèle-1", "modèle-2"]', 2, "run/modèle-2"),
-        ('model_checkpoint_path: "gone-9"', 3, "run/modèle-3"),
-        ('model_checkpoint_path: "cut', 3, "run/modèle-3"),
-        ("", 3, "run/modèle-3"),
     ],
 )
-def test_a_substitute_is_named(shell, series, tmp_path, state, value, used):
+def test_a_moved_checkpoint_is_found(shell, series, tmp_path, state, value, used):
     (shutil.copytree(series, tmp_path / "run") / "checkpoint").write_text(state)
     found, notes = opened(shell, "run")
     assert found == value and f"{used} instead" in notes
 
 
+@pytest.mark.parametrize(
+    "state",
+    [
+        'model_checkpoint_path: "gone-9" all_model_checkpoint_paths: ["modèle-1", "modèle-2"]',
+        'model_checkpoint_path: "gone-9"',
+        'model_checkpoint_path: "cut',
+        "",
+    ],
+)
+def test_no_other_checkpoint_stands_in(shell, series, tmp_path, state):
+    (shutil.copytree(series, tmp_path / "run") / "checkpoint").write_text(state)
+    error = shell("load run", 2).err
+    assert "run/checkpoint" in error and "run/modèle-3" in error
+    assert opened(shell, "run/modèle-3")[0] == 3
+
+
+def test_the_only_checkpoint_needs_no_state_file(shell, series, tmp_path):
+    (shutil.copytree(series / "best", tmp_path / "run") / "checkpoint").write_text("")
+    assert opened(shell, "run") == (4, "")
+
+
 def test_a_copy_that_still_names_its_original(shell, series, tmp_path):
-    (shutil.copytree(series, tmp_path / "run") / "checkpoint").write_text(f'model_checkpoint_path: "{series}/modèle-2"')
-    assert f"using {series}/modèle-2" in opened(shell, "run")[1]
+    folder = shutil.copytree(series, tmp_path / "run")
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "{series}/modèle-1"')
+    assert opened(shell, "run") == (1, "")
+    shutil.copytree(series / "best", folder, dirs_exist_ok=True)
+    assert "values differ" in shell("load run", 2).err
 
 
 def log_graph(tf, folder, meta=False):

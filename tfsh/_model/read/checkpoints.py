@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from tfsh._graph import protos
 from tfsh._model.read.checkpoint import DOWNLOAD_AGAIN_HINT, Checkpoint, is_sstable, refuse_failed_download
 from tfsh._model.read.disk import LOCAL, ModelFileSystem, split
 from tfsh._model.read.parse import parse_text
-from tfsh._paths import same_file
+from tfsh._text import quoted
 
 STATE_FILE = "checkpoint"
 _V2_PART = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
@@ -63,16 +64,20 @@ def in_folder(folder: str, disk: ModelFileSystem = LOCAL, state_file: str = STAT
     try:
         state = parse_text(read_text(disk.fetch(path)), protos.CheckpointState(), path)
     except InputError as error:
-        return _with_fallback_note(_latest(folder, disk), error.message)
+        return _only_checkpoint(folder, disk, error.message)
     named = state.model_checkpoint_path
     if not named:
-        return _with_fallback_note(_latest(folder, disk), f"{path} names no checkpoint")
+        return _only_checkpoint(folder, disk, f"{path} names no checkpoint")
     if found := _open_named(folder, named, disk):
-        beside = os.path.join(folder, os.path.basename(named))
-        if os.path.isabs(named) and disk.is_file(f"{beside}.index") and not same_file(f"{beside}.index", found.index):
-            found.notes.append(f"using {named}, which {path} names, and not {beside}")
+        if os.path.isabs(named):
+            _refuse_differing_copy(found, _moved_here(folder, named.lstrip("/"), disk), path)
         return found
-    return _with_fallback_note(_newest_surviving(folder, state, disk), f"{path} names {named}, which is gone")
+    if found := _moved_here(folder, named, disk):
+        found.notes.append(f"{path} names {named}, which is gone; using {found.prefix} instead")
+        return found
+    if others := _choices(folder, disk):
+        raise InputError(f"{path} names {named}, which is gone", _choosing_hint(others), code="NOT_FOUND")
+    return None
 
 
 def _open_named(folder: str, named: str, disk: ModelFileSystem) -> Checkpoint | None:
@@ -85,23 +90,41 @@ def _open_named(folder: str, named: str, disk: ModelFileSystem) -> Checkpoint | 
     return at_prefix(os.path.join(folder, named), disk)
 
 
-def _newest_surviving(folder: str, state: protos.CheckpointState, disk: ModelFileSystem) -> Checkpoint | None:
-    """Return the newest checkpoint of the state file that still exists. Its paths are often from another machine."""
-    for named in [state.model_checkpoint_path, *reversed(state.all_model_checkpoint_paths)]:
-        # The longest tail of the path that exists here is the likeliest: best/ckpt-1 comes before ckpt-1.
-        steps = re.split(r"[/\\]", named)
-        tails = ["/".join(steps[start:]) for start in range(len(steps))]
-        for tail in filter(None, tails):
-            if found := _open_named(folder, tail, disk):
-                return found
+def _refuse_differing_copy(named: Checkpoint, copy: Checkpoint | None, state_file: str) -> None:
+    """Raise if the state file names a checkpoint elsewhere, and its own folder has a copy with other values.
+
+    A copied folder still names its original, which may have been overwritten. An index has a checksum of each value.
+    """
+    if copy is not None and not filecmp.cmp(copy.index, named.index, shallow=False):
+        message = f"{state_file} names {named.prefix}, whose values differ from those of {copy.prefix}"
+        raise InputError(message, _choosing_hint([copy.prefix, named.prefix]), code="FAILED_PRECONDITION")
+
+
+def _moved_here(folder: str, named: str, disk: ModelFileSystem) -> Checkpoint | None:
+    """Find a checkpoint in `folder` by the end of its path, which is often one of another machine."""
+    steps = re.split(r"[/\\]", named)
+    # The longest tail of the path that exists here is the likeliest: best/ckpt-1 comes before ckpt-1.
+    for tail in filter(None, ("/".join(steps[start:]) for start in range(len(steps)))):
+        if found := _open_named(folder, tail, disk):
+            return found
+    return None
+
+
+def _only_checkpoint(folder: str, disk: ModelFileSystem, problem: str) -> Checkpoint | None:
+    """Return the checkpoint of a folder whose state file is of no use. Raise InputError if there are several."""
+    choices = _choices(folder, disk)
+    if len(choices) > 1:
+        raise InputError(problem, _choosing_hint(choices))
     return _latest(folder, disk)
 
 
-def _with_fallback_note(found: Checkpoint | None, reason: str) -> Checkpoint | None:
-    """Return `found`, with a note that says why it is used in place of the checkpoint that was named."""
-    if found is not None:
-        found.notes.append(f"{reason}; using {found.prefix} instead")
-    return found
+def _choices(folder: str, disk: ModelFileSystem) -> list[str]:
+    """Return the paths of the folder's checkpoints, with the highest-numbered first."""
+    return [os.path.join(folder, stem) for stem in reversed(_prefixes(folder, disk))]
+
+
+def _choosing_hint(paths: list[str]) -> str:
+    return f"name the checkpoint in place of the folder: {listed(map(quoted, paths), 4)}"
 
 
 def _prefixes(folder: str, disk: ModelFileSystem) -> list[str]:
@@ -136,6 +159,7 @@ def nearby(folder: str) -> Iterator[Checkpoint]:
         with suppress(InputError):
             if STATE_FILE in names and (found := in_folder(each)):
                 yield found
+        with suppress(InputError):
             series = {stem.rstrip("0123456789"): stem for stem in _prefixes(each, LOCAL)}
             for stem in islice(series.values(), _MAX_NEARBY):
                 if found := at_prefix(os.path.join(each, stem)):
