@@ -207,6 +207,8 @@ def test_one_shots_need_no_model(tfsh, client, servers, split):
     client("queue new 1 --dtype int32 --shape [?] --shared; enqueue 1 [1]; queue close 1")
     assert "closed" in client("enqueue 1 [2]", status=3).err
     assert "holds 1 element" in client("queue delete 1", status=2).err
+    (client.cwd / "kept.txt").write_text("kept")
+    assert "already exists" in client("queue delete 1 --force > kept.txt", status=2).err
     client(f"queue delete 1 --force; load {servers.connect}")
     assert "no queue with id 1" in client("dequeue 1", status=2).err
     assert client("queue new 1 --dtype string --shared; enqueue 1 hi; dequeue 1 --raw").out == "hi\n"

@@ -157,7 +157,9 @@ def bind_arguments(command: Command, given: GivenOptions, words: Sequence[ShellW
     for option in command.options:
         if option.required and given.get(option.flag) in (None, []):
             raise InputError(f"{command.name} needs {option.flag}", usage)
-    return ParsedCommand(command, args, CommonOptions(given), ForceOption(given).force)
+    # A command's own --force, such as that of `queue delete`, permits something else.
+    may_overwrite = ForceOption(given).force and (isinstance(args, ForceOption) or not hasattr(args, "force"))
+    return ParsedCommand(command, args, CommonOptions(given), may_overwrite)
 
 
 def _word_count(argument: Argument, later: Sequence[Argument], available: int) -> int:
