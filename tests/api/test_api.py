@@ -140,3 +140,24 @@ def test_the_manual(in_demo):
     subprocess.run([sys.executable, "-m", "pytest", "-q", "test_release.py"], cwd=in_demo, check=True)
     methods = [name for kind in (tfsh.Session, tfsh.PartialRun) for name in dir(kind) if name[0] != "_"]
     assert [name for name in [*tfsh.__all__, *methods] if f"`{name}" not in text.replace("`tfsh.", "`")] == []
+
+
+def test_options_for_reading_need_a_data_set(demo):
+    image = np.zeros((1, 32, 32, 3))
+    with tfsh.open(demo / "cnn") as model:
+        for method in (model.run, model.nan):
+            with pytest.raises(tfsh.InputError, match="scale says how to read a data set"):
+                method(feeds={"image": image}, scale=(0, 1))
+            with pytest.raises(TypeError, match="'scales'"):
+                method(feeds={"image": image}, scales=(0, 1))
+
+
+def test_score_shards_writes_the_best_classes(demo, tmp_path):
+    import pyarrow.parquet
+
+    labels = (demo / "labels.txt").read_text().split()
+    with tfsh.open(demo / "cnn") as model:
+        model.score_shards(demo / "photos", tmp_path / "out", scale=(0, 1), top=1, labels=labels)
+        (batch,) = model.score(demo / "photos", scale=(0, 1))
+    written = pyarrow.parquet.read_table(tmp_path / "out").to_pydict()
+    assert written["scores.label"] == [labels[index] for index in batch["scores"].argmax(axis=1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from tfsh._errors import InputError
 from tfsh._feeds.user_values import python_feeds
@@ -26,6 +26,23 @@ Feeds = Mapping[str, object] | None
 ImageSize = str | int | Sequence[int] | None
 Numbers = str | float | Sequence[float] | None
 Document = dict[str, Any]
+
+
+class ReadingOptions(TypedDict, total=False):
+    """The keywords that say how to read a data set. Each is the command-line option of the same name."""
+
+    batch: int | None
+    limit: int | None
+    csv: str | None
+    resize: ImageSize
+    resize_method: str | None
+    crop: ImageSize
+    scale: Numbers
+    mean: Numbers
+    std: Numbers
+    preprocess: Path | None
+    text: Names
+    tokenizer: Path | None
 
 
 def absolute_path(path: Path) -> str:
@@ -75,29 +92,18 @@ def make_request(
     return RunRequest(as_names(fetches), readers, (), as_names(targets), sig, seed, timeout)
 
 
-def file_options(
-    *,
-    csv: str | None = None,
-    resize: ImageSize = None,
-    resize_method: str | None = None,
-    crop: ImageSize = None,
-    scale: Numbers = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    preprocess: Path | None = None,
-    tokenizer: Path | None = None,
-) -> ValueScope:
-    """Collect the options for reading the tables, images and texts of a data set."""
+def _value_scope(options: ReadingOptions) -> ValueScope:
+    """Convert the options for reading tables, images and texts to the form that the command line gives them."""
     return ValueScope(
-        csv=csv,
-        resize=_option_text(resize),
-        resize_method=resize_method,
-        crop=_option_text(crop),
-        scale=_option_text(scale),
-        mean=_option_text(mean),
-        std=_option_text(std),
-        preprocess=optional_path(preprocess),
-        tokenizer=optional_path(tokenizer),
+        csv=options.get("csv"),
+        resize=_option_text(options.get("resize")),
+        resize_method=options.get("resize_method"),
+        crop=_option_text(options.get("crop")),
+        scale=_option_text(options.get("scale")),
+        mean=_option_text(options.get("mean")),
+        std=_option_text(options.get("std")),
+        preprocess=optional_path(options.get("preprocess")),
+        tokenizer=optional_path(options.get("tokenizer")),
     )
 
 
@@ -108,24 +114,29 @@ def _option_text(value: str | float | Iterable[float] | None) -> str | None:
     return ",".join(map(str, value)) if isinstance(value, Iterable) else str(value)
 
 
-def dataset(path: Path, batch: int | None, limit: int | None, options: ValueScope, text: Names) -> DataSource:
+def dataset(path: Path, options: ReadingOptions) -> DataSource:
     """Describe a file, folder or glob of rows, with the options for reading and batching them."""
     from tfsh._tasks.batches.reader import DataSource
 
-    return DataSource(os.fspath(path), options, batch, limit, text=as_names(text))
+    _refuse_unknown_keywords(options)
+    scope, text = _value_scope(options), as_names(options.get("text"))
+    return DataSource(os.fspath(path), scope, options.get("batch"), options.get("limit"), text=text)
 
 
-def optional_dataset(
-    path: Path | None, batch: int | None, limit: int | None, options: ValueScope, text: Names
-) -> DataSource | None:
-    """Like `dataset`, but return None if there is no path. `batch` and `limit` are then refused."""
+def optional_dataset(path: Path | None, options: ReadingOptions) -> DataSource | None:
+    """Like `dataset`, but return None if there is no path. The options are then refused, as they would do nothing."""
     if path is not None:
-        return dataset(path, batch, limit, options, text)
-    if text is not None:
-        raise InputError("text names a column, and no data set is given")
-    if batch is not None or limit is not None:
-        raise InputError(f"{'limit' if batch is None else 'batch'} counts rows, and no data set is given")
+        return dataset(path, options)
+    _refuse_unknown_keywords(options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"{given[0]} says how to read a data set, and no data set is given")
     return None
+
+
+def _refuse_unknown_keywords(options: ReadingOptions) -> None:
+    for name in options:
+        if name not in ReadingOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from tfsh._api import arguments
-from tfsh._api.arguments import Document, Feeds, ImageSize, Names, Numbers, Path, as_json, as_names, make_request
+from tfsh._api.arguments import (
+    Document,
+    Feeds,
+    Names,
+    Path,
+    ReadingOptions,
+    as_json,
+    as_names,
+    make_request,
+)
 from tfsh._api.calls import CallRunner
 from tfsh._errors import InputError
 from tfsh._feeds.user_values import python_feeds
 from tfsh._runtime.client import Client
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class ReportMethods:
@@ -95,22 +108,11 @@ class ReportMethods:
         targets: Names = None,
         nan_only: bool = False,
         data: Path | None = None,
-        batch: int | None = None,
-        limit: int | None = None,
-        csv: str | None = None,
-        resize: ImageSize = None,
-        resize_method: str | None = None,
-        crop: ImageSize = None,
-        scale: Numbers = None,
-        mean: Numbers = None,
-        std: Numbers = None,
-        preprocess: Path | None = None,
-        text: Names = None,
-        tokenizer: Path | None = None,
         consume: bool = False,
         seed: int | None = None,
         sig: str | None = None,
         timeout: float | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> Document:
         """Find where the first NaN or infinity comes from.
 
@@ -118,21 +120,9 @@ class ReportMethods:
         """
         from tfsh._tasks.nan.task import nan
 
-        options = arguments.file_options(
-            csv=csv,
-            resize=resize,
-            resize_method=resize_method,
-            crop=crop,
-            scale=scale,
-            mean=mean,
-            std=std,
-            preprocess=preprocess,
-            tokenizer=tokenizer,
-        )
-
         def work(client: Client) -> Document:
             request = make_request(client, fetches, feeds, targets, sig, timeout, seed)
-            rows = arguments.optional_dataset(data, batch, limit, options, text)
+            rows = arguments.optional_dataset(data, reading)
             return as_json(nan(client, request, nan_only=nan_only, data=rows, consume=consume).document)
 
         return self._runner.run(work)
@@ -152,40 +142,17 @@ class ReportMethods:
         atol: float | None = None,
         pair: Mapping[str, str] | None = None,
         data: Path | None = None,
-        batch: int | None = None,
-        limit: int | None = None,
         min_agreement: float | None = None,
         classes: Names = None,
         layers: bool = False,
         consume: bool = False,
-        csv: str | None = None,
-        resize: ImageSize = None,
-        resize_method: str | None = None,
-        crop: ImageSize = None,
-        scale: Numbers = None,
-        mean: Numbers = None,
-        std: Numbers = None,
-        preprocess: Path | None = None,
-        text: Names = None,
-        tokenizer: Path | None = None,
         seed: int | None = None,
         sig: str | None = None,
         timeout: float | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> Document:
         """Compare this model with the one at the path `other`. The result's `same` is the verdict."""
         from tfsh._tasks.diff.task import diff
-
-        options = arguments.file_options(
-            csv=csv,
-            resize=resize,
-            resize_method=resize_method,
-            crop=crop,
-            scale=scale,
-            mean=mean,
-            std=std,
-            preprocess=preprocess,
-            tokenizer=tokenizer,
-        )
 
         def work(client: Client) -> Document:
             found = diff(
@@ -200,7 +167,7 @@ class ReportMethods:
                 rtol=rtol,
                 atol=atol,
                 pair=pair or {},
-                data=arguments.optional_dataset(data, batch, limit, options, text),
+                data=arguments.optional_dataset(data, reading),
                 min_agreement=min_agreement,
                 classes=classes.split(",") if isinstance(classes, str) else classes,
                 layers=layers,
@@ -299,18 +266,6 @@ class ReportMethods:
         drop: Names = None,
         shape: Mapping[str, Sequence[int | None]] | None = None,
         warmup: Path | None = None,
-        batch: int | None = None,
-        limit: int | None = None,
-        csv: str | None = None,
-        resize: ImageSize = None,
-        resize_method: str | None = None,
-        crop: ImageSize = None,
-        scale: Numbers = None,
-        mean: Numbers = None,
-        std: Numbers = None,
-        preprocess: Path | None = None,
-        text: Names = None,
-        tokenizer: Path | None = None,
         clear_devices: bool = False,
         library: bool = False,
         function: Names = None,
@@ -319,6 +274,7 @@ class ReportMethods:
         force: bool = False,
         sig: str | None = None,
         timeout: float | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> Document:
         """Write the model to `path`, in the format that its name implies.
 
@@ -331,19 +287,10 @@ class ReportMethods:
         if isinstance(feeds, Mapping):
             raise InputError("the feeds of export are the names at which to cut", "to fix inputs, write values={...}")
 
-        reading = arguments.file_options(
-            csv=csv,
-            resize=resize,
-            resize_method=resize_method,
-            crop=crop,
-            scale=scale,
-            mean=mean,
-            std=std,
-            preprocess=preprocess,
-            tokenizer=tokenizer,
-        )
-
         def work(client: Client) -> Document:
+            rows = arguments.optional_dataset(warmup, reading)
+            if rows is not None:  # the tokenizer is beside this model, and not beside the one that is written
+                rows = rows._replace(scope=rows.scope._replace(model=lambda: client.model))
             options = ExportOptions(
                 values=python_feeds(client.names(sig), values) if values else {},
                 feeds=as_names(feeds),
@@ -354,9 +301,7 @@ class ReportMethods:
                 rename=rename or {},
                 drop=as_names(drop),
                 shape={name: tuple(sizes) for name, sizes in (shape or {}).items()},
-                warmup=arguments.optional_dataset(
-                    warmup, batch, limit, reading._replace(model=lambda: client.model), text
-                ),
+                warmup=rows,
                 clear_devices=clear_devices,
                 library=library,
                 function=as_names(function),

@@ -10,7 +10,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tfsh._api import arguments
-from tfsh._api.arguments import Feeds, ImageSize, Names, Numbers, Path, as_arrays, as_names, make_request
+from tfsh._api.arguments import (
+    Feeds,
+    Names,
+    Path,
+    ReadingOptions,
+    as_arrays,
+    as_names,
+    make_request,
+)
 from tfsh._api.calls import CallRunner, deferring_interrupts
 from tfsh._api.partial import PartialRun
 from tfsh._api.reports import ReportMethods
@@ -27,6 +35,7 @@ from tfsh._values.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from typing_extensions import Unpack
 
     from tfsh._tasks.batches.reader import DataSource
 
@@ -62,24 +71,13 @@ class Session(ReportMethods):
         repeat: int | None = 1,
         carry: Mapping[str, str] | None = None,
         data: Path | None = None,
-        batch: int | None = None,
-        limit: int | None = None,
         frame: int | None = None,
         hop: int | None = None,
-        csv: str | None = None,
-        resize: ImageSize = None,
-        resize_method: str | None = None,
-        crop: ImageSize = None,
-        scale: Numbers = None,
-        mean: Numbers = None,
-        std: Numbers = None,
-        preprocess: Path | None = None,
-        text: Names = None,
-        tokenizer: Path | None = None,
         decode: bool = False,
         on_batch: Callable[[dict[str, Array]], object] | None = None,
         sig: str | None = None,
         timeout: float | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> dict[str, Array]:
         """Run the model, and return the fetched arrays by name. With no fetch or target, fetch its outputs.
 
@@ -88,9 +86,11 @@ class Session(ReportMethods):
         """
         if repeat is not None and repeat < 1:
             raise InputError(f"repeat is a number of at least 1, or None, not {repeat}")
+        tokenizer = reading.get("tokenizer")
         if data is None:
-            if (batch, limit, text, frame, hop, on_batch) != (None,) * 6:
-                raise InputError("batch, limit, text, frame, hop and on_batch need data")
+            if (frame, hop, on_batch) != (None, None, None):
+                raise InputError("frame, hop and on_batch need data")
+            arguments.optional_dataset(None, {**reading, "tokenizer": None})  # `decode` uses the tokenizer
 
             def run_on_feeds(client: Client) -> Mapping[str, Tensor]:
                 request = make_request(client, fetches, feeds, targets, sig, timeout)
@@ -102,18 +102,7 @@ class Session(ReportMethods):
             return as_arrays(self._runner.run(run_on_feeds))
         from tfsh._tasks.run_data import BatchRunDocument, run_over_data
 
-        options = arguments.file_options(
-            csv=csv,
-            resize=resize,
-            resize_method=resize_method,
-            crop=crop,
-            scale=scale,
-            mean=mean,
-            std=std,
-            preprocess=preprocess,
-            tokenizer=tokenizer,
-        )
-        rows = _streamed(arguments.dataset(data, batch, limit, options, text), frame, hop, carry)
+        rows = _streamed(arguments.dataset(data, reading), frame, hop, carry)
 
         def run_on_data(client: Client) -> Mapping[str, Tensor]:
             decoder = _tokenizer(client, tokenizer) if decode else None
@@ -157,46 +146,24 @@ class Session(ReportMethods):
         fetches: Names = None,
         feeds: Feeds = None,
         *,
-        batch: int | None = None,
-        limit: int | None = None,
         keep: Names = None,
         skip_bad: bool = False,
         carry: Mapping[str, str] | None = None,
         frame: int | None = None,
         hop: int | None = None,
-        csv: str | None = None,
-        resize: ImageSize = None,
-        resize_method: str | None = None,
-        crop: ImageSize = None,
-        scale: Numbers = None,
-        mean: Numbers = None,
-        std: Numbers = None,
-        preprocess: Path | None = None,
-        text: Names = None,
-        tokenizer: Path | None = None,
         decode: bool = False,
         sig: str | None = None,
         timeout: float | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> Generator[dict[str, Array], None, None]:
         """Run the model on the rows of a file, folder, glob or Arrow table, and yield each batch's arrays, in order."""
         from tfsh._tasks.score.arrow import with_arrow_rows
         from tfsh._tasks.score.task import score
 
-        options = arguments.file_options(
-            csv=csv,
-            resize=resize,
-            resize_method=resize_method,
-            crop=crop,
-            scale=scale,
-            mean=mean,
-            std=std,
-            preprocess=preprocess,
-            tokenizer=tokenizer,
-        )
         if isinstance(data, (str, os.PathLike)):
-            rows = arguments.dataset(data, batch, limit, options, text)
+            rows = arguments.dataset(data, reading)
         else:
-            rows = with_arrow_rows(arguments.dataset("", batch, limit, options, text), data)
+            rows = with_arrow_rows(arguments.dataset("", reading), data)
         rows = _streamed(rows, frame, hop, carry)
         runner = self._runner
 
@@ -223,28 +190,33 @@ class Session(ReportMethods):
         resume: bool = False,
         force: bool = False,
         dask: str | None = None,
-        batch: int | None = None,
         keep: Names = None,
         label: str | None = None,
         skip_bad: bool = False,
-        text: Names = None,
+        top: int | None = None,
+        softmax: bool = False,
+        labels: Sequence[str] | None = None,
+        decode: bool = False,
         sig: str | None = None,
         timeout: float | None = None,
-        **reading: Any,
+        **reading: Unpack[ReadingOptions],
     ) -> arguments.Document:
         """Write a Parquet file into `folder` for each shard of `data`, and return the totals.
 
-        `reading` are the keywords of `score` that say how to read tables, images and text, such as `csv` and `resize`.
+        With `top`, only that many of each row's best classes are written, under the names in `labels`.
         """
         from tfsh._tasks.score.sharded.task import score_to_folder
+        from tfsh._tasks.score.task import ScoreOptions
 
-        rows = arguments.dataset(data, batch, None, arguments.file_options(**reading), text)
-        options: dict[str, Any] = {"keep": list(as_names(keep)), "label": label, "skip_bad": skip_bad}
+        if softmax and top is None:
+            raise InputError("softmax applies to the best classes", "add top=K")
+        rows = arguments.dataset(data, reading)
+        options = ScoreOptions(list(as_names(keep)), label, skip_bad, top, softmax, decode, labels)
 
         def work(client: Client) -> arguments.Document:
             request = make_request(client, fetches, feeds, None, sig, timeout)
             target = arguments.absolute_path(folder)
-            totals = score_to_folder(client, request, rows, target, force=force, resume=resume, dask=dask, **options)
+            totals = score_to_folder(client, request, rows, target, options, force=force, resume=resume, dask=dask)
             return arguments.as_json(totals)
 
         return self._runner.run(work)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfsh._commands.kit import kinds
 from tfsh._commands.kit.context import CommandContext
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tfsh._formats.stream.result_batch import ResultWriter
     from tfsh._tasks.batches.reader import DataSource
     from tfsh._tasks.request import RunRequest
+    from tfsh._tasks.score.task import ScoreOptions
 
 
 class ScoreArgs(RunArguments, StreamOptions, ForceOption, NumberDisplayOptions):
@@ -61,13 +62,13 @@ def _printer(context: CommandContext, args: ScoreArgs) -> ResultWriter:
 
 
 def _score_to_folder(
-    context: CommandContext, args: ScoreArgs, request: RunRequest, data: DataSource, options: dict[str, Any]
+    context: CommandContext, args: ScoreArgs, request: RunRequest, data: DataSource, options: ScoreOptions
 ) -> CommandReply:
     from tfsh._tasks.score.sharded.task import score_to_folder
 
     assert args.output is not None
     totals = score_to_folder(
-        context, request, data, args.output, force=args.force, resume=args.resume, dask=args.dask, **options
+        context, request, data, args.output, options, force=args.force, resume=args.resume, dask=args.dask
     )
     saved = f"saved {counted(totals['shards'], 'shard')} in {args.output}"
     if totals["resumed"]:
@@ -76,7 +77,7 @@ def _score_to_folder(
 
 
 def _score(context: CommandContext, args: ScoreArgs) -> CommandReply | None:
-    from tfsh._tasks.score.task import score_into, score_to_file
+    from tfsh._tasks.score.task import ScoreOptions, score_into, score_to_file
     from tfsh._values.top_classes import read_labels
 
     context.accept_converted()
@@ -85,26 +86,18 @@ def _score(context: CommandContext, args: ScoreArgs) -> CommandReply | None:
     data = streamed_data_set(context, args, args.data)
     # With --label, the class names serve to read the label column, so they do not turn on --top.
     top = args.top or (DEFAULT_TOP if args.softmax or (labels and not args.label) else None)
-    options: dict[str, Any] = {
-        "keep": args.keep or (),
-        "label": args.label,
-        "skip_bad": args.skip_bad,
-        "top": top,
-        "softmax": args.softmax,
-        "decode": args.decode,
-        "labels": labels,
-    }
+    options = ScoreOptions(args.keep or (), args.label, args.skip_bad, top, args.softmax, args.decode, labels)
     if args.output and (args.output.endswith("/") or os.path.isdir(args.output)):
         return _score_to_folder(context, args, request, data, options)
     if args.resume or args.dask:
         flag = "--resume" if args.resume else "--dask"
         raise InputError(f"{flag} works on a folder of results, with a file for each shard", "add -o FOLDER/")
     if args.output:
-        document = score_to_file(context, request, data, args.output, force=args.force, **options)
+        document = score_to_file(context, request, data, args.output, options, force=args.force)
         return text_reply(
             {**document, "saved": [args.output]}, summary_text(document), [(f"saved {args.output}", "quiet")]
         )
-    document = score_into(context, request, data, _printer(context, args), **options)
+    document = score_into(context, request, data, _printer(context, args), options)
     if args.label and context.json:
         return CommandReply(document)
     if args.label or document["skipped"]:

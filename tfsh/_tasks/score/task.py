@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,18 @@ class ScoreDocument(MetricsDocument):
 
     rows: int  # the number that were written
     skipped: int
+
+
+class ScoreOptions(NamedTuple):
+    """The options that say what is written for each row."""
+
+    keep: Sequence[str] = ()  # the columns to copy
+    label: str | None = None  # the column with the correct answers
+    skip_bad: bool = False
+    top: int | None = None  # write only this many of each row's best classes
+    softmax: bool = False  # write their probabilities
+    decode: bool = False  # write token ids as text
+    labels: Sequence[str] | None = None  # the names of the classes
 
 
 class ScoredBatch(NamedTuple):
@@ -72,14 +84,13 @@ def score(
 
 
 def score_to_file(
-    client: Client, request: RunRequest, data: DataSource, output: str, *, force: bool = False, **options: Any
+    client: Client, request: RunRequest, data: DataSource, output: str, options: ScoreOptions, *, force: bool = False
 ) -> ScoreDocument:
-    """Score every row into the file `output`, which appears only if all are written. `options` are `score_into`'s."""
+    """Score every row into the file `output`, which appears only if all are written."""
     extension = format_for(output)
     check_file(client, output, force)
-    may_skip_rows = options.get("skip_bad", False)
-    with write_file(client, output, force) as file, open_writer(extension, file, may_skip_rows) as write:
-        return score_into(client, request, data, write, **options)
+    with write_file(client, output, force) as file, open_writer(extension, file, options.skip_bad) as write:
+        return score_into(client, request, data, write, options)
 
 
 def score_into(
@@ -87,29 +98,22 @@ def score_into(
     request: RunRequest,
     data: DataSource,
     write: ResultWriter,
+    options: ScoreOptions,
     *,
-    keep: Sequence[str] = (),
-    label: str | None = None,
-    top: int | None = None,
-    softmax: bool = False,
-    decode: bool = False,
-    labels: Sequence[str] | None = None,
-    skip_bad: bool = False,
     may_skip_all: bool = False,
 ) -> ScoreDocument:
     """Score every row, and pass each batch's results to `write` in another thread while the next batch runs.
 
-    `label` is the column with the correct answers, and `labels` are the names of the classes. With `top`, only that
-    many of each row's best classes are written, and with `softmax` their values are probabilities. With `decode`,
-    token ids are written as text. It is an error if every row is skipped, unless `may_skip_all`.
+    It is an error if every row is skipped, unless `may_skip_all`.
     """
     client.accept_converted()
     label_column = None
     measured_output = ""
-    if label is not None:
-        label_column, measured_output = _label_column(client, request, label, labels)
+    if options.label is not None:
+        label_column, measured_output = _label_column(client, request, options.label, options.labels)
     metrics = LabelMetrics(measured_output)
-    tokenizer = data_tokenizer(client, data) if decode else None
+    tokenizer = data_tokenizer(client, data) if options.decode else None
+    keep, skip_bad = options.keep, options.skip_bad
 
     def measure_and_write(scored: ScoredBatch) -> None:
         if label_column:
@@ -119,7 +123,7 @@ def score_into(
                 raise InputError(f"--label cannot be compared with {measured_output}, whose rows differ in length")
             metrics.add(output, expected, scored.batch.location)
         results = with_decoded_outputs(scored.results, tokenizer) if tokenizer else scored.results
-        write(with_top_classes(results, top, labels, softmax) if top else results)
+        write(with_top_classes(results, options.top, options.labels, options.softmax) if options.top else results)
 
     row_count = 0
     with (

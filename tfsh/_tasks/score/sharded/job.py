@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfsh._errors import InputError, file_error
 from tfsh._feeds.user_values import Feed, ShapelessFeed, tensor_feed, text_feeds
@@ -19,6 +19,7 @@ from tfsh._runtime.client import Client
 from tfsh._tasks.batches.reader import DataSource, shared_feeds_of
 from tfsh._tasks.request import RunRequest
 from tfsh._tasks.runners.runner import RunnerFactory
+from tfsh._tasks.score.task import ScoreOptions
 from tfsh._urls import is_url
 from tfsh._values.tensor import Tensor
 
@@ -33,7 +34,7 @@ class ScoringJob(NamedTuple):
     feeds: Mapping[str, Tensor | str]  # those that all rows share; text is a generator such as `ones`
     scope: ValueScope
     data: DataSource  # without its scope
-    options: Mapping[str, Any]  # keywords of `score_into`
+    options: ScoreOptions
     folder: str
     model_digest: str
     options_digest: str = ""
@@ -55,7 +56,7 @@ def describe_job(
     request: RunRequest,
     data: DataSource,
     folder: str,
-    options: Mapping[str, Any],
+    options: ScoreOptions,
 ) -> ScoringJob:
     """Return the job for scoring `data` with the client's model into `folder`."""
     load = client.options
@@ -126,7 +127,7 @@ def _options_digest(job: ScoringJob) -> str:
             job.request._asdict(),
             job.scope._replace(cwd="")._asdict(),
             job.data._replace(path="")._asdict() | {"scope": None},
-            job.options,
+            job.options._asdict(),
         )
     ]
     return hashlib.sha256(repr((settings, feeds, _digest_files(named_files))).encode()).hexdigest()

@@ -71,8 +71,8 @@ def write_part(client: ShardClient, job: ScoringJob, shard: Shard) -> PartSummar
                 job.run_request(client),
                 data,
                 lambda results: write(_with_origin(results, shard)),
+                job.options,
                 may_skip_all=True,
-                **job.options,
             )
             if not totals["rows"]:
                 raise NoRowsError("every row was skipped")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any
 
 from tfsh._errors import InputError, counted, listed
 from tfsh._formats.input_columns import plan_reading
@@ -22,7 +21,7 @@ from tfsh._tasks.runners.any_runtime import runner_factory
 from tfsh._tasks.score.sharded.job import ScoringJob, describe_job
 from tfsh._tasks.score.sharded.parts import PartFolder, PartSummary, ShardClient, write_part
 from tfsh._tasks.score.sharded.shards import Shard, find_shards
-from tfsh._tasks.score.task import ScoreDocument
+from tfsh._tasks.score.task import ScoreDocument, ScoreOptions
 from tfsh._tasks.state_use import state_use
 from tfsh._urls import is_url
 from tfsh._values.compare import compare
@@ -41,13 +40,13 @@ def score_to_folder(
     request: RunRequest,
     data: DataSource,
     folder: str,
+    options: ScoreOptions,
     *,
     force: bool = False,
     resume: bool = False,
     dask: str | None = None,
-    **options: Any,
 ) -> ShardedScoreDocument:
-    """Score each shard of `data` into a Parquet file in `folder`. `options` are those of `score_into`.
+    """Score each shard of `data` into a Parquet file in `folder`.
 
     With `resume`, the shards that have their parts are left out. `dask` is the address of a scheduler, whose workers
     then do the scoring.
