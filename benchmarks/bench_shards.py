@@ -63,14 +63,16 @@ def rows() -> Iterator[Row]:
     ranker, shards = model("ranker"), large_shards()
     score = TFSH, "score", ranker, shards, "--keep", "id", "-o", "parts/", "--force"
     with cluster() as address:
-        on_dask, local, python = in_turn(
+        on_dask, local, python, model_alone = in_turn(
             seconds(*score, "--dask", address),
             seconds(*score),
             seconds(PYTHON, HERE / "python_dask.py", address, ranker, shards, BUILD / "pandas-parts"),
+            seconds(PYTHON, HERE / "python_dask.py", address, ranker, shards),
             rounds=3,
         )
         yield Row("`score --dask`, 1,000,000 rows in 16 shards, on two workers", on_dask, "a local `score`", local, 1.3)
         yield Row("The same", on_dask, "Dask with `tf.saved_model.load` and pandas", python, 1 / 2)
+        yield Row("The same", on_dask, "Dask running the model alone, on tensors that are ready", model_alone, 2)
 
         def score_tiny(count: int) -> tuple[float, int]:
             command = TFSH, "score", model("small"), tiny_shards(count), "-o", f"tiny-{count}-parts/", "--force"

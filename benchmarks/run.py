@@ -29,7 +29,7 @@ def amount(value: float, unit: str) -> str:
 
 
 def ratio(value: float, faster: bool) -> str:
-    return f"{1 / value:.3g}x faster" if faster else f"{value:.3g}x"
+    return f"{1 / value:.3g}x faster" if faster and value < 1 else f"{value:.3g}x"
 
 
 def line(row: Row) -> str:

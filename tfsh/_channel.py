@@ -2,7 +2,8 @@
 
 A frame is its length, then `(payload, tensors)` in marshal form: both ends run the same interpreter. A tensor is
 `(dtype, shape, data)`, where data is bytes, strings (listed or packed), None if opaque, or the size of a buffer after
-the frame. That way, large buffers move directly between an array and a TF_Tensor.
+the frame. That way, large buffers move directly between an array and a TF_Tensor. The parent sends the cells of packed
+strings as such a buffer too.
 """
 
 from __future__ import annotations

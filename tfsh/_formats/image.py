@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -243,8 +244,7 @@ def _normalize(pixels: Array, steps: ImageSteps, dtype: DType | None, label: str
 
     def normalized(levels: Array) -> Array:
         low, high = steps.scale or (0, 255)
-        result = levels.astype(np.float64)
-        result *= high - low
+        result: Array = levels * (high - low)
         result /= 255
         result += low
         if steps.mean:
@@ -253,11 +253,14 @@ def _normalize(pixels: Array, steps: ImageSteps, dtype: DType | None, label: str
             result /= steps.std
         return result
 
-    if pixels.dtype != np.uint8 or steps.mean or steps.std:
-        return normalized(pixels)
-    table = normalized(np.arange(256))  # a lookup is faster
-    fits_float32 = dtype in (None, FLOAT32) and np.abs(table).max() < 1e38
-    return (table.astype(np.float32) if fits_float32 else table).take(pixels)
+    if pixels.dtype == np.uint8 and not (steps.mean or steps.std):
+        table = normalized(np.arange(256.0))  # a lookup is faster
+        fits_float32 = dtype in (None, FLOAT32) and np.abs(table).max() < 1e38
+        return (table.astype(np.float32) if fits_float32 else table).take(pixels)
+    if pixels.dtype == np.float32 and dtype in (None, FLOAT32):  # as TensorFlow would, after resizing
+        with suppress(FloatingPointError), np.errstate(over="raise"):
+            return normalized(pixels)
+    return normalized(pixels.astype(np.float64))
 
 
 def png_pixels(tensor: Tensor, name: str) -> Array:

@@ -79,7 +79,8 @@ def _interpolate(matrix: Array, taps: _Taps, axis: int) -> Array:
     first = matrix.take(first_indices, axis).astype(np.result_type(matrix, np.float32), copy=False)
     result = first
     for indices, weights in others:
-        offsets = matrix.take(indices, axis) - first
+        offsets = matrix.take(indices, axis).astype(first.dtype, copy=False)
+        offsets -= first
         offsets *= weights[:, np.newaxis] if axis == 0 else weights
         result = np.add(result, offsets, out=offsets)
     return result

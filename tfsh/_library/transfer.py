@@ -18,34 +18,40 @@ from tfsh._values.tensor import Array, Tensor, numpy_dtype
 _CHUNK_BYTES = 1 << 24
 
 
-def describe(tensors: Sequence[Tensor]) -> list[Any]:
-    """Return a (dtype, shape, data) header for each tensor.
+def describe(tensors: Sequence[Tensor]) -> tuple[list[Any], list[Tensor]]:
+    """Return a (dtype, shape, data) header for each tensor, and the buffers that `send_large` must send afterwards.
 
-    Small tensors and strings have their values in `data`. For a large tensor it is the byte count, and `send_large`
-    sends the bytes afterwards.
+    Small tensors have their values in `data`. For a large one it is the byte count of its buffer.
     """
-    headers = []
+    headers, buffers = [], []
     for tensor in tensors:
         dtype, array = tensor.dtype, tensor.array
+        data: object
         if dtype.kind == "opaque":
             raise InputError(f"a {dtype} tensor is opaque: it can be fetched, but not fed")
-        if dtype.kind == "string":
-            data: object = pack_strings(array) if _channel.should_pack_strings(array.size) else array.ravel().tolist()
+        if dtype.kind == "string" and _channel.should_pack_strings(array.size):
+            cells, long_indices, long_values = pack_strings(array)
+            data = cells.nbytes, long_indices, long_values
+            buffers.append(Tensor(dtypes.UINT8, cells))
+        elif dtype.kind == "string":
+            data = array.ravel().tolist()
+        elif array.nbytes > _channel.INLINE_BYTES:
+            data = array.nbytes
+            buffers.append(tensor)
         else:
-            data = array.nbytes if array.nbytes > _channel.INLINE_BYTES else array.tobytes()
+            data = array.tobytes()
         headers.append((dtype.enum, array.shape, data))
-    return headers
+    return headers, buffers
 
 
-def send_large(channel: int, tensors: Sequence[Tensor], headers: list[Any]) -> None:
-    """Write the bytes of each tensor that was too large for its header."""
-    for tensor, (_, _, data) in zip(tensors, headers, strict=True):
-        if isinstance(data, int):
-            content, mapping = _bytes_of(np.ascontiguousarray(tensor.array)), tensor.mapping
-            for start in range(0, data, _CHUNK_BYTES):
-                _channel.write_all(channel, content[start : start + _CHUNK_BYTES])
-                if mapping is not None:  # the pages sent would otherwise count as our memory
-                    mapping.madvise(mmap.MADV_DONTNEED)
+def send_large(channel: int, buffers: Sequence[Tensor]) -> None:
+    """Write the bytes of the buffers that `describe` left out of the headers."""
+    for tensor in buffers:
+        content, mapping = _bytes_of(np.ascontiguousarray(tensor.array)), tensor.mapping
+        for start in range(0, len(content), _CHUNK_BYTES):
+            _channel.write_all(channel, content[start : start + _CHUNK_BYTES])
+            if mapping is not None:  # the pages sent would otherwise count as our memory
+                mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -75,13 +81,12 @@ def receive(channel: int, headers: list[Any]) -> list[Tensor]:
     return tensors
 
 
-_MAX_INLINE_STRING = (
-    22  # bytes that a TF_TString holds inline, after a first byte that is their count shifted left by 2
-)
+# The bytes that a TF_TString holds inline, after a first byte that is their count shifted left by 2.
+_MAX_INLINE_STRING = 22
 _STRINGS_PER_BATCH = 4096
 
 
-def pack_strings(array: Array) -> tuple[bytes, list[int], list[bytes]]:
+def pack_strings(array: Array) -> tuple[Array, list[int], list[bytes]]:
     """Pack strings as an array of little-endian TF_TString structs.
 
     Strings that are too long to be inline are left empty there. Their indices and values are returned separately.
@@ -95,7 +100,7 @@ def pack_strings(array: Array) -> tuple[bytes, list[int], list[bytes]]:
     long_indices = np.flatnonzero(cells[:, 0] > _MAX_INLINE_STRING)
     cells[:, 0] <<= 2
     cells[long_indices] = 0
-    return bytes(packed), long_indices.tolist(), flat[long_indices].tolist()
+    return cells, long_indices.tolist(), flat[long_indices].tolist()
 
 
 def unpack_strings(flat: Array, packed: bytes, long_indices: list[int], long_values: list[bytes]) -> None:

@@ -141,15 +141,15 @@ class WorkerClient:
 
     def start(self, request: Request, *arguments: object, tensors: Sequence[Tensor] | None = None) -> PendingCall:
         """Send a request without waiting. `request` is a function of `native`, whose last argument is any `tensors`."""
-        headers = None if tensors is None else _transfer_module().describe(tensors)
+        headers, buffers = (None, []) if tensors is None else _transfer_module().describe(tensors)
         try:
             try:
                 channel = self._idle_channels.pop()
             except IndexError:
                 channel = _RequestChannel(self._process.new_channel())
             _channel.send(channel.descriptor, (request, arguments), headers)
-            if tensors:
-                _transfer.send_large(channel.descriptor, tensors, headers)
+            if buffers:
+                _transfer.send_large(channel.descriptor, buffers)
         except OSError:
             raise self._disconnection_error() from None
         return PendingCall(self, channel)

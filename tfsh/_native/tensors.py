@@ -80,23 +80,22 @@ def _memory(tensor: Any, size: int) -> memoryview:
     return memoryview(ffi.buffer(lib.TF_TensorData(tensor), size))
 
 
-def make_tensor(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes] | PackedStrings) -> Any:
-    """Create a TF_Tensor from raw bytes, from a list of strings, or from packed strings."""
+def make_tensor(dtype: int, shape: tuple[int, ...], data: bytes | list[bytes]) -> Any:
+    """Create a TF_Tensor from raw bytes, or from a list of strings."""
     if isinstance(data, bytes):
         tensor = _allocate(dtype, shape, len(data))
         if data:
             ffi.memmove(lib.TF_TensorData(tensor), data, len(data))
         return tensor
-    indices: Sequence[int]
-    if isinstance(data, tuple):
-        cells, indices, heap_strings = data
-    else:
-        cells = bytes(len(data) * TSTRING_BYTES)  # an empty string's cell is all zeros
-        indices, heap_strings = range(len(data)), data
-    tensor = make_tensor(dtype, shape, cells)
-    # The tensor owns the copies from here on: TF_StringDealloc would empty an element that waits in a queue.
-    deque(map(lib.TF_StringCopy, _cell_pointers(tensor, indices), heap_strings, map(len, heap_strings)), maxlen=0)
+    tensor = make_tensor(dtype, shape, bytes(len(data) * TSTRING_BYTES))  # an empty string's cell is all zeros
+    _write_strings(tensor, range(len(data)), data)
     return tensor
+
+
+def _write_strings(tensor: Any, indices: Sequence[int], strings: list[bytes]) -> None:
+    """Copy strings into the empty cells at `indices`."""
+    # The tensor owns the copies from here on: TF_StringDealloc would empty an element that waits in a queue.
+    deque(map(lib.TF_StringCopy, _cell_pointers(tensor, indices), strings, map(len, strings)), maxlen=0)
 
 
 def _cell_pointers(tensor: Any, indices: Sequence[int]) -> Iterator[Any]:
@@ -152,6 +151,11 @@ def receive(channel: int, described: list[Any]) -> list[Any]:
             allocate = _allocate_mapped if data >= _MMAP_BYTES else _allocate
             tensors.append(allocate(dtype, shape, data))
             _channel.read_into(channel, _memory(tensors[-1], data))
+        elif isinstance(data, tuple):
+            size, long_indices, long_strings = data
+            tensors.append(_allocate(dtype, shape, size))
+            _channel.read_into(channel, _memory(tensors[-1], size))
+            _write_strings(tensors[-1], long_indices, long_strings)
         else:
             tensors.append(make_tensor(dtype, shape, data))
     return tensors

@@ -121,6 +121,10 @@ class ArrowBatch(ColumnBatch):
 
     def read(self, index: int, dtype: DType | None, name: str, optional: bool) -> Tensor | RaggedRows:
         """Read one column as `dtype`, for the input `name`."""
+        column = self.columns[index]
+        if dtype == STRING and not optional and _repeats_few_strings(column):
+            strings = arrow.to_numpy(column.dictionary.cast(pa.large_binary()))
+            return Tensor(STRING, strings.take(arrow.to_numpy(column.indices)))
         return self.convert_column(self.raw_column(index), index, dtype, name, optional)
 
     def convert_column(
@@ -181,6 +185,14 @@ class ArrowBatch(ColumnBatch):
             else:
                 report(element, f": {error.message}", error.hint)
         return Tensor(dtype, array)
+
+
+def _repeats_few_strings(column: Column) -> bool:
+    """Return whether a column is dictionary-encoded text without nulls, whose rows are worth sharing their strings."""
+    if not pa.types.is_dictionary(column.type) or column.null_count:
+        return False
+    dictionary = column.dictionary
+    return arrow.is_text(dictionary) and not dictionary.null_count and len(dictionary) < len(column)
 
 
 def _cast_to_text_if_needed(column: Column, dtype: DType | None) -> Column:

@@ -88,15 +88,19 @@ def _receive_array(channel: int, enum: int, shape: tuple[int, ...], data: Any) -
         _channel.read_into(channel, flat.view(np.uint8).data)
     elif isinstance(data, bytes):
         flat[:] = np.frombuffer(data, array.dtype)
+    elif isinstance(data, list):
+        flat[:] = data
     else:
-        flat[:] = data if isinstance(data, list) else _unpacked_strings(*data)
+        flat[:] = _receive_packed_strings(channel, *data)
     return array
 
 
-def _unpacked_strings(packed: bytes, long_indices: list[int], long_values: list[bytes]) -> list[bytes]:
-    """Decode an array of TF_TString structs. Each starts with its size, shifted left by 2."""
+def _receive_packed_strings(channel: int, size: int, long_indices: list[int], long_values: list[bytes]) -> list[bytes]:
+    """Read `size` bytes of TF_TString structs, and decode them. Each starts with its size, shifted left by 2."""
+    packed = bytearray(size)
+    _channel.read_into(channel, memoryview(packed))
     cells = struct.iter_unpack(f"B{_channel.TSTRING_BYTES - 1}s", packed)
-    strings = [content[: size >> 2] for size, content in cells]
+    strings = [content[: first_byte >> 2] for first_byte, content in cells]
     for index, value in zip(long_indices, long_values, strict=True):
         strings[index] = value
     return strings
