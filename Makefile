@@ -1,7 +1,8 @@
 PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 FUZZ_SECONDS ?= 60
-FUZZ_TARGETS ?= words literal csv model scanner index request records warmup rest lines iterations conditions
+FUZZ_TARGETS ?= words literal csv model scanner index request records warmup rest lines iterations conditions \
+	wav safetensors converted stablehlo preprocessor
 MANUAL ?= compare
 EXTRAS ?= dev
 VENV ?= .venv

@@ -19,7 +19,10 @@ with atheris.instrument_imports(include=["tfsh"]):
     from tfsh._feeds import column_feeds, generators  # noqa: F401
     from tfsh._formats import json_text, tf_example  # noqa: F401
     from tfsh._formats.stream import tensor_csv  # noqa: F401
+    from tfsh._formats.weights import safetensors_file  # noqa: F401
     from tfsh._graph.rewrite import flatten  # noqa: F401
+    from tfsh._graph.stablehlo import converter, parser  # noqa: F401
+    from tfsh._model.converted import model, onnx, tflite  # noqa: F401
     from tfsh._model.read import foreign  # noqa: F401
     from tfsh._values import limits
 

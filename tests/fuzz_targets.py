@@ -6,27 +6,37 @@ test_fuzz.py gives them seeded mutations, and scripts/fuzz.py gives them to athe
 import io
 import mmap
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from graphs import file_feeds
+from safetensors.numpy import save as save_safetensors
 
 from tfsh._commands.kit.options import COMMON_OPTIONS
 from tfsh._errors import InputError
 from tfsh._feeds.parse import parse_value
 from tfsh._formats.prediction_logs import decode_request, encode_request
+from tfsh._formats.preprocessor_config import _read_steps, read_preprocessor_config
 from tfsh._formats.records.tfrecord_reader import record_batches
 from tfsh._formats.scope import ValueScope
+from tfsh._formats.wav import WavLayout, encode_wav
 from tfsh._graph import protos, wire
 from tfsh._graph.dtypes import FLOAT32, INT32, STRING, TensorSpec
 from tfsh._graph.iterations import at_iteration, split_iteration
+from tfsh._graph.stablehlo.reader import ModuleReader
+from tfsh._library.process import wheel_library
 from tfsh._model import state
+from tfsh._model.converted.reader import read_converted
 from tfsh._model.model import ModelSource, from_message
 from tfsh._model.names import NameResolver
+from tfsh._model.options import LoadOptions
 from tfsh._model.read import checkpoint, skip_weights
 from tfsh._model.read.parse import parse_bytes, parse_file
+from tfsh._notes import discard, notes_to
 from tfsh._records import encode_record, is_tfrecord
+from tfsh._runtime.workspace import Workspace
 from tfsh._shell import arguments, server
 from tfsh._shell.words import statements_in, tokens
 from tfsh._tasks.debug.breakpoints import parse_condition
@@ -144,7 +154,62 @@ def conditions(data):
     assert parse_condition(str(condition)) == condition
 
 
-TARGETS = (words, literal, csv, model, scanner, index, request, records, warmup, rest, lines, iterations, conditions)
+def wav(data):
+    _value(f"@{_file('sound.wav', data)}")
+
+
+def safetensors(data):
+    _value(f"@{_file('weights.safetensors', data)}")
+
+
+def converted(data):
+    """A TFLite or an ONNX model, and what `info` says of it."""
+    path = _file("converted", data)
+    if loaded := read_converted(ModelSource(path, path)):
+        for signature in loaded.signatures.values():
+            overview(NameResolver(loaded, signature))
+
+
+def stablehlo(data):
+    """The text of a module. A module that cannot be opened stays one op."""
+    node = protos.NodeDef(name="call", op="XlaCallModule")
+    node.attr["module"].s = data
+    with notes_to(discard):
+        return ModuleReader(lambda module: module.decode(errors="replace")).functions(node)
+
+
+def preprocessor(data):
+    _read_steps.cache_clear()
+    read_preprocessor_config(_file("preprocessor_config.json", data))
+
+
+TARGETS = (
+    *(words, literal, csv, model, scanner, index, request, records, warmup, rest, lines, iterations, conditions),
+    *(wav, safetensors, converted, stablehlo, preprocessor),
+)
+
+
+def _module_text(path):
+    """The module of a JAX export, as the wheel's library prints it."""
+    with closing(Workspace(wheel_library())) as workspace:
+        workspace.load(str(path), LoadOptions())
+        nodes = (node for function in workspace.model.functions.values() for node in function.node_def)
+        module = next(node for node in nodes if node.op == "XlaCallModule").attr["module"].s
+        return workspace.registry().module_text(module).encode()
+
+
+def _onnx_model():
+    from onnx import TensorProto, helper, numpy_helper
+
+    x, y = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 2])] for name in "xy")
+    nodes = [
+        helper.make_node("Constant", [], ["zero"], value=numpy_helper.from_array(np.int8(1))),
+        helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["q"], axis=0),
+        helper.make_node("Transpose", ["q"], ["t"]),
+        helper.make_node("DequantizeLinear", ["t", "scale", "zero"], ["y"]),
+    ]
+    graph = helper.make_graph(nodes, "graph", x, y, [numpy_helper.from_array(np.float32(0.5), "scale")])
+    return helper.make_model(graph).SerializeToString()
 
 
 def _examples():
@@ -157,6 +222,7 @@ def _examples():
     return [each.SerializeToString(deterministic=True) for each in (plain, sequence)]
 
 
+@cache
 def seeds(demo):
     """For each target, inputs that it accepts, from the folder of examples/make_demo.py."""
     saved = (demo / "log/saved_model.pb").read_bytes()
@@ -193,6 +259,14 @@ def seeds(demo):
         lines: [b'{"x": [1, 2.5], "word": "a"}\n\n{"x": [NaN, "3"], "word": {"b64": "AP8="}, "id": null}\n'],
         iterations: [b"loop/h:1@3,-1", b"grown@*"],
         conditions: [b"max > 100", b"value == true", b"mean<=-1e-3"],
+        wav: [encode_wav(np.linspace(-1, 1, 8).reshape(4, 2), WavLayout(1, 2, 16000, 2, None))],
+        safetensors: [save_safetensors({"w": np.ones((1, 2), "float32")})],
+        converted: [(demo / "cnn-int8.tflite").read_bytes(), _onnx_model()],
+        stablehlo: [_module_text(demo / "jax")],
+        preprocessor: [
+            b'{"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 224}, "crop_pct": 0.875,'
+            b' "do_normalize": true, "image_mean": [0.5, 0.5, 0.5], "image_std": 0.2, "resample": 3}'
+        ],
     }
 
 

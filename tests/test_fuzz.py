@@ -23,3 +23,9 @@ def test_mutations(target, demo):
         fuzz_targets.attempt(target, data)
 
     check()
+
+
+def test_the_first_module_opens(demo):
+    """Otherwise its mutations would try little of the parser."""
+    (text,) = fuzz_targets.seeds(demo)[fuzz_targets.stablehlo]
+    assert fuzz_targets.stablehlo(text)

@@ -23,6 +23,8 @@ _UNSUPPORTED_ATTRS = {
 
 def _reason(error: Exception) -> str:
     """Say in one line why a module could not be opened."""
+    if isinstance(error, (LookupError, ValueError)):
+        return "tfsh does not understand its text"
     message = error.message if isinstance(error, TensorFlowError) else str(error)
     if "dialect 'sdy'" in message:
         return "it has sharding annotations"
@@ -49,7 +51,7 @@ class ModuleReader:
             if module not in self._opened:
                 try:
                     self._opened[module] = self._convert(node, module)
-                except (UnsupportedModuleError, TensorFlowError, RecursionError) as error:
+                except (UnsupportedModuleError, TensorFlowError, RecursionError, LookupError, ValueError) as error:
                     self._opened[module] = []
                     note(f"cannot open the module of {node.name}, so it stays one op: {_reason(error)}")
             return self._opened[module]
