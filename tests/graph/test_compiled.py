@@ -46,6 +46,9 @@ def model(tf, tmp_path_factory):
         "branching": compiled(branching),
         "looping": compiled(looping(saturated)),
         "counting_loop": compiled(looping(counting)),
+        "scaling_taken": compiled(lambda x: x * indexing(x)),
+        "scaling_saturated": compiled(lambda x: x * saturated(x)),
+        "indexing_loop": compiled(looping(indexing)),
         "in_a_loop": looping(compiled(saturated)),
     }
 
@@ -134,3 +137,16 @@ def test_the_debugger_runs_a_compiled_function_as_one_op(on, shell, signature, y
     assert "jit_compile" in on(signature, "debug start x=[300]").err
     assert "runs as one op" in shell(f"debug print {'index' if y == 2 else 'small'}", status=2).err
     assert shell("debug continue --json").outputs == {"y": [y]}
+
+
+def test_an_uncompiled_copy_that_fails_is_not_blamed_on_the_model(on, model):
+    assert on("scaling_taken", "run x=[7]").outputs == {"y": [14]}
+    for line in (f"diff {model[1]} x=[7] --layers", "grad y --wrt x x=[7]"):
+        error = on("scaling_taken", line, status=3).err
+        assert "not the model itself" in error and "without jit_compile" in error
+    assert "not the model itself" in on("indexing_loop", "run taken x=[7]", status=3).err
+
+
+def test_a_gradient_is_that_of_the_compiled_result_or_is_refused(on):
+    assert on("scaling_taken", "grad y --wrt x x=[1]").outputs == {"x": [2]}
+    assert "gradient would be wrong" in on("scaling_saturated", "grad y --wrt x x=[300]", status=2).err

@@ -1,14 +1,19 @@
 """The library's failures get their classes and fields from words that the real library says."""
 
+import re
 from contextlib import closing
 
 import _cffi_backend
 import pytest
 from helpers import EXAMPLES
 
+from tfsh._cancel import CancelToken
 from tfsh._errors import LibraryError, StatusError
 from tfsh._graph import protos
+from tfsh._graph.builder import GraphBuilder
+from tfsh._graph.dtypes import INT32
 from tfsh._library import failures, native
+from tfsh._library.failures import RewritingFailure
 from tfsh._model.model import Model
 from tfsh._runtime.workspace import Workspace
 
@@ -72,3 +77,22 @@ def test_a_library_without_the_c_api_is_told_from_a_file_that_is_no_library(tmp_
         reasons.append(caught.value.message.removeprefix(f"cannot load {path}: "))
     assert reasons[0] == "it has no TensorFlow C API"
     assert reasons[1] not in ("", reasons[0]) and "cannot load" not in reasons[1]
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"a": ["x"], "b": ["a:3"]},
+        {"a": ["x"], "b": ["^a", "a"]},
+    ],
+)
+def test_malformed_nodes_of_ours_are_not_blamed_on_the_model(shell, inputs):
+    shell(f"load {EXAMPLES}/steps.pbtxt")
+    session = shell.workspace.session(CancelToken())
+    scope = session.scope()
+    builder = GraphBuilder(scope)
+    builder.constant(1, name="x")
+    for name, sources in inputs.items():
+        builder.node("Identity", *(re.sub(r"\b(?=[a-z])", scope, each) for each in sources), name=name, T=INT32)
+    with pytest.raises(RewritingFailure):
+        session.extend(builder.new_nodes)

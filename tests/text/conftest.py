@@ -55,7 +55,7 @@ def transformer(tf):
             x = tf.gather(w["words"], ids) + tf.gather(w["positions"], positions) + tf.gather(w["types"], types)
         with tf.name_scope("attention"):
             scores = tf.matmul(x @ w["query"], x @ w["key"], transpose_b=True) / WIDTH**2
-            scores += -1e9 * (1 - tf.cast(mask, tf.float32))[:, tf.newaxis, :]
+            scores += -1e9 * tf.expand_dims(1 - tf.cast(mask, tf.float32), 1)
             return tf.tanh(0.3 * (x + tf.nn.softmax(scores) @ x))
 
     return module, hidden

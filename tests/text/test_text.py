@@ -212,3 +212,23 @@ def test_the_python_api(classifier, generator, tmp_path):
     with tfsh.open(generator.folder) as model:
         (text,) = model.run(feeds=model.tokens("a film"), decode=True)["sequences"]
         assert text.decode() == generator.tokenizer.decode(generator.alone("a film").tolist())
+
+
+@pytest.mark.parametrize("extension", ["onnx", "tflite"])
+def test_text_goes_through_a_converted_model(tf, shell, classifier, tmp_path, extension):
+    function, path = classifier.signatures["serving_default"], tmp_path / f"model.{extension}"
+    if extension == "onnx":
+        import tf2onnx
+
+        tf2onnx.convert.from_function(function, function.input_signature, output_path=str(path))
+    else:
+        path.write_bytes(
+            tf.lite.TFLiteConverter.from_saved_model(str(classifier.folder), ["serving_default"]).convert()
+        )
+    shutil.copy(classifier.folder.parent.parent / "tokenizer.json", tmp_path)
+    write_reviews(tmp_path, TEXTS[:20])
+    logits = shell(f"load {path}; run 'input_ids=tokens(\"Good films\")' --json").array("logits")
+    assert_rows_close(logits, [classifier.alone("Good films")])
+    scored = shell("score reviews.csv --text review --json")
+    assert_rows_close(column(scored, "logits"), [classifier.alone(text) for text in TEXTS[:20]])
+    assert shell(f"load {classifier.folder}; diff {path} --data reviews.csv --text review --json").json["same"]

@@ -1,5 +1,6 @@
 """Masks, token types, assertions and decoding loops, with token ids as the input."""
 
+import itertools
 import json
 import re
 
@@ -7,9 +8,8 @@ import numpy as np
 import pytest
 
 from tfsh._graph.dtypes import FLOAT32, INT32, TensorSpec
-from tfsh._library.failures import classify_status, explain
-from tfsh._model.model import Model
 from tfsh._model.token_inputs import token_ids_beside, token_role
+from tfsh._runtime.session.session import GraphSession
 
 GOOD_FILMS = "[[2,4,6,7,3]]"
 
@@ -83,10 +83,13 @@ def test_a_decoding_loop_can_be_stepped_through_and_measured(shell, generator):
     assert not shell(f"nan {feeds} --json").json["found"]
 
 
-def test_a_copy_that_the_optimizer_breaks_is_not_blamed_on_the_model():
-    message = "Incomplete graph, missing 1 inputs for tfsh_partial_split_3/concat"
-    error = explain(classify_status("INVALID_ARGUMENT", message), Model(), list)
-    assert error.code == "INTERNAL" and "not the model itself" in error.message
+def test_a_copy_that_the_optimizer_breaks_is_not_blamed_on_the_model(shell, generator, monkeypatch):
+    """The name of tfsh's scopes is what keeps the optimizer from breaking this graph."""
+    numbers = itertools.count()
+    monkeypatch.setattr(GraphSession, "scope", lambda self: f"unprotected_{next(numbers)}/")
+    feeds = "input_ids=[[8,4,6]] attention_mask=ones"
+    result = shell(f"load {generator.folder}; debug start {feeds}; continue", status=3)
+    assert "not the model itself" in result.err
 
 
 def test_token_ids_have_no_mean(shell):

@@ -117,7 +117,8 @@ _KINDS: tuple[tuple[type[ReportedStatus], str | None, str], ...] = (
     (MissingFeeds, "INVALID_ARGUMENT", "can't be computed from the feeds"),
     (StepRefused, "INVALID_ARGUMENT", "has already been (fed|fetched)|was not specified in partial_run_setup"),
     (CauseHidden, None, "RecvAsync is cancelled"),
-    (MalformedGraph, None, r"Incomplete graph, missing \d+ inputs"),
+    (MalformedGraph, None, r"Incomplete graph, missing \d+ inputs|has inputs from different frames"),
+    (MalformedGraph, None, "Unknown input node|Connecting to invalid output|Control dependencies must come after"),
     (AlreadyRegistered, None, "already (registered|exists)"),
 )
 
@@ -167,21 +168,29 @@ def explain(
     if sandbox is not None and (hint := _sandbox_hint(text, sandbox)):
         return StatusError(_first_cause(text)[0] + _node_phrase(text, " (", ")"), hint, code="PERMISSION_DENIED")
     if isinstance(error, MalformedGraph) and PRIVATE_SCOPE.search(error.message):
-        return _rewriting_error(text)
+        return rewriting_error(_first_cause(text)[0])
     advice = _unknown_ops(error.op, model, known_ops) if isinstance(error, UnknownOp) else _known_failure(text, model)
     if advice:
         return StatusError(*advice, code=error.code)
     return UnexplainedStatus(*_first_cause(text), code=error.code)
 
 
-def _rewriting_error(text: str) -> StatusError:
+class RewritingFailure(StatusError):
+    """A copy of the graph that tfsh made has failed, and the model itself is not at fault. `cause` says how."""
+
+    code = "INTERNAL"
+    cause = ""
+
+
+def rewriting_error(cause: str, hint: str | None = None) -> RewritingFailure:
     """Return the error for a rewritten copy of the graph that TensorFlow cannot run."""
     config = "graph_options { rewrite_options { disable_meta_optimizer: true } }"
-    return StatusError(
-        f"TensorFlow rejected tfsh's copy of the graph, not the model itself: {_first_cause(text)[0]}",
-        f"please report this; it may work without TensorFlow's optimizer: --config '{config}'",
-        code="INTERNAL",
+    error = RewritingFailure(
+        f"tfsh's copy of the graph failed, not the model itself: {cause}",
+        hint or f"please report this; it may work without TensorFlow's optimizer: --config '{config}'",
     )
+    error.cause = cause
+    return error
 
 
 def _sandbox_hint(text: str, sandbox: WorkerSandbox) -> str | None:
@@ -246,6 +255,11 @@ def _known_failure(text: str, model: Model) -> tuple[str, str] | None:
         return (
             f"queue {found[1]} is closed{' and has too few elements left' if found[2] else ''}",
             "`reset` makes new queues",
+        )
+    if re.search(r"Cannot deserialize computation|XlaCallModuleOp with version \d+ is not supported", text):
+        return (
+            f"the library cannot read the module of an XlaCallModule{_node_phrase(text, ' (', ')')}",
+            "it is probably too new: `check` gives its version, and says whether `export --repair` can lower it",
         )
     if "Run call was cancelled" in text:
         return "the session has been cancelled", "run it again"

@@ -11,6 +11,7 @@ from tfsh._errors import Error, InputError, Interrupted, StatusError, TensorFlow
 from tfsh._model.composites import CompositeSpec, composite_outputs
 from tfsh._notes import note, notes_to
 from tfsh._runtime.client import Client
+from tfsh._runtime.session.plain_run import running_copy
 from tfsh._runtime.session.repeating import repeat_plan
 from tfsh._runtime.session.tracing import RecordedTrace, traced_run
 from tfsh._tasks.request import PreparedRun, RunRequest
@@ -190,6 +191,9 @@ class PendingRun:
             if traced and isinstance(self._prepared, PreparedRun):
                 recording, outputs = traced_run(self._prepared.plan, feeds, client.cancel, note_gaps=True)
                 client.recent.trace = recording
+            elif plan.resolved.copied_calls and isinstance(self._prepared, PreparedRun):
+                with running_copy(self._prepared.plan, feeds, client.cancel, is_uncompiled=True):
+                    outputs = plan.run(feeds, client.cancel, note_gaps=True)
             else:
                 outputs = plan.run(feeds, client.cancel, note_gaps=True)
         return state.update(outputs, plan.feed_specs) if state else outputs, recording, notes

@@ -72,6 +72,23 @@ def compare(actual: Tensor, expected: Tensor, rtol: float, atol: float) -> Tenso
     return TensorDifference(not count, None, count, max_abs, max_rel, worst_index, tolerance * (1 + 1e-15))
 
 
+def differs_only_by_rounding(expected: Tensor, actual: Tensor, context: Tensor | None = None) -> bool:
+    """Return whether two computations of one result agree, as far as other kernels or batch sizes allow.
+
+    `context` is a larger tensor that `expected` is a part of. A result near zero has the rounding of larger terms.
+    """
+    tolerance = 0.0
+    if expected.dtype.kind in ("float", "complex"):
+        scale = max(_largest(expected), _largest(context or expected) / 100)
+        tolerance = scale * (1e-3 if expected.dtype.size > 2 else 5e-2)
+    return compare(actual, expected, 0, tolerance).same
+
+
+def _largest(tensor: Tensor) -> float:
+    magnitudes = np.abs(widen_ml_dtypes(tensor.array))
+    return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
+
+
 def _why_incomparable(actual: Tensor, expected: Tensor) -> str | None:
     if actual.dtype != expected.dtype:
         return f"dtype {actual.dtype}, expected {expected.dtype}"

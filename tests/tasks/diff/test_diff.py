@@ -252,3 +252,19 @@ def test_outputs_that_are_left_out_are_named(tf, shell, tmp_path):
     assert "generated x" in shell("nan").err
     assert "does not fetch y, aside" in shell("snippet").err
     assert not shell("run x=ones").err
+
+
+def test_layers_of_a_graph_whose_tensors_are_fetched_in_stacks(tf, shell, tmp_path):
+    """Vectors and matrices of one size alternate, and the second model is wrong from the middle on."""
+    for file, wrong_step in (("a.pb", None), ("b.pb", 600)):
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder(tf.float32, None, "x")
+            for step in range(1100):
+                x = tf.add(x, 1.0 + (step == wrong_step), name=f"add{step}")
+                x = tf.reshape(x, [1, 2] if step % 2 else [2], name=f"reshape{step}")
+        (tmp_path / file).write_bytes(graph.as_graph_def().SerializeToString())
+    result = shell("load a.pb; diff b.pb x=[0,5] --layers --json", status=1).json
+    layers = {layer["name"]: (layer["shape"], layer["max_abs"], layer["max_rel"]) for layer in result["layers"]}
+    assert len(layers) == 2200 and result["first_divergence"]["name"] == "add600"
+    assert layers["reshape599"] == ([1, 2], 0, 0)
+    assert layers["reshape700"] == ([2], 1, 1 / 701) and layers["reshape701"] == ([1, 2], 1, 1 / 702)

@@ -1,8 +1,12 @@
 """`check` names `--repair` where it works, and TensorFlow's Python API runs what that writes."""
 
+import os
+
 import numpy as np
 import pytest
 from exported import call, meta_of, ops_of, read, run_graph, serve, write
+
+from tfsh._library.process import wheel_library
 
 IMAGE = np.random.default_rng(0).random((2, 4, 6, 6), "float32")
 KERNEL = np.random.default_rng(1).random((3, 2, 4, 4), "float32")
@@ -187,3 +191,13 @@ def test_an_old_freeze_of_a_training_switch(tf, shell, tmp_path):
         assert (run_graph(tf, tmp_path / "new.pb", "y:0", {"x:0": rows, "training:0": on}) == value).all()
     assert (run_graph(tf, tmp_path / "fixed.pb", "y:0", {"x:0": rows}) == expected[False]).all()
     assert not {"Switch", "Merge"} & ops_of(read(tf, tmp_path / "fixed.pb"))
+
+
+@pytest.mark.skipif("TFSH_LIB" not in os.environ, reason="needs libtensorflow 2.19, as in make test-libraries")
+def test_a_module_that_is_too_new_is_lowered(tfsh, demo):
+    feed = "x=[[1,2],[3,-1]]"
+    expected = tfsh("run", demo / "jax", feed, "--lib", wheel_library(), "--json").array("scores")
+    problems = tfsh("check", demo / "jax", "--json", status=1).json["problems"]
+    assert "module-too-new" in [problem["kind"] for problem in problems]
+    tfsh("export", demo / "jax", "lowered/", "--repair")
+    np.testing.assert_allclose(tfsh("run", "lowered", feed, "--json").array("scores"), expected, rtol=1e-5)

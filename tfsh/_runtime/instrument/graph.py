@@ -51,13 +51,6 @@ class LoopSummaries(NamedTuple):
         return [self.total, *(ref for tap in taps for ref in tap)]
 
 
-class StackedSummaries(NamedTuple):
-    """The summaries of many tensors, packed into one tensor so that they take a single fetch."""
-
-    table: TensorRef
-    rows: list[TensorRef]  # the tensor that each row measures
-
-
 class InstrumentedGraph:
     """The nodes of an instrumented copy of a flattened graph, and an index of what they compute.
 
@@ -105,10 +98,12 @@ class InstrumentedGraph:
         self._flows: set[TensorRef] = set()  # the 'flow' tensors of TensorArrays
         self._unfeedable: set[TensorRef] = set()  # tensors that differ from run to run and cannot be fed
         self._stand_ins: dict[TensorRef, TensorRef] = {}  # replacements for control inputs on nondeterministic nodes
+        self._awaiting_shapes: dict[TensorRef, DType] = {}  # tensors whose summaries are added together, at the end
         for name in self.order:
             self._instrument_node(self.flat.nodes[name])
+        self.summaries.update(summaries.add_shapes(builder, self._awaiting_shapes, self.locate))
         self.loop_summaries = self._add_loop_taps()
-        self.stack = self._stack_summaries()
+        self.joined_summaries = self._join_summaries()
         self.nodes = builder.new_nodes
 
     def locate(self, ref: TensorRef) -> TensorRef:
@@ -265,11 +260,14 @@ class InstrumentedGraph:
 
     def _summarise(self, ref: TensorRef, *, is_copy: bool) -> None:
         """Summarise `ref`, unless it is a list or only a copy of a tensor that has a summary."""
-        if ref in self._flows or self.types[ref] == dtypes.VARIANT:
+        dtype = self.types[ref]
+        if ref in self._flows or dtype == dtypes.VARIANT:
             self.opaque.add(ref)
             self.unsummarised.add(ref)
         elif is_copy and not (self.summary_kind == "shape" and self.analysis.has_every_iteration(ref.node)):
             self.unsummarised.add(ref)
+        elif self.summary_kind == "size" and dtype and dtype.kind != "opaque" and not any(self._place(ref)):
+            self._awaiting_shapes[ref] = dtype
         else:
             self._add_summary(ref, ref)
 
@@ -296,16 +294,14 @@ class InstrumentedGraph:
             self.summaries[ref] = summary
         return summary
 
-    def _stack_summaries(self) -> StackedSummaries | None:
-        """Move summaries out of `summaries` into one tensor. The library is slow to prepare a run of many fetches."""
-        # A branch may not be taken, and a variable may have no value. Every other summary is sure to be computed.
-        rows = [ref for ref in self.summaries if ref not in self.absent and owner(ref) not in self.variable_copies]
-        if not rows or self.summary_kind not in ("health", "size"):  # summaries of the other kinds differ in length
+    def _join_summaries(self) -> summaries.JoinedSummaries | None:
+        """Move the summaries that are sure to be computed out of `summaries`, and into one tensor."""
+        # A branch may not be taken, a variable may have no value, and the total of a loop is not a vector.
+        refs = [ref for ref in self.summaries if ref not in self.absent and owner(ref) not in self.variable_copies]
+        refs = [ref for ref in refs if not self.loops(ref)]
+        if len(refs) < 2:
             return None
-        parts = [self.summaries.pop(ref) for ref in rows]
-        return StackedSummaries(
-            self._builder.node("Pack", *parts, T=summaries.summary_dtype(self.summary_kind), N=len(parts)), rows
-        )
+        return summaries.join(self._builder, {ref: self.summaries.pop(ref) for ref in refs}, self.summary_kind)
 
     def _add_loop_taps(self) -> LoopSummaries | None:
         """Add the taps that record summaries inside loops. Return None if there are no such summaries."""

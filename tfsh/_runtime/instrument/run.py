@@ -13,7 +13,8 @@ import numpy as np
 from tfsh._cancel import CancelToken
 from tfsh._errors import Error, InputError, StatusError, listed
 from tfsh._graph import dtypes
-from tfsh._graph.dtypes import TensorSpec
+from tfsh._graph.builder import GraphBuilder
+from tfsh._graph.dtypes import Shape, TensorSpec
 from tfsh._graph.graph import Graph, TensorRef
 from tfsh._graph.iterations import Iteration, Selector, pad_selector
 from tfsh._graph.opaque import source_line
@@ -28,6 +29,7 @@ from tfsh._runtime.instrument.substitution import SubstitutionGraph
 from tfsh._runtime.instrument.summaries import SummaryKind, summary_dtype
 from tfsh._runtime.session.loop_fetches import LoopFetches
 from tfsh._runtime.session.loop_values import LoopHistory, LoopRecorder, LoopWatch, check_total, read_tap
+from tfsh._runtime.session.plain_run import running_copy
 from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.step import SessionStep, may_block
 from tfsh._runtime.session.subgraph import Locate, import_subgraph
@@ -35,6 +37,8 @@ from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
 # From this many nodes on, TensorFlow's optimiser takes longer over the copy than everything else together.
 _TOO_LONG_TO_OPTIMISE = 2_000
+_MANY_FETCHES = 2_000  # TensorFlow searches the whole graph for each fetch of a new step
+_STACKED_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT32, dtypes.INT64)  # every device can stack these
 
 
 class _TensorNames(TypedDict):
@@ -61,6 +65,7 @@ class InstrumentedRun:
 
     def __init__(self, plan: RunPlan, kind: SummaryKind, *, keep_compiled: bool = False) -> None:
         self._plan = plan
+        self._keeps_compiled = keep_compiled
         resolved, model = plan.resolved, plan.session.model
         wanted = resolved.endpoints._replace(fetches={name: resolved.endpoints.fetches[name] for name in plan.fetches})
         feed_types = {name: spec.dtype for name, spec in plan.feed_specs.items()}
@@ -79,6 +84,7 @@ class InstrumentedRun:
         )
         self._session.extend(self.graph.nodes, producer=model.graph_def.versions.producer, dry_run=not alone)
         self._lock = threading.Lock()  # the private variables serve one command at a time
+        self._given_feeds: Mapping[str, Tensor] = {}
         self._feed_values: dict[TensorRef, Tensor] = {}
         self._measured: dict[TensorRef, Tensor] = {}
         self._uninitialised: set[str] = set()
@@ -89,7 +95,7 @@ class InstrumentedRun:
         """Set the feeds and the random seed for the block. Call `measure` in it first, and then any other method."""
         graph, live = self.graph, self._plan.session
         with cancel.holding(self._lock), live.queue_activity.using(self._plan.queue_uses):
-            self._cancel = cancel
+            self._given_feeds, self._cancel = feeds, cancel
             given = {graph.locate(ref): feeds[name] for name, ref in self.feeds.items() if ref in graph.types}
             self._feed_values = {**given, graph.seed: Tensor(dtypes.INT64, np.array([seed or 0, 0], np.int64))}
             flags = self._run([copy.is_set for copy in graph.variable_copies.values()])
@@ -99,7 +105,7 @@ class InstrumentedRun:
             try:
                 yield
             finally:
-                self._feed_values, self._measured, self._cancel = {}, {}, CancelToken()
+                self._given_feeds, self._feed_values, self._measured, self._cancel = {}, {}, {}, CancelToken()
                 with suppress(Error):
                     self._run([], [copy.drop for copy in graph.variable_copies.values() if copy.drop])
 
@@ -126,16 +132,17 @@ class InstrumentedRun:
 
         Later fetches see the same values, because nondeterministic tensors are fed from this run.
         """
-        graph, logs, stack = self.graph, self.graph.loop_summaries, self.graph.stack
+        graph, logs, joined = self.graph, self.graph.loop_summaries, self.graph.joined_summaries
         unset = {ref for name in self._uninitialised for ref in graph.outputs[name]}
         summaries = {ref: summary for ref, summary in graph.summaries.items() if ref not in unset}
         flags = self._branch_flags()
         wanted = [*summaries.values(), *graph.absent.values(), *graph.nondeterministic.values(), *flags.values()]
-        if stack:
-            wanted.append(stack.table)
+        if joined:
+            wanted += [joined.values, joined.lengths]
         if logs:
             wanted += logs.fetches()
-        self._measured = results = self._run_from_start(wanted)
+        with running_copy(self._plan, self._given_feeds, self._cancel, is_uncompiled=not self._keeps_compiled):
+            self._measured = results = self._run_from_start(wanted)
         if logs:
             check_total(results[logs.total])
         for ref, safe in graph.nondeterministic.items():
@@ -144,8 +151,8 @@ class InstrumentedRun:
         self._in_loops(self._single_iteration_feeds(), alone=False)
         absent = {ref for ref, flag in graph.absent.items() if results[flag].array}
         found = {ref: results[summary].array for ref, summary in summaries.items() if ref not in absent}
-        if stack:
-            found.update(zip(stack.rows, results[stack.table].array, strict=True))
+        if joined:
+            found.update(joined.split(results))
         return found
 
     def _branch_flags(self) -> dict[TensorRef, TensorRef]:
@@ -209,6 +216,35 @@ class InstrumentedRun:
         wanted = [ref for ref in located.values() if ref not in self._feed_values]
         results = {**self._feed_values, **(self._run_from_start(wanted) if wanted else {})}
         return {ref: results[each] for ref, each in located.items()}
+
+    def fetch_stacked(self, shapes: Mapping[TensorRef, Shape]) -> dict[TensorRef, Tensor]:
+        """Like `fetch`, for tensors of known shapes. If there are very many, those of one shape are fetched as one."""
+        if len(shapes) < _MANY_FETCHES:
+            return self.fetch(list(shapes))
+        alike: dict[tuple[dtypes.DType | None, Shape], list[TensorRef]] = {}
+        for ref, shape in shapes.items():
+            alike.setdefault((self.graph.types[ref], shape), []).append(ref)
+        groups = [tuple(refs) for (dtype, _), refs in alike.items() if dtype in _STACKED_DTYPES and len(refs) > 1]
+        stacks = self._session.once((self, "stacks", *groups), lambda: self._add_stacks(groups))
+        stacked = {ref for refs in groups for ref in refs}
+        others = {ref: self.graph.locate(ref) for ref in shapes if ref not in stacked}
+        wanted = [*stacks, *(ref for ref in others.values() if ref not in self._feed_values)]
+        results = {**self._feed_values, **self._run_from_start(wanted)}
+        found = {ref: results[located] for ref, located in others.items()}
+        for refs, stack in zip(groups, stacks, strict=True):
+            dtype, rows = results[stack].dtype, results[stack].array
+            found.update((ref, Tensor(dtype, rows[index, ...])) for index, ref in enumerate(refs))
+        return found
+
+    def _add_stacks(self, groups: Sequence[Sequence[TensorRef]]) -> list[TensorRef]:
+        """Add a node that stacks each group of tensors."""
+        builder = GraphBuilder(self._session.scope())
+        stacks = [
+            builder.node("Pack", *map(self.graph.locate, refs), N=len(refs), T=self.graph.types[refs[0]])
+            for refs in groups
+        ]
+        self._session.extend(builder.new_nodes, dry_run=False)
+        return stacks
 
     def recompute(self, refs: Sequence[TensorRef], substitutes: Mapping[TensorRef, Tensor]) -> list[Tensor]:
         """Return what the ops of `refs` compute if the consumers of some of them are given `substitutes` instead.

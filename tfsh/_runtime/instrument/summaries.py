@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from tfsh._graph import dtypes, protos
 from tfsh._graph.attrs import shape_proto
@@ -13,13 +14,17 @@ from tfsh._graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, RESOURCE, DType
 from tfsh._graph.graph import TensorRef
 from tfsh._graph.rewrite.frames import Loops
 from tfsh._graph.rewrite.loop_recorder import LoopValueRecorder, RecordedLoopValues
+from tfsh._values.tensor import Array, Tensor
 
-# health: [0, elements, -Inf, +Inf, NaN], of floating-point tensors.  size: the number of elements.  shape: the shape.
+# health: [0, elements, -Inf, +Inf, NaN], of floating-point tensors.  shape: the shape.
+# size: the shape too, but in a loop the number of elements over all iterations.
 # range: what DebugNumericSummary gives, of tensors that hold real numbers.
 SummaryKind = Literal["health", "size", "shape", "range"]
 
 HEALTH_WIDTH = 5
 _OVERHEAD_ELEMENTS = 64
+_MAX_SHAPE_NODES = 2_000
+_MAX_TENSORS_PER_SHAPE_NODE = 16
 _CONCISE_HEALTH = 3  # a TensorDebugMode
 
 
@@ -35,7 +40,7 @@ def add_summary(
     if dtype.kind == "opaque":
         return None
     if kind in ("size", "shape"):
-        return builder.node(kind.title(), tensor, name=name, T=dtype, out_type=INT64)
+        return builder.node("Shape", tensor, name=name, T=dtype, out_type=INT64)
     if kind == "range":
         if dtype.kind in ("string", "complex") or dtype.name != dtype.storage:
             return None
@@ -53,9 +58,57 @@ def add_summary(
     return builder.node("DebugNumericSummaryV2", tensor, name=name, attrs=mode, T=dtype)
 
 
-def total_size(taps: LoopValueRecorder, loops: Loops, size: TensorRef) -> TensorRef:
-    """Add nodes that sum a size summary over all iterations, plus the overhead of recording each value."""
+def add_shapes(
+    builder: GraphBuilder, tensors: Mapping[TensorRef, DType], locate: Callable[[TensorRef], TensorRef]
+) -> dict[TensorRef, TensorRef]:
+    """Add nodes that give the shapes of tensors, which are in execution order and outside loops and branches.
+
+    In a long graph one node serves several tensors, as TensorFlow is slow to set up each node. It keeps them all in
+    memory until the last is computed.
+    """
+    per_node = min(1 + len(tensors) // _MAX_SHAPE_NODES, _MAX_TENSORS_PER_SHAPE_NODE)
+    by_dtype: dict[DType, list[TensorRef]] = {}
+    for ref, dtype in tensors.items():
+        by_dtype.setdefault(dtype, []).append(ref)
+    shapes = {}
+    for dtype, refs in by_dtype.items():
+        for start in range(0, len(refs), per_node):
+            group = refs[start : start + per_node]
+            node = builder.node("ShapeN", *map(locate, group), N=len(group), T=dtype, out_type=INT64).node
+            shapes.update({ref: TensorRef(node, output) for output, ref in enumerate(group)})
+    return shapes
+
+
+class JoinedSummaries(NamedTuple):
+    """The summaries of many tensors, joined into one vector. The library is slow to prepare a run of many fetches."""
+
+    tensors: list[TensorRef]  # those that are summarised
+    values: TensorRef
+    lengths: TensorRef  # of each summary
+
+    def split(self, results: Mapping[TensorRef, Tensor]) -> dict[TensorRef, Array]:
+        """Return the summary of each tensor, from a run that fetched `values` and `lengths`."""
+        values, ends = results[self.values].array, results[self.lengths].array.cumsum().tolist()
+        bounds = pairwise([0, *ends])
+        return {ref: values[start:end] for ref, (start, end) in zip(self.tensors, bounds, strict=True)}
+
+
+def join(builder: GraphBuilder, summaries: Mapping[TensorRef, TensorRef], kind: SummaryKind) -> JoinedSummaries:
+    """Add nodes that join the summaries of two or more tensors."""
+    count, dtype, axis = len(summaries), summary_dtype(kind), builder.constant(0)
+    shapes = builder.node("ShapeN", *summaries.values(), N=count, T=dtype, out_type=INT64)
+    lengths = [TensorRef(shapes.node, output) for output in range(count)]
+    return JoinedSummaries(
+        list(summaries),
+        builder.node("ConcatV2", *summaries.values(), axis, N=count, T=dtype, Tidx=dtypes.INT32),
+        builder.node("ConcatV2", *lengths, axis, N=count, T=INT64, Tidx=dtypes.INT32),
+    )
+
+
+def total_size(taps: LoopValueRecorder, loops: Loops, shape: TensorRef) -> TensorRef:
+    """Add nodes that sum a tensor's size over all iterations, plus the overhead of recording each value."""
     builder, frames = taps.frames.builder, taps.frames
+    size = builder.node("Prod", shape, frames.number(0, loops), T=INT64, Tidx=INT64)
     total = builder.private_variable(builder.constant(0, INT64), INT64)
     cost = builder.node("AddV2", size, frames.number(_OVERHEAD_ELEMENTS, loops), T=INT64)
     frames.wait_for(builder.node("AssignAddVariableOp", frames.enter(total, RESOURCE, loops), cost, dtype=INT64), loops)

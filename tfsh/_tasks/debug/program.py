@@ -63,6 +63,7 @@ class DebugProgram:
     """
 
     def __init__(self, plan: RunPlan, catalog: OpCatalog) -> None:
+        self.plan = plan
         self.session = session = plan.session
         self.queue_uses = plan.queue_uses
         endpoints = _endpoints_to_debug(plan)

@@ -12,8 +12,9 @@ from tfsh._errors import Error, StatusError
 from tfsh._graph import protos
 from tfsh._graph.iterations import Iteration
 from tfsh._library import native
-from tfsh._library.failures import MalformedGraph, ReportedStatus
+from tfsh._library.failures import ReportedStatus, RewritingFailure, rewriting_error
 from tfsh._library.worker_client import PendingCall, numpy_storage
+from tfsh._runtime.session.plain_run import plain_run_succeeds
 from tfsh._runtime.session.pools import spare_pool_options
 from tfsh._runtime.session.step import ON_CALLING_THREAD
 from tfsh._tasks.debug.breakpoints import Breakpoint, BreakpointSite
@@ -60,6 +61,7 @@ class DebugRun:
         self.program, self.feeds = program, feeds
         self.pause: RunPause | None = None  # None while it runs
         self.outputs: dict[str, Tensor] | None = None  # once it is over
+        self._has_overwritten = False
         self._closing = threading.Lock()  # acquired by `close`, and never released
         session, step = program.session, program.step
         self._worker = worker = session.worker
@@ -115,12 +117,12 @@ class DebugRun:
         if self.closed:
             raise ended_elsewhere_error()
         if event is None:
-            self._finish()
+            self._finish(cancel)
         else:
             gate, iteration, reason, breakpoint_number = event
             self.pause = RunPause(gate, iteration, cast("Reason", reason), breakpoint_number)
 
-    def _finish(self) -> None:
+    def _finish(self, cancel: CancelToken) -> None:
         """Collect the outputs of a run that has ended or, if an op failed, report a pause at that op."""
         program, call = self.program, self._call
         self._call = None
@@ -129,8 +131,12 @@ class DebugRun:
             self.outputs = dict(zip(program.fetches, call.result()[1], strict=True))
         except ReportedStatus as error:
             explained = program.session.explain(error)
+            if isinstance(explained, RewritingFailure):
+                raise explained from None
+            if not self._has_overwritten and plain_run_succeeds(program.plan, self.feeds, cancel, error):
+                raise rewriting_error(explained.message) from None
             gate = program.failed_gate(error)
-            if gate is None or isinstance(error, MalformedGraph):
+            if gate is None:
                 raise explained from None
             self.pause = RunPause(gate, self.progress()[1][: program.gates[gate].loops], "failure", error=explained)
         else:
@@ -151,6 +157,7 @@ class DebugRun:
 
     def overwrite(self, gate: int, output: int, tensor: Tensor) -> None:
         """Replace an output of the op at which the run is paused."""
+        self._has_overwritten = True
         self._worker.fetch(native.gates.overwrite, self._number, gate, output, tensors=[tensor])
         if (pause := self.pause) is not None and pause.reason == "nan":  # the new value may have no NaN
             self.pause = pause._replace(reason="step", breakpoint=0)

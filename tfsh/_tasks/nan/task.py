@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from tfsh._errors import InputError, StatusError
 from tfsh._graph.iterations import Iteration
+from tfsh._library.failures import RewritingFailure
 from tfsh._notes import note
 from tfsh._runtime.client import Client
 from tfsh._runtime.instrument.run import InstrumentedRun, instrument, instrument_compiled
@@ -112,7 +113,7 @@ class _NanSearcher:
             if outside is None:  # XLA may be unable to compile it
                 inlined = instrument(plan, "health")
                 return inlined, self._search(inlined, plan, feeds, values)
-            reason = f"uncompiled it fails: {error.message}"
+            reason = f"uncompiled it fails: {error.cause if isinstance(error, RewritingFailure) else error.message}"
         self.notes[f"did not look inside the jit_compile function, as {reason}"] = None
         return compiled, outside
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -27,9 +28,12 @@ class TensorFlowInnerTensors(InnerTensors):
 
     def __init__(self, instrumented: InstrumentedRun) -> None:
         self.instrumented = instrumented
-        self.sizes = {ref: int(size) for ref, size in instrumented.measure().items()}
+        self._shapes = {ref: tuple(summary.reshape(-1).tolist()) for ref, summary in instrumented.measure().items()}
+        self.sizes = {ref: math.prod(shape) for ref, shape in self._shapes.items()}
 
     def fetch(self, refs: Sequence[TensorRef]) -> dict[TensorRef, Tensor]:
+        if all(ref in self._shapes for ref in refs):
+            return self.instrumented.fetch_stacked({ref: self._shapes[ref] for ref in refs})
         return self.instrumented.fetch(refs)
 
 

@@ -10,14 +10,12 @@ from tfsh._cancel import CancelToken
 from tfsh._graph import flow
 from tfsh._graph.catalog import writes_variable
 from tfsh._graph.dtypes import TensorSpec
-from tfsh._graph.effects import EffectChecker
 from tfsh._graph.graph import Graph, TensorRef
 from tfsh._graph.iterations import at_iteration, fetch_may_produce
-from tfsh._graph.op_effects import RANDOM_OPS
-from tfsh._graph.write_backs import writes_back
 from tfsh._model.composites import CompositeSpec, composite_outputs
 from tfsh._model.resolve import ResolvedRun
 from tfsh._runtime.client import Client
+from tfsh._runtime.session.plain_run import is_repeatable, only_writes_back
 from tfsh._runtime.session.plan import RunPlan, plan
 from tfsh._runtime.session.timing import RunTimings, TimingSchedule, time_runs
 from tfsh._tasks.request import RunRequest, prepare
@@ -103,14 +101,7 @@ class TensorFlowRunner(Runner):
 
     @cached_property
     def _only_writes_back(self) -> bool:
-        """Whether a run's only effect is to assign variables their own values, as one of Keras on JAX does."""
-        endpoints = self.resolved.endpoints
-        if not endpoints.names.modules or any(map(endpoints.names.is_inner, endpoints.feeds.values())):
-            return False
-        flat, inlined = endpoints.inline_all({}, loops=True)
-        needed = (flat.nodes[name] for name in flat.needed([*inlined.roots, *self.resolved.targets]))
-        effects = EffectChecker(flat.functions, endpoints.names.lookup)
-        return not effects.changes_state(node for node in needed if not writes_back(node, flat.nodes))
+        return only_writes_back(self.resolved)
 
     def result_spec(self, name: str) -> TensorSpec:
         if name in self.outputs:
@@ -137,11 +128,7 @@ class TensorFlowRunner(Runner):
 
     @cached_property
     def _is_repeatable(self) -> bool:
-        """Whether a run writes to nothing and uses no random op, so that running it again gives the same results."""
-        graph = self.resolved.graph
-        effects = EffectChecker(graph.functions, self.resolved.names.lookup)
-        writes = effects.changes_state(graph.nodes[name] for name in self.resolved.needed)
-        return not ((writes and not self._only_writes_back) or any(map(RANDOM_OPS.match, self.ops)))
+        return is_repeatable(self.plan)
 
 
 def runner_for(client: Client, resolved: ResolvedRun) -> TensorFlowRunner:

@@ -17,7 +17,7 @@ from tfsh._notes import discard, note, notes_to
 from tfsh._tasks.batches.batch import FeedBatch
 from tfsh._tasks.runners.tensorflow_runner import TensorFlowRunner
 from tfsh._values.array_blocks import widen_ml_dtypes
-from tfsh._values.compare import compare
+from tfsh._values.compare import differs_only_by_rounding
 from tfsh._values.tensor import Array, Tensor
 
 OutputColumns = Mapping[str, Tensor | RaggedRows]
@@ -141,22 +141,8 @@ def _differs(batched: Tensor | RaggedRows, index: int, alone: Tensor | RaggedRow
     if isinstance(batched, RaggedRows) and isinstance(alone, RaggedRows):
         row = batched.take(np.array([index]))
         same_lengths = all(map(np.array_equal, row.splits, alone.splits))
-        return not (same_lengths and _is_close(row.values, alone.values, batched.values))
+        return not (same_lengths and differs_only_by_rounding(row.values, alone.values, batched.values))
     assert isinstance(batched, Tensor) and isinstance(alone, Tensor)
     if batched.dtype.kind == "opaque":
         return False
-    return not _is_close(Tensor(batched.dtype, batched.array[index : index + 1]), alone, batched)
-
-
-def _is_close(row: Tensor, alone: Tensor, batch: Tensor) -> bool:
-    """Return whether a row of `batch` equals `alone`, but for rounding, which varies with the batch size."""
-    tolerance = 0.0
-    if row.dtype.kind in ("float", "complex"):
-        scale = max(_largest(row), _largest(batch) / 100)  # a result near zero has the rounding of larger terms
-        tolerance = scale * (1e-3 if row.dtype.size > 2 else 5e-2)
-    return compare(alone, row, 0, tolerance).same
-
-
-def _largest(tensor: Tensor) -> float:
-    magnitudes = np.abs(widen_ml_dtypes(tensor.array))
-    return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
+    return not differs_only_by_rounding(Tensor(batched.dtype, batched.array[index : index + 1]), alone, batched)

@@ -14,12 +14,15 @@ from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, TensorRef, parse_ref
 from tfsh._graph.rewrite.flat import copy_with_inputs
 from tfsh._model.names import NameResolver
 from tfsh._model.resolve import resolve
+from tfsh._runtime.session.plain_run import UNCOMPILED_HINT, running_copy
+from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.queue_waits import QueueWaits
 from tfsh._runtime.session.session import GraphSession
 from tfsh._runtime.session.step import SessionStep, may_block
 from tfsh._runtime.session.traffic import queue_uses
 from tfsh._tasks.compute.grad.library import GradientLibrary
 from tfsh._tasks.compute.grad.problem import Feeds, GradientProblem
+from tfsh._values.compare import differs_only_by_rounding
 from tfsh._values.tensor import Tensor
 
 # From this many nodes on, Grappler is turned off. It spends about half a millisecond on each, which is far more than
@@ -77,6 +80,17 @@ class GraphProblem(GradientProblem):
             return False
         definitions = [self.builder.catalog(op) for op in {node.op for node in nodes}]
         return all(each is not None and not each.is_stateful for each in definitions)
+
+    def require_compiled_result(self, plan: RunPlan, feeds: Mapping[str, Tensor], cancel: CancelToken) -> None:
+        """Raise unless y has the value that `plan` gives it. Gradients come from jit_compile functions uncompiled."""
+        with running_copy(plan, feeds, cancel, is_uncompiled=True):
+            (uncompiled,) = self.values([self.y], {self.fed[name]: tensor for name, tensor in feeds.items()}, cancel)
+        (compiled,) = plan.run(feeds, cancel).values()
+        if not differs_only_by_rounding(compiled, uncompiled):
+            message = (
+                f"{self.name} has other values in the copy that tfsh differentiates, so its gradient would be wrong"
+            )
+            raise InputError(message, UNCOMPILED_HINT, code="UNIMPLEMENTED")
 
     def describe_node(self, node: str) -> str:
         return f"node {self.names.short_name(node) if node in self.names.flat.nodes else node}"

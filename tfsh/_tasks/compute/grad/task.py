@@ -19,6 +19,7 @@ from tfsh._graph.graph import VARIABLES, TensorRef
 from tfsh._model.names import Role, is_glob
 from tfsh._notes import note
 from tfsh._runtime.client import Client
+from tfsh._runtime.session.plain_run import calls_compiled_function, is_repeatable
 from tfsh._tasks.compute.grad.in_graph import GraphProblem
 from tfsh._tasks.compute.grad.library import GradientLibrary
 from tfsh._tasks.compute.grad.problem import BlockedGradient, Feeds, GradientProblem
@@ -201,6 +202,9 @@ def _derivative_for(
     feeds = {problem.fed[name]: tensor for name, tensor in prepared.feeds.items()}
     named = [word for word in wrt if not is_glob(word)]
     _check_dtypes(problem, named, options.check, None)
+    if calls_compiled_function(prepared.plan) and is_repeatable(prepared.plan):
+        problem.require_compiled_result(prepared.plan, prepared.feeds, client.start_clock(options.timeout))
+        client.start_clock(None)
     return PreparedDerivative(client, problem, feeds, _connected(client, problem, named, wrt, options), options)
 
 
