@@ -31,7 +31,7 @@ demo: $(DEMO)/cnn
 	$(BIN)/tfsh run $(DEMO)/cnn image=@$(DEMO)/circle.png --scale 0,1 --labels $(DEMO)/labels.txt
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --manual $(MANUAL)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal --manual $(MANUAL)
 
 test-quick: $(DEMO)/cnn
 	TFSH_TEST_DEMO=$(CURDIR)/$(DEMO) $(BIN)/python -m pytest -n auto --maxprocesses 4 $(addprefix tests/,$(QUICK))

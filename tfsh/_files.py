@@ -29,7 +29,12 @@ def _confidences(data: bytes, encodings: list[str]) -> dict[str, float]:
     import chardet
 
     found = chardet.detect_all(
-        data, ignore_threshold=True, max_bytes=len(data), include_encodings=encodings, compat_names=False
+        data,
+        ignore_threshold=True,
+        max_bytes=len(data),
+        include_encodings=encodings,
+        no_match_encoding="cp1252" if "cp1252" in encodings else None,  # it warns of one that is not included
+        compat_names=False,
     )
     return {each["encoding"]: each["confidence"] for each in found if each["encoding"]}
 

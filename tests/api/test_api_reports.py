@@ -85,7 +85,7 @@ def test_diff_on_data(churn, demo):
     found = churn.diff(demo / "churn-v2", data=demo / "customers.csv", only="outputs", min_agreement=0.9)
     assert found["same"] and found["rows"] == 1000
     assert not churn.diff(demo / "churn-v2", {"age": [30], "city": ["Oslo"]})["same"]
-    with pytest.raises(tfsh.InputError, match="limit counts rows"):
+    with pytest.raises(tfsh.InputError, match="limit says how to read"):
         churn.diff(demo / "churn-v2", limit=5)
 
 

@@ -12,7 +12,7 @@ from tfsh._errors import InputError, listed
 from tfsh._formats.tokenizer import Text, TextTokenizer
 from tfsh._graph.dtypes import INT32, TensorSpec
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import declared_feed
+from tfsh._model.resolve.run import declared_feed
 from tfsh._model.token_inputs import TokenRole, same_sequence, token_role
 from tfsh._notes import note
 from tfsh._values.conform import conform

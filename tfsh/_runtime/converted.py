@@ -22,7 +22,7 @@ from tfsh._library.worker_client import RUNTIMES, Request, WorkerClient, numpy_s
 from tfsh._model.converted.graph import ConvertedGraph, ConvertedTensor, TensorKey
 from tfsh._model.converted.model import ConvertedModel
 from tfsh._model.converted.onnx import extra_outputs
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._notes import note
 from tfsh._runtime.session.timing import RunTimings, TimingSchedule, wait_for_loops
 from tfsh._runtime.workspace import Workspace, WorkspaceExtension

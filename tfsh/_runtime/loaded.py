@@ -15,7 +15,7 @@ from tfsh._model.options import LoadOptions
 
 if TYPE_CHECKING:
     from tfsh._library.registry import OpRegistry
-    from tfsh._model.resolve import ResolvedRun
+    from tfsh._model.resolve.run import ResolvedRun
     from tfsh._values.tensor import Tensor
 
 _CACHED_RUNS = 64
@@ -70,6 +70,6 @@ class LoadedModel:
 
 
 def _resolve(names: NameResolver, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]) -> ResolvedRun:
-    from tfsh._model.resolve import ResolvedRun
+    from tfsh._model.resolve.run import ResolvedRun
 
     return ResolvedRun(names, fetches, feeds, targets, loops=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from tfsh._errors import InputError, listed
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._runtime.client import Client
 from tfsh._tasks.isolation import isolated
 from tfsh._tasks.request import ResolvedRequest, RunRequest, prepare, resolve_request, unchecked_feed

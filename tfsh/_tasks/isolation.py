@@ -22,7 +22,7 @@ from tfsh._graph.attrs import text_attr
 from tfsh._graph.graph import TensorRef
 from tfsh._model.loading import LoadPlan
 from tfsh._model.options import LoadOptions
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._model.samples import sample_feeds
 from tfsh._model.state import mutable_tables, variables
 from tfsh._notes import discard, notes_to

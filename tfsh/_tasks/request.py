@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfsh._errors import listed
 from tfsh._graph.dtypes import TensorSpec
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, declared_feed, feeds_to_generate
+from tfsh._model.resolve.run import ResolvedRun, declared_feed, feeds_to_generate
 from tfsh._model.samples import input_hints
 from tfsh._notes import note
 from tfsh._runtime.client import Client

@@ -11,7 +11,7 @@ from tfsh._graph import functions as fn
 from tfsh._graph.catalog import writes_variable
 from tfsh._graph.effects import EffectChecker
 from tfsh._graph.graph import TABLES, VARIABLES
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 
 _TAKES_ELEMENTS = re.compile(
     "QueueDequeue|(MultiDevice)?IteratorGetNext|ReaderRead|BarrierTakeMany|(Resource|Sparse)?AccumulatorTake"

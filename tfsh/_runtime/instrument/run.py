@@ -22,7 +22,7 @@ from tfsh._graph.rewrite.feeding import FeedTarget, with_feeds
 from tfsh._graph.rewrite.flat import FlatGraph
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._graph.rewrite.loop_recorder import RecordedLoopValues
-from tfsh._model.resolve import RunEndpoints
+from tfsh._model.resolve.endpoints import RunEndpoints
 from tfsh._runtime.instrument.graph import InstrumentedGraph, owner
 from tfsh._runtime.instrument.side_effects import SideEffectAnalysis
 from tfsh._runtime.instrument.substitution import SubstitutionGraph

@@ -10,7 +10,7 @@ from tfsh._graph import dtypes, flow
 from tfsh._graph.dtypes import TensorSpec
 from tfsh._graph.graph import Graph, TensorRef
 from tfsh._graph.iterations import at_iteration
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._notes import note
 from tfsh._runtime.session.loop_values import LoopHistory, LoopRecorder, LoopWatch, RecordedLoops
 from tfsh._text import quoted

@@ -17,7 +17,7 @@ from tfsh._graph.graph import TensorRef
 from tfsh._library import failures, native
 from tfsh._library.worker_client import PendingCall
 from tfsh._model.names import NameResolver, Role
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.session import GraphSession, pairs
 from tfsh._runtime.session.step import ON_CALLING_THREAD

@@ -13,7 +13,7 @@ from tfsh._graph.effects import EffectChecker
 from tfsh._graph.op_effects import RANDOM_OPS
 from tfsh._graph.write_backs import writes_back
 from tfsh._library.failures import RewritingFailure, rewriting_error
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._notes import discard, notes_to
 from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.plan import plan as plan_in

@@ -18,7 +18,7 @@ from tfsh._graph.graph import INPUT_OPS, Graph, TensorRef
 from tfsh._graph.opaque import is_module_op
 from tfsh._model.model import Model
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, merge_specs
+from tfsh._model.resolve.run import ResolvedRun, merge_specs
 from tfsh._runtime.session.queue_waits import QueueWaits
 from tfsh._runtime.session.session import GraphSession
 from tfsh._runtime.session.step import SessionStep, may_block

@@ -11,7 +11,8 @@ from tfsh._graph.catalog import variable_spec
 from tfsh._graph.dtypes import TensorSpec
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, TensorRef
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, resolve
+from tfsh._model.resolve.endpoints import resolve
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._shell.unique import unique
 from tfsh._tasks.look import edges
 from tfsh._tasks.look.layers.flow import data_flow, only_forwards

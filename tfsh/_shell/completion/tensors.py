@@ -16,7 +16,7 @@ from tfsh._graph.iterations import at_iteration
 from tfsh._model.composites import composite_inputs
 from tfsh._model.names import NameResolver, Role
 from tfsh._model.queues import queue_nodes
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._model.state import variables
 from tfsh._runtime.workspace import Workspace, WorkspaceExtension
 from tfsh._shell.completion.matching import ScopeTree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfsh._errors import InputError, listed
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import resolve
+from tfsh._model.resolve.endpoints import resolve
 from tfsh._tasks.check.findings import EntryPoint
 from tfsh._tasks.request import RunRequest
 from tfsh._text import quoted

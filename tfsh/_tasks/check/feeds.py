@@ -11,7 +11,8 @@ from tfsh._graph.catalog import OpCatalog
 from tfsh._graph.dtypes import Shape, TensorSpec
 from tfsh._graph.graph import INPUT_OPS, TensorRef
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import declared_feed, merge_specs, resolve
+from tfsh._model.resolve.endpoints import resolve
+from tfsh._model.resolve.run import declared_feed, merge_specs
 from tfsh._runtime.client import Client
 from tfsh._tasks.check.dry_run import DryRunImporter
 from tfsh._tasks.check.nodes import NodeChecker

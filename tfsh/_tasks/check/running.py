@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from tfsh._errors import TensorFlowError
 from tfsh._library.failures import UnexplainedStatus
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._runtime.client import Client
 from tfsh._tasks.check.batching import batching_warnings
 from tfsh._tasks.check.entries import OUTPUTS

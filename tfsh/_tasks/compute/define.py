@@ -9,7 +9,7 @@ from typing import NamedTuple, TypedDict
 
 from tfsh._errors import InputError
 from tfsh._graph.functions import find_function
-from tfsh._model.resolve import default_fetches
+from tfsh._model.resolve.defaults import default_fetches
 from tfsh._runtime.client import Client
 from tfsh._runtime.eager.context import EagerExecutor
 from tfsh._runtime.eager.tape import EagerTape

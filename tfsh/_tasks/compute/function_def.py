@@ -16,7 +16,8 @@ from tfsh._graph.dtypes import DType, Shape
 from tfsh._graph.graph import CONTROL, PLACEHOLDERS, VARIABLES, TensorRef, parse_ref
 from tfsh._graph.rewrite.flat import FlatGraph
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import declared_feed, resolve
+from tfsh._model.resolve.endpoints import resolve
+from tfsh._model.resolve.run import declared_feed
 from tfsh._runtime.client import Client
 from tfsh._runtime.eager.tape import TapeEntry, TapeSnapshot
 from tfsh._tasks.compute.grad.autodiff.builder import GradientBuilder, argument_name

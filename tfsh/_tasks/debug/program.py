@@ -16,7 +16,8 @@ from tfsh._library import native
 from tfsh._library.failures import ReportedStatus
 from tfsh._model.composites import composite_outputs
 from tfsh._model.names import inside_compiled_error, inside_module_error
-from tfsh._model.resolve import ResolvedRun, RunEndpoints
+from tfsh._model.resolve.endpoints import RunEndpoints
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.step import SessionStep, may_block
 from tfsh._tasks.debug.gating import FORWARDING_OPS, GATE_OP, Gate, GatedGraph, GateKind

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tfsh._errors import InputError, listed, unknown_name_error
 from tfsh._graph.dtypes import TensorSpec
 from tfsh._model.read.saved_tensors import is_tensor_file
-from tfsh._model.resolve import declared_feed
+from tfsh._model.resolve.run import declared_feed
 from tfsh._notes import note
 from tfsh._runtime.client import Client
 from tfsh._tasks.diff.classes import refuse_unknown_classes

@@ -11,7 +11,7 @@ from tfsh._feeds.user_values import tensor_feed
 from tfsh._library.worker_client import require_library
 from tfsh._model.names import NameResolver, Role
 from tfsh._model.options import LoadOptions
-from tfsh._model.resolve import declared_feed
+from tfsh._model.resolve.run import declared_feed
 from tfsh._notes import note
 from tfsh._runtime.client import Client
 from tfsh._tasks.diff.documents import OutputErrors

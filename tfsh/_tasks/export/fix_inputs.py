@@ -12,7 +12,7 @@ from tfsh._graph.builder import GraphBuilder
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, Graph, TensorRef, source_node
 from tfsh._model import state
 from tfsh._model.model import Model
-from tfsh._model.resolve import declared_feed
+from tfsh._model.resolve.run import declared_feed
 from tfsh._tasks.check.branches import BranchPruner
 from tfsh._tasks.export.draft import ModelDraft
 from tfsh._tasks.export.ports import signatures_with_key

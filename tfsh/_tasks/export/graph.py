@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from tfsh._errors import InputError, listed
 from tfsh._graph.graph import VARIABLES
 from tfsh._model.model import Model
-from tfsh._model.resolve import default_fetches, resolve
+from tfsh._model.resolve.defaults import default_fetches
+from tfsh._model.resolve.endpoints import resolve
 from tfsh._model.signatures import ModelPort, read_signatures
 from tfsh._notes import note
 from tfsh._runtime.client import Client

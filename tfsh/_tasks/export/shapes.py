@@ -18,7 +18,7 @@ from tfsh._graph.rewrite.flatten import flatten
 from tfsh._library import failures
 from tfsh._model.composites import composite_inputs, composite_outputs
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import declared_feed, merge_specs
+from tfsh._model.resolve.run import declared_feed, merge_specs
 from tfsh._tasks.check.dry_run import DryRunImporter, shapes_compatible
 from tfsh._tasks.export.draft import ModelDraft
 from tfsh._tasks.export.ports import dense_tensor_infos, signatures_with_key

@@ -22,7 +22,8 @@ from tfsh._graph.rewrite.freeze import freeze
 from tfsh._model import state
 from tfsh._model.moving_averages import unused_averages
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, RunEndpoints, declared_feed
+from tfsh._model.resolve.endpoints import RunEndpoints
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._model.signatures import ModelPort
 from tfsh._notes import note
 from tfsh._runtime.client import Client

@@ -15,7 +15,7 @@ from tfsh._model import state
 from tfsh._model.methods import saved_methods
 from tfsh._model.model import Model
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import declared_feed
+from tfsh._model.resolve.run import declared_feed
 from tfsh._model.samples import example_run_args
 from tfsh._model.token_inputs import neutral_generator
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from tfsh._graph.graph import CONTROL, TensorRef
 from tfsh._graph.opaque import holds_module, is_module_op
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.layers import macs
 from tfsh._tasks.look.layers.flow import DataFlow, data_flow

@@ -12,7 +12,7 @@ from tfsh._graph.dtypes import TensorSpec
 from tfsh._graph.effects import EffectChecker
 from tfsh._graph.graph import PLACEHOLDERS, TensorRef
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import RunEndpoints, resolve
+from tfsh._model.resolve.endpoints import RunEndpoints, resolve
 from tfsh._notes import note
 from tfsh._runtime.client import Client
 from tfsh._tasks.look.contents import holds_values, stored_values

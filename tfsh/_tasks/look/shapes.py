@@ -15,7 +15,7 @@ from tfsh._graph.dtypes import TensorSpec, element_count
 from tfsh._graph.graph import TensorRef
 from tfsh._graph.rewrite.feeding import FeedTarget, with_feeds
 from tfsh._library import native
-from tfsh._model.resolve import RunEndpoints
+from tfsh._model.resolve.endpoints import RunEndpoints
 from tfsh._runtime.client import Client
 
 if TYPE_CHECKING:

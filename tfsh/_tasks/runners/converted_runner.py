@@ -12,7 +12,7 @@ from tfsh._graph.dtypes import TensorSpec
 from tfsh._model.converted.graph import TensorKey
 from tfsh._model.converted.model import ConvertedModel
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._runtime.client import Client
 from tfsh._runtime.converted import ConvertedPlan, ConvertedSession, RuntimeHost
 from tfsh._runtime.session.timing import RunTimings, TimingSchedule

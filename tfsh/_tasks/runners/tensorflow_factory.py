@@ -9,7 +9,7 @@ from tfsh._graph.dtypes import STRING, TensorSpec
 from tfsh._graph.graph import PLACEHOLDERS, TensorRef
 from tfsh._model.composites import composite_inputs
 from tfsh._model.features import input_schema
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._notes import note
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plan import feed_spec

@@ -14,7 +14,7 @@ from tfsh._graph.graph import Graph, TensorRef
 from tfsh._graph.op_effects import RANDOM_OPS, is_unseeded
 from tfsh._model.model import Model
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._notes import notes_to
 from tfsh._runtime.instrument.run import InstrumentedRun, instrument
 from tfsh._runtime.instrument.side_effects import STATELESS_RANDOM_OPS

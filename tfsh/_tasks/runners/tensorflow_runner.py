@@ -13,7 +13,7 @@ from tfsh._graph.dtypes import TensorSpec
 from tfsh._graph.graph import Graph, TensorRef
 from tfsh._graph.iterations import at_iteration, fetch_may_produce
 from tfsh._model.composites import CompositeSpec, composite_outputs
-from tfsh._model.resolve import ResolvedRun
+from tfsh._model.resolve.run import ResolvedRun
 from tfsh._runtime.client import Client
 from tfsh._runtime.session.plain_run import is_repeatable, only_writes_back
 from tfsh._runtime.session.plan import RunPlan, plan

@@ -14,7 +14,7 @@ from tfsh._library.process import find_library
 from tfsh._model import state
 from tfsh._model.composites import composite_inputs
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import ResolvedRun, declared_feed
+from tfsh._model.resolve.run import ResolvedRun, declared_feed
 from tfsh._model.signatures import Signature
 from tfsh._model.token_inputs import token_role
 from tfsh._notes import note

@@ -13,7 +13,7 @@ from tfsh._graph.dtypes import DType
 from tfsh._graph.graph import PLACEHOLDERS, VARIABLES, TensorRef, parse_ref
 from tfsh._graph.rewrite.flat import copy_with_inputs
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import resolve
+from tfsh._model.resolve.endpoints import resolve
 from tfsh._runtime.session.plain_run import UNCOMPILED_HINT, running_copy
 from tfsh._runtime.session.plan import RunPlan
 from tfsh._runtime.session.queue_waits import QueueWaits

@@ -11,7 +11,7 @@ from tfsh._errors import InputError
 from tfsh._graph.graph import CONTROL, TensorRef
 from tfsh._graph.rewrite.flatten import flatten
 from tfsh._model.names import NameResolver
-from tfsh._model.resolve import resolve
+from tfsh._model.resolve.endpoints import resolve
 from tfsh._runtime.client import Client
 from tfsh._tasks.export.draw.dot import dot_lines
 from tfsh._tasks.export.draw.scopes import FoldedGraph, fold_scopes

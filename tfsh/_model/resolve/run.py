@@ -1,289 +1,29 @@
-"""Resolve the names of a run's fetches, feeds and targets to tensors, and validate the run. This needs no session."""
+"""Validate a run as far as that is possible without libtensorflow, and find the feeds that it lacks."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from tfsh._errors import InputError, counted, listed
 from tfsh._graph import flow
 from tfsh._graph import functions as fn
-from tfsh._graph.dtypes import FLOAT32, DType, TensorSpec
-from tfsh._graph.effects import dependents, nodes_with_known_effect
-from tfsh._graph.graph import CONTROL, MUST_BE_FED, Graph, TensorRef
+from tfsh._graph.dtypes import TensorSpec
+from tfsh._graph.graph import MUST_BE_FED, Graph, TensorRef
 from tfsh._graph.iterations import Selector, at_iteration, pad_selector
 from tfsh._model.composites import unknown_dense_shapes
 from tfsh._model.names import NameResolver, inside_loop_error
+from tfsh._model.resolve.defaults import default_fetches, guesses_with_effects
+from tfsh._model.resolve.fetches import resolve_run
 from tfsh._model.samples import sample_feeds
 from tfsh._text import quoted
 
 if TYPE_CHECKING:
-    from tfsh._graph.rewrite.flat import FlatGraph
+    pass
 
 _RANDOM_OP = re.compile("Random|TruncatedNormal|Multinomial")  # stateless ops too, as XLA has generators of its own
-
-
-class RunEndpoints(NamedTuple):
-    """The fetches, feeds and targets of a run, keyed by the names that the user gave."""
-
-    names: NameResolver  # has inlined enough to find every tensor below
-    fetches: dict[str, TensorRef]
-    feeds: dict[str, TensorRef]
-    targets: dict[str, TensorRef]
-
-    @property
-    def roots(self) -> list[TensorRef]:
-        """The fetches and the targets."""
-        return [*self.fetches.values(), *self.targets.values()]
-
-    @property
-    def refs(self) -> list[TensorRef]:
-        """The fetches, the targets and the feeds."""
-        return [*self.roots, *self.feeds.values()]
-
-    def in_flat_graph(self, flat: FlatGraph) -> RunEndpoints:
-        """Return the same endpoints in a flattened graph, where the outputs of a call have nodes of their own."""
-        fetches = {name: flat.inlined_ref(ref) for name, ref in self.fetches.items()}
-        feeds = {name: flat.inlined_ref(ref) for name, ref in self.feeds.items()}
-        return self._replace(fetches=fetches, feeds=feeds)
-
-    def inline_all(self, dtypes: Mapping[str, DType | None], *, loops: bool = False) -> tuple[FlatGraph, RunEndpoints]:
-        """Inline every call and branch that the roots need, and with `loops` every While.
-
-        Return that graph and the endpoints in it. Each feed named in `dtypes` becomes a placeholder, so that
-        TensorFlow's optimiser cannot bypass the fed value.
-        """
-        from tfsh._graph.rewrite.feeding import FeedTarget, with_feeds
-
-        names = self.names.inline_needed_by(self.roots, loops=loops)
-        endpoints = self._replace(names=names).in_flat_graph(names.flat)
-        feeds = {
-            name: FeedTarget(endpoints.feeds[name], dtype or FLOAT32, self.selector(name))
-            for name, dtype in dtypes.items()
-        }
-        fed = with_feeds(names.flat, feeds)
-        return fed.flat, endpoints.in_flat_graph(fed.flat)._replace(feeds={**endpoints.feeds, **fed.placeholders})
-
-    def selector(self, name: str) -> Selector | None:
-        """Return the iterations that the feed `name` selects, with a part for each loop around it."""
-        typed = self.names.split(name)[1]
-        return typed and pad_selector(typed, len(self.names.loops_around(self.feeds[name].node)))
-
-
-def resolve(
-    names: NameResolver,
-    fetches: Sequence[str] = (),
-    feeds: Sequence[str] = (),
-    targets: Sequence[str] = (),
-    *,
-    loops: bool = False,
-) -> RunEndpoints:
-    """Resolve names to tensors, and expand globs. Each node is a top-level name or a call path.
-
-    A name may be inside a While, or select iterations with @, only if `loops` is set. Globs give all their matches
-    here, which suits drawing and listing. For a run, use `resolve_run`.
-    """
-    words = [*fetches, *feeds, *targets]
-    for word in () if loops else words:
-        if names.split(word)[1] is not None:
-            hint = "`run` fetches and feeds them"
-            raise InputError(
-                f"this command cannot take the iterations of a loop, as in {word}", hint, code="UNIMPLEMENTED"
-            )
-    names = names.inline_for(words, loops=loops)
-    for name in targets:
-        if names.split(name)[1] is not None:
-            raise InputError(f"a target runs in every iteration, so it cannot be written as {name}", "leave out the @")
-    fetched = {name: names.tensor(name) for word in fetches for name in names.expand(word)}
-    fed = {name: names.tensor(name, "feed") for name in feeds}
-    targeted = {name: TensorRef(names.tensor(name.removeprefix("^")).node, CONTROL) for name in targets}
-    first: dict[tuple[TensorRef, Selector | None], str] = {}
-    for name, ref in fed.items():
-        other = first.setdefault((ref, names.split(name)[1]), name)
-        if other != name:
-            raise InputError(f"{other} and {name} are the same tensor, and both are fed")
-    return RunEndpoints(names, fetched, fed, targeted)
-
-
-def resolve_run(
-    names: NameResolver,
-    fetches: Sequence[str] = (),
-    feeds: Sequence[str] = (),
-    targets: Sequence[str] = (),
-    *,
-    loops: bool = False,
-) -> tuple[RunEndpoints, list[str]]:
-    """Resolve the names of a run, and return them with notes on the glob matches that were left out.
-
-    A fetch that names an op with no outputs, such as a training op, becomes a target.
-
-    A glob must not change state. A match is left out if it needs a side effect that the run would not have without its
-    globs. So are matches in the loops and branches of a jit_compile function, unless the glob has no others.
-    """
-    endpoints = resolve(names, fetches, feeds, targets, loops=loops)
-    names = endpoints.names
-    if ops := [word for word in fetches if _is_op_without_outputs(endpoints, word)]:
-        fetches = [word for word in fetches if word not in ops]
-        endpoints = resolve(names, fetches, feeds, [*targets, *ops], loops=loops)
-    globs = {word: names.expand(word) for word in fetches if names.is_pattern(word)}
-    if not globs:
-        return endpoints, []
-    explicit = [name for word in fetches if word not in globs for name in names.expand(word)]
-    explicit_roots = [*(endpoints.fetches[name] for name in explicit), *endpoints.targets.values()]
-    with_effects = _with_added_effects(endpoints, explicit_roots or _harmless_defaults(names, feeds))
-    kept = set(explicit)
-    for glob, matches in globs.items():
-        kept.update(_matches_to_run(endpoints, glob, matches, with_effects))
-    kept_fetches = {name: ref for name, ref in endpoints.fetches.items() if name in kept}
-    return endpoints._replace(fetches=kept_fetches), _left_out_notes(endpoints, kept, with_effects)
-
-
-def _is_op_without_outputs(endpoints: RunEndpoints, word: str) -> bool:
-    """Return whether a fetch names a node that has no outputs, with neither an output index nor an iteration."""
-    names = endpoints.names
-    if word not in endpoints.fetches or names.signature_port(word) or ":" in word or "@" in word:
-        return False
-    return not names.has_outputs(endpoints.fetches[word].node)
-
-
-def _matches_to_run(endpoints: RunEndpoints, glob: str, matches: list[str], with_effects: set[str]) -> list[str]:
-    """Return the matches of one glob that are fetched. Raise InputError if they all have side effects."""
-    harmless = [name for name in matches if name not in with_effects]
-    if not harmless:
-        raise InputError(
-            f"every match of {glob!r} has side effects, and a glob never runs those: {listed(matches, 4)}",
-            f"name one to run it: run {quoted(matches[0])}",
-            code="FAILED_PRECONDITION",
-        )
-    return [name for name in harmless if not endpoints.names.is_hidden_by_xla(endpoints.fetches[name])] or harmless
-
-
-def _left_out_notes(endpoints: RunEndpoints, kept: set[str], with_effects: set[str]) -> list[str]:
-    """Return notes that list the glob matches which are not fetched, and say why."""
-    notes = []
-    if left_out := [name for name in endpoints.fetches if name in with_effects]:
-        count = counted(len(left_out), "node")
-        notes.append(f"left out {count} with side effects, which a glob never runs: {listed(left_out, 3)}")
-    if left_out := [name for name in endpoints.fetches if name not in kept and name not in with_effects]:
-        count = counted(len(left_out), "node")
-        notes.append(
-            f"left out {count} in the loops, branches and modules of jit_compile functions: {listed(left_out, 3)}"
-        )
-    return notes
-
-
-def _with_added_effects(endpoints: RunEndpoints, plain_roots: Sequence[TensorRef]) -> set[str]:
-    """Return the fetches that need a side effect which `plain_roots` do not need."""
-    names = endpoints.names
-    is_flat = any(map(names.is_inner, endpoints.refs))
-    graph = names.graph_for(endpoints.refs)
-
-    def located(ref: TensorRef) -> TensorRef:
-        return names.flat.inlined_ref(ref) if is_flat else ref
-
-    def with_calls(refs: Iterable[TensorRef]) -> list[TensorRef]:
-        return [each for ref in refs for each in (located(ref), *names.control_dependencies(ref))]
-
-    fed = {located(ref) for name, ref in endpoints.feeds.items() if names.split(name)[1] is None}
-    plain = set(graph.needed(with_calls(plain_roots), fed))
-    added = [name for name in graph.needed(with_calls(endpoints.fetches.values()), fed) if name not in plain]
-    causes = dependents(graph, [name for name in added if names.may_have_effect(graph.nodes[name])], fed)
-    found = set()
-    for name, fetch in endpoints.fetches.items():
-        if any(ref.node in causes and ref not in fed for ref in with_calls([fetch])):
-            found.add(name)
-    return found
-
-
-def _harmless_defaults(names: NameResolver, feeds: Sequence[str]) -> list[TensorRef]:
-    """Return the tensors that a run with no fetches computes, without any guessed outputs that have side effects."""
-    if names.signature is not None:
-        return names.signature.roots
-    if len(names.model.signatures) > 1 or not names.outputs:
-        return []
-    with_effects = _guesses_with_effects(names, feeds)
-    return [names.outputs[name].ref for name in default_fetches(names, feeds) if name not in with_effects]
-
-
-def _guesses_with_effects(names: NameResolver, feeds: Sequence[str]) -> dict[str, str]:
-    """Map each guessed output that has a side effect to the node that has it. With a signature, nothing is guessed."""
-    if names.signature is not None:
-        return {}
-    graph = names.model.graph
-    fed = _fed_outside_loops(names, feeds)
-    with_effects = set(nodes_with_known_effect(graph))
-    if not with_effects:
-        return {}
-    needed = graph.needed([port.ref for port in names.outputs.values()], fed)
-    causes = dependents(graph, [name for name in needed if name in with_effects], fed)
-    return {name: causes[name] for name in names.outputs if name in causes}
-
-
-def _fed_outside_loops(names: NameResolver, feeds: Sequence[str]) -> set[TensorRef]:
-    """Return the fed tensors, without those that are fed at an iteration of a loop."""
-    return {names.tensor(name, "feed") for name in feeds if names.split(name)[1] is None}
-
-
-def default_fetches(names: NameResolver, feeds: Sequence[str] = ()) -> list[str]:
-    """Return what a run fetches if the user names nothing.
-
-    That is the signature's outputs. Without a signature, it is the likely outputs that can be computed from `feeds`
-    and have no side effects. If the likeliest has side effects, the others are no substitute for it, so all are
-    returned: see `ResolvedRun.refuse_guessed_effects`.
-    """
-    if names.signature and names.signature.call and not names.outputs:
-        return [names.signature.call]
-    _require_outputs(names)
-    if names.signature is not None:
-        return list(names.outputs)
-    fed = _fed_outside_loops(names, feeds)
-    blocked = _needing_more_feeds(names, fed) if len(names.outputs) > 1 else set()
-    likely = [name for name in names.outputs if name not in blocked] or list(names.outputs)[:1]
-    with_effects = _guesses_with_effects(names, feeds)
-    if likely[0] in with_effects:
-        return likely
-    return [name for name in likely if name not in with_effects]
-
-
-def _require_outputs(names: NameResolver) -> None:
-    """Raise InputError if the model has no outputs to fetch by default."""
-    model = names.model
-    if names.signature is None and len(model.signatures) > 1:
-        hint = f"add --sig with one of: {listed(map(quoted, model.signatures))}"
-        raise InputError("the model has several signatures and no default", hint)
-    if names.outputs:
-        return
-    if model.functions and not model.graph.nodes:
-        hint = f"add --sig with one of its functions: {listed(map(quoted, model.functions))}"
-        raise InputError("a function library has no graph to run", hint)
-    raise InputError("there is nothing to fetch: the model has no obvious outputs", "name a tensor; `ls` lists them")
-
-
-def _needing_more_feeds(names: NameResolver, fed: set[TensorRef]) -> set[str]:
-    """Return the outputs and their ancestors that depend on a placeholder which is not fed."""
-    graph = names.model.graph
-    blocked: set[str] = set()
-    # Feeding a tensor cuts the graph there, so `Graph.downstream` would find too much.
-    for name in graph.needed([port.ref for port in names.outputs.values()], fed):
-        has_blocked_input = any(ref.node in blocked and ref not in fed for ref in graph.inputs(name))
-        if has_blocked_input or graph.ops[name] in MUST_BE_FED:
-            blocked.add(name)
-    return blocked
-
-
-def feeds_to_generate(
-    names: NameResolver, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]
-) -> list[str]:
-    """Return the inputs that a run still needs, so that values can be generated for them.
-
-    If nothing is named and there is no signature, these are the inputs of the likeliest output. Otherwise only some
-    unimportant node that needs no feeds would run.
-    """
-    if not (fetches or feeds or targets or names.model.signatures):
-        fetches = list(names.outputs)[:1]
-    return ResolvedRun(names, fetches, feeds, targets, loops=True).required_feeds
 
 
 class ResolvedRun:
@@ -312,7 +52,7 @@ class ResolvedRun:
         endpoints, self._glob_notes = resolve_run(names, words, feeds, targets, loops=loops)
         self.endpoints = endpoints
         self.names = names = endpoints.names
-        self._guessed_effects = _guesses_with_effects(names, feeds) if uses_defaults else {}
+        self._guessed_effects = guesses_with_effects(names, feeds) if uses_defaults else {}
         # The likely outputs that the defaults leave out, because they need other feeds or have side effects.
         self.skipped_outputs = [name for name in names.outputs if name not in words] if uses_defaults else []
 
@@ -539,6 +279,19 @@ class ResolvedRun:
                 f"{counted(len(missing), 'feed')} missing: {described}",
                 advice(missing) if advice else f"add: {samples}",
             )
+
+
+def feeds_to_generate(
+    names: NameResolver, fetches: Sequence[str], feeds: Sequence[str], targets: Sequence[str]
+) -> list[str]:
+    """Return the inputs that a run still needs, so that values can be generated for them.
+
+    If nothing is named and there is no signature, these are the inputs of the likeliest output. Otherwise only some
+    unimportant node that needs no feeds would run.
+    """
+    if not (fetches or feeds or targets or names.model.signatures):
+        fetches = list(names.outputs)[:1]
+    return ResolvedRun(names, fetches, feeds, targets, loops=True).required_feeds
 
 
 def declared_feed(names: NameResolver, name: str) -> TensorSpec:
