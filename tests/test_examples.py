@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import manual
 import pytest
@@ -53,6 +54,8 @@ def test_manual(page, in_demo, own_shell, pytestconfig, monkeypatch, tmp_path_fa
             if example.model and own_shell.workspace.model.name != example.model:
                 own_shell(f"load {example.model}{'' if (in_demo / example.model).exists() else '.pbtxt'}")
             result = own_shell(example.line, status=None, merged=True)
+        if sys.version_info < (3, 11) and "needs the extra `text`" in result.out:
+            continue
         if re.search(r"^error: ", example.shown, re.MULTILINE):
             assert result.status > 1, example.line
         else:

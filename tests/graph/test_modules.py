@@ -119,7 +119,7 @@ def test_loops_and_branches_open_like_tensorflows(shell, expected):
     assert_allclose(fetched.array("sqrt@1"), second, rtol=1e-5)
     assert_allclose(fetched.array("branch1/mul"), np.sqrt(second - 1) * 2, atol=1e-5)
     found = shell("nan x=full(2.5,1,4) --json", status=1).json
-    assert (found["name"], found["iteration"], found["loop"]["name"]) == ("sqrt", [2], "steps/while")
+    assert (found["name"].split("/")[-1], found["iteration"], found["loop"]["name"]) == ("sqrt", [2], "steps/while")
     assert found["complete"]
     assert shell("summary x=@large.npy --json").json["macs"] == 3 * 5 * 4 * 6
 

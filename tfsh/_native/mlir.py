@@ -71,10 +71,16 @@ def _stablehlo_extension() -> Any:
     return extension
 
 
+def _converter(name: str) -> Any:
+    """Return the extension's function from bytes to bytes. Newer builds give that one a suffix."""
+    extension = _stablehlo_extension()
+    return getattr(extension, f"{name}_str", None) or getattr(extension, name)
+
+
 def to_stablehlo(module: bytes) -> bytes:
     """Convert a stored module from the versioned dialect, VHLO, to plain StableHLO bytecode."""
     try:
-        return bytes(_stablehlo_extension().deserialize_portable_artifact_str(module))
+        return bytes(_converter("deserialize_portable_artifact")(module))
     except ValueError as error:
         raise StatusFailure("INVALID_ARGUMENT", str(error)) from None
 
@@ -82,6 +88,6 @@ def to_stablehlo(module: bytes) -> bytes:
 def for_version(module: bytes, version: str) -> bytes:
     """Store a module again, so that libraries with StableHLO `version` or later can read it."""
     try:
-        return bytes(_stablehlo_extension().serialize_portable_artifact_str(to_stablehlo(module), version))
+        return bytes(_converter("serialize_portable_artifact")(to_stablehlo(module), version))
     except ValueError as error:
         raise StatusFailure("INVALID_ARGUMENT", str(error)) from None

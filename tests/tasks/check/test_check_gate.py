@@ -64,7 +64,7 @@ def test_a_signature_may_name_an_output_that_does_not_exist(tf, shell, tmp_path)
 
 
 MARK = np.float32(1234.5)
-DAMAGE = {"numbers": MARK.tobytes(), "words": b"marker", "parts": (MARK + 1).tobytes()}
+DAMAGE = {"numbers": MARK.tobytes(), "words": b"marker", "parts": np.float32(MARK + 1).tobytes()}
 
 
 @pytest.mark.parametrize(("version", "victim"), [(2, "numbers"), (2, "words"), (2, "parts"), (1, "numbers")])

@@ -38,8 +38,8 @@ def test_a_generated_feed_gets_the_size_that_the_other_model_fixes(shell, tf, tm
 def test_a_far_slower_model_is_cut_short(shell, tf, tmp_path):
     write_graph(tf, tmp_path / "a.pb")
     write_graph(tf, tmp_path / "slow.pb", work=100)
-    first, other = shell("load a.pb; bench y --other slow.pb --runs 20 --warmup 1 --json").json["candidates"]
-    assert other["cut_short"] and other["same"] and other["runs"] < first["runs"] == 20
+    first, other = shell("load a.pb; bench y --other slow.pb --runs 100 --warmup 1 --json").json["candidates"]
+    assert other["cut_short"] and other["same"] and other["runs"] < first["runs"] == 100
 
 
 def test_a_win_in_most_runs_but_few_rounds_is_not_clear():
