@@ -1,5 +1,6 @@
 """Every example in the help, the README and docs/ runs in a copy of the demo folder, and prints what is shown."""
 
+import os
 import re
 import subprocess
 import sys
@@ -56,6 +57,8 @@ def test_manual(page, in_demo, own_shell, pytestconfig, monkeypatch, tmp_path_fa
             result = own_shell(example.line, status=None, merged=True)
         if sys.version_info < (3, 11) and "needs the extra `text`" in result.out:
             continue
+        if "TFSH_LIB" in os.environ and re.search(r"\bjax\b", f"{example.model} {example.line}"):
+            continue  # that export is too new for the standalone library
         if re.search(r"^error: ", example.shown, re.MULTILINE):
             assert result.status > 1, example.line
         else:

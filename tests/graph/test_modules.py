@@ -183,8 +183,8 @@ def test_a_module_stored_for_an_older_stablehlo_gives_the_same_outputs(shell, ex
     plain = shell("load net; export net.pb --freeze; run x=@x.npy --json").array("y")
 
     def older(module):
-        stored = shell.workspace.worker().call(native.mlir.for_version, module.s, "1.0.0")
-        assert b"StableHLO_v1.0.0" in stored[:30] and b"StableHLO_v1.0.0" not in module.s[:30]
+        stored = shell.workspace.worker().call(native.mlir.for_version, module.s, "0.9.0")
+        assert b"StableHLO_v0.9.0" in stored[:30] and b"StableHLO_v0.9.0" not in module.s[:30]
         return protos.AttrValue(s=stored)
 
     edit_module(shell.cwd / "net.pb", shell.cwd / "old.pb", module=older, version=lambda old: protos.AttrValue(i=9))

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from make_models import build_resnet
 
 IMAGE = np.random.default_rng(0).random((1, 224, 224, 3), np.float32)
@@ -38,6 +39,7 @@ def export(folder):
     return model
 
 
+@pytest.mark.skipif("TFSH_LIB" in os.environ, reason="the JAX export is too new for the standalone library")
 def test_both_back_ends_give_what_keras_computes(shell, tmp_path):
     subprocess.run([sys.executable, __file__, tmp_path / "jax"], env={**os.environ, "KERAS_BACKEND": "jax"}, check=True)
     expected = export(tmp_path / "tensorflow")(IMAGE)["logits"]

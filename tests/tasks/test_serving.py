@@ -217,9 +217,13 @@ def test_warm_up_requests_that_stop_a_server(shell, warmed):
 
 
 def test_an_output_without_a_row_axis_breaks_batching(served):
-    (warning,) = served("check --run --sig totals --json").json["warnings"]
+    def warnings(signature):
+        found = served(f"check --run --sig {signature} --json").json["warnings"]
+        return [each for each in found if each["kind"] != "newer-producer"]  # true of an older $TFSH_LIB
+
+    (warning,) = warnings("totals")
     assert warning["kind"] == "no-row-axis" and "in kept float32[1], sum float32[] for 1 row" in warning["message"]
-    assert served("check --run --sig serving_default --json").json["warnings"] == []
+    assert warnings("serving_default") == []
 
 
 def test_only_an_unedited_export_keeps_its_fingerprint_and_debug_info(shell, demo, tmp_path):

@@ -81,13 +81,13 @@ def to_stablehlo(module: bytes) -> bytes:
     """Convert a stored module from the versioned dialect, VHLO, to plain StableHLO bytecode."""
     try:
         return bytes(_converter("deserialize_portable_artifact")(module))
-    except ValueError as error:
-        raise StatusFailure("INVALID_ARGUMENT", str(error)) from None
+    except (ValueError, SystemError) as error:  # old builds wrap the one in the other
+        raise StatusFailure("INVALID_ARGUMENT", str(error.__cause__ or error)) from None
 
 
 def for_version(module: bytes, version: str) -> bytes:
     """Store a module again, so that libraries with StableHLO `version` or later can read it."""
     try:
         return bytes(_converter("serialize_portable_artifact")(to_stablehlo(module), version))
-    except ValueError as error:
-        raise StatusFailure("INVALID_ARGUMENT", str(error)) from None
+    except (ValueError, SystemError) as error:  # old builds wrap the one in the other
+        raise StatusFailure("INVALID_ARGUMENT", str(error.__cause__ or error)) from None

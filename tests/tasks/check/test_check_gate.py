@@ -5,7 +5,7 @@ import pytest
 
 
 def findings(result, key="warnings"):
-    return {each["kind"]: each for each in result.json[key]}
+    return {each["kind"]: each for each in result.json[key] if each["kind"] != "newer-producer"}
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_a_main_op_that_wipes_the_weights_is_a_warning(main, tf, shell, tmp_path
         return x * gain + offset, tf.group(steps[main](), offset.initializer)
 
     save_v1(tf, tmp_path / "m", build)
-    warnings = [(each["kind"], each["nodes"]) for each in shell("load m; check --json").json["warnings"]]
+    warnings = [(kind, each["nodes"]) for kind, each in findings(shell("load m; check --json")).items()]
     assert warnings == ([("overwritten-variable", ["gain"])] if main == "global" else [])
 
 

@@ -17,6 +17,8 @@ from tfsh import open as open_model
 CIRCLE = "image=@circle.png --scale 0,1"
 # The usual seeds give two sound conversions, and a fault in each format. TFSH_TEST_SEEDS=100:400 tries that range.
 SEEDS = range(*map(int, os.environ.get("TFSH_TEST_SEEDS", "2:8").split(":")))
+# In 1024 a wrong activation is nearest to a tensor inside GELU. In 1106 only inherited rounding is clipped.
+HARD_SEEDS = (1024, 1106)
 
 
 def write_onnx(path, inputs, nodes, outputs, **constants):
@@ -192,7 +194,7 @@ def test_planted_faults_are_located_without_false_alarms(tf, shell, tmp_path):
         return shell(f"load {original}; diff {converted} x=@{feed} --layers --json", status=None).json
 
     counts = Counter()
-    for seed in SEEDS:
+    for seed in (*SEEDS, *HARD_SEEDS):
         file_format, fault, result = planted_faults.trial(tf, seed, tmp_path, diff)
         found = planted_faults.judge(fault, result)
         print(seed, file_format, fault, dict(found))

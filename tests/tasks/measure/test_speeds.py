@@ -11,7 +11,7 @@ def write_graph(tf, path, work=0, offset=0.0, names=("x", "y"), width=3):
     """y = 2x + offset, after `work` products of large matrices."""
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, width], names[0])
-        matrix = tf.fill([400, 400], tf.reduce_sum(x) * 0)
+        matrix = tf.fill([400, 400], tf.nn.relu(-tf.abs(tf.reduce_sum(x))))  # zeros, which no optimizer foresees
         for _ in range(work):
             matrix = matrix @ matrix
         tf.identity(2 * x + offset + (matrix[0, 0] if work else 0), names[1])

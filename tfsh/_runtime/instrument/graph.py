@@ -277,7 +277,7 @@ class InstrumentedGraph:
         if dtype is None:
             return None
         summary = summaries.add_summary(
-            self._builder, self.summary_kind, f"{ref.node}/.gauge{ref.output}", self.locate(ref), dtype
+            self._builder, self.summary_kind, f"{ref.node}/.summary{ref.output}", self.locate(ref), dtype
         )
         if summary is None:
             return None

@@ -38,7 +38,7 @@ class SubstitutionGraph:
             inputs = graph.inputs(name)
             if not selected.keys().isdisjoint(inputs):
                 # Nothing reads the summaries here, so no node need wait for one.
-                kept = [ref for ref in inputs if ref.output != CONTROL or f"{HELPER_MARKER}gauge" not in ref.node]
+                kept = [ref for ref in inputs if ref.output != CONTROL or f"{HELPER_MARKER}summary" not in ref.node]
                 builder.add(copy_with_inputs(node, [selected.get(ref, ref) for ref in kept]))
         self.graph = Graph(builder.nodes, graph.functions)
         self.edited = [node.name for node in builder.new_nodes]

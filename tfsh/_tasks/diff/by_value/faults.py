@@ -12,6 +12,7 @@ from tfsh._values.layouts import comparable, like, sum_of_squares
 from tfsh._values.tensor import Tensor
 
 _MAX_PAIRING_ROUNDS = 8
+_MAX_MOVES = 10  # how many other tensors to try for one pair
 _SUMMING_OP = re.compile(r"mean|sum|avgpool|sub|add", re.IGNORECASE)
 _SUDDEN_GROWTH = 4  # without own errors, an op is at fault if its error is this many times that of its inputs
 
@@ -60,9 +61,8 @@ class PairedFlows:
                 powers[position] = sum_of_squares(comparable(actual.array, actual.array)[0]) / actual.array.size
             if position in sums and expected[position].shape == actual.shape:
                 sources = self.reference.segment(position, self.matches)[1]
-                sums[position].add(
-                    expected[position], actual, max((powers.get(each, 0.0) for each in sources), default=0.0)
-                )
+                input_power = max((powers.get(each, 0.0) for each in sources), default=0.0)
+                sums[position].add(expected[position], actual, self.reference.values[position], input_power)
 
     def errors(self, expected: Sequence[Tensor]) -> dict[int, ErrorSums]:
         """Return each pair's error against the reference values `expected`."""
@@ -127,8 +127,9 @@ def pair_flows(
             break
         improved = _paired_again(paired, ports, suspects, own, excluded)
         if improved.matches == paired.matches:
-            improved = _with_later_pairs(paired, suspects.difference(ports.values()), own)
-            confirmed.update(improved.matches.keys() - paired.matches.keys())  # or the next round would move them back
+            improved, moved = _with_a_pair_moved(paired, ports, suspects, own)
+            confirmed.update(moved)  # or the next round would move it back
+            excluded.difference_update(match.position for match in improved.matches.values())
         if improved is not paired:
             paired, own_values = improved, improved.recomputed()
             continue
@@ -153,30 +154,54 @@ def _paired_again(
     return PairedFlows(paired.reference, paired.other, {each: kept.get(each, matches[each]) for each in matches})
 
 
-def _with_later_pairs(paired: PairedFlows, suspects: set[int], own: Mapping[int, ErrorSums]) -> PairedFlows:
-    """Try pairing each suspect that another fault follows with a later tensor, and keep that if fewer faults remain.
+def _with_a_pair_moved(
+    paired: PairedFlows, ports: Mapping[int, int], suspects: set[int], own: Mapping[int, ErrorSums]
+) -> tuple[PairedFlows, list[int]]:
+    """Move the first of a run of faults to a nearby tensor, if fewer faults then remain. Also return its new position.
 
-    The result of a wrong activation may be nearest to a tensor inside the right one, and the next op then seems wrong.
+    The result of a wrong activation may be nearest to a tensor inside or after the right one, and the next ops then
+    seem wrong too.
     """
-    reference, matches = paired.reference, dict(paired.matches)
-    faults = paired.faults(own)
-    for position in suspects:
-        for following in reference.next_paired(position, paired.matches).intersection(faults):
-            later = [
-                each
-                for each in reference.segment(following, paired.matches)[0][:-1]
-                if reference.descendants[position] >> each & 1
-                and reference.depths[each] == reference.depths[position]
-                and reference.values[each].shape == reference.values[position].shape
-            ]
-            if later and position in matches and later[-1] not in matches:
-                matches[later[-1]] = matches.pop(position)
-    if matches != paired.matches:
-        moved = PairedFlows(reference, paired.other, dict(sorted(matches.items())))
-        values = moved.recomputed()
-        if values is not None and len(moved.faults(moved.errors(values))) < len(faults):
-            return moved
-    return paired
+    reference = paired.reference
+    for position in sorted(suspects.difference(ports.values())):
+        has_earlier_suspect = not suspects.isdisjoint(reference.segment(position, paired.matches)[1])
+        followers = _before_next_product(reference, position)
+        if has_earlier_suspect or not any(reference.next_paired(each, paired.matches) & suspects for each in followers):
+            continue
+        doubtful = suspects.union(followers).difference(ports.values())
+        kept = {each: match for each, match in paired.matches.items() if each not in doubtful}
+        nearby = {*reference.segment(position, kept)[0], *followers}.difference(kept, [position])
+        alike = [each for each in nearby if reference.values[each].shape == reference.values[position].shape]
+        nearest = sorted(alike, key=lambda each: abs(each - position))[:_MAX_MOVES]
+        trials = {each: _completed(paired, {**kept, each: paired.matches[position]}) for each in nearest}
+        costs = {
+            each: _cost(trial, trial.errors(trial.recomputed() or reference.values)) for each, trial in trials.items()
+        }
+        best = min(costs, key=costs.__getitem__, default=None)
+        if best is not None and costs[best] < _cost(paired, own):
+            return trials[best], [best]
+    return paired, []
+
+
+def _cost(paired: PairedFlows, own: Mapping[int, ErrorSums]) -> int:
+    """Return how badly a pairing explains the runs. A fault counts for more than a tensor that is left unpaired."""
+    return 2 * len(paired.faults(own)) - len(paired.matches)
+
+
+def _before_next_product(flow: RunDataFlow, position: int) -> list[int]:
+    """Return `position`, and the tensors that are computed from it without another matrix product."""
+    later = range(position + 1, len(flow.tensors))
+    descendants, depth = flow.descendants[position], flow.depths[position]
+    return [position, *(each for each in later if descendants >> each & 1 and flow.depths[each] == depth)]
+
+
+def _completed(paired: PairedFlows, matches: dict[int, TensorMatch]) -> PairedFlows:
+    """Pair the tensors that `matches` leave, against what the reference computes from those matches."""
+    reference, other = paired.reference, paired.other
+    values = PairedFlows(reference, other, matches).recomputed() or reference.values
+    known = {match.position: position for position, match in matches.items()}
+    found = ValuePairing(reference, other, values).matches(known)
+    return PairedFlows(reference, other, {each: matches.get(each, found[each]) for each in found})
 
 
 def own_results(paired: PairedFlows) -> list[Tensor] | None:

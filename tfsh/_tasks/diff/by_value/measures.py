@@ -34,11 +34,16 @@ class ErrorSums:
     clipping: float = 0.0  # the error that clipping the expected values to the quantized range gives
     residual: float = 0.0  # the error against those clipped values
     clipped_count: int = 0
+    original_signal: float = 0.0  # of the reference model's own values, which have inherited no error
+    original_clipping: float = 0.0  # the error that clipping those gives
     low: float = 0.0  # the extremes of the expected values; a quantized range always includes 0
     high: float = 0.0
 
-    def add(self, expected: Tensor, actual: Tensor, input_power: float = 0.0) -> None:
-        """Add one run's values. `input_power` is the mean square of what the op was given."""
+    def add(self, expected: Tensor, actual: Tensor, original: Tensor, input_power: float) -> None:
+        """Add one run's values.
+
+        `original` is from the reference model's own run, and `input_power` is the mean square of the op's inputs.
+        """
         x, y = comparable(expected.array, actual.array)
         with np.errstate(all="ignore"):
             error = sum_of_squares(y - x)
@@ -54,6 +59,9 @@ class ErrorSums:
             self.clipping += sum_of_squares(x - clipped)
             self.residual += sum_of_squares(y - clipped)
             self.clipped_count += int(np.count_nonzero(np.abs(x - clipped) > held.step))
+            unaffected = comparable(original.array, original.array)[0]
+            self.original_signal += sum_of_squares(unaffected)
+            self.original_clipping += sum_of_squares(unaffected - np.clip(unaffected, held.low, held.high))
         self.low, self.high = min(self.low, float(x.min())), max(self.high, float(x.max()))
 
     @property
@@ -94,7 +102,9 @@ class ErrorSums:
         if self.residual > max(allowed, QUANTIZED_NOISE * math.sqrt(self.signal)) ** 2 + self.count * held.step**2 / 2:
             return "unexplained"
         if self._relative(self.clipping) > _MAX_CLIPPING_ERROR and self.clipped_count:
-            return "clipped"
+            # If the range holds the right values, only an error from earlier ops has pushed these out of it.
+            is_too_narrow = self.original_clipping > (_MAX_CLIPPING_ERROR / 2) ** 2 * self.original_signal
+            return "clipped" if is_too_narrow else None
         used, available = self.levels
         is_coarse = used < available * _FEW_LEVELS_SHARE and self.relative > _MAX_ROUNDING_ERROR
         return "few levels" if is_coarse and not held.is_fixed else None

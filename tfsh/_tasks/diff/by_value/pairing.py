@@ -85,7 +85,8 @@ class ValuePairing:
         ]
         if not allowed:
             return None
-        if _REARRANGING_OP.search(self._other.tensors[position].op) and not _is_tied(allowed[0], everything[0]):
+        only_rearranges = _REARRANGING_OP.search(self._other.tensors[position].op)
+        if only_rearranges and not _is_tied(allowed[0], everything[0]):
             return None  # it only rearranges a tensor that is paired already
         if allowed[0].distance > _RELATED_DISTANCE:
             return self._choose_by_position(position, allowed)
@@ -94,7 +95,9 @@ class ValuePairing:
         on_its_path = self._reference.ancestors[best.position] | self._reference.descendants[best.position]
         # Equal values on different paths, such as each layer's copy of a mask, wait for the flow to tell them apart.
         is_ambiguous = any(each.position != best.position and not on_its_path >> each.position & 1 for each in tied)
-        return (int(is_ambiguous), allowed[0].distance), best
+        # The op that computed the values chooses first, although rounding may put its rearranged copy a little nearer.
+        distance = _tie_limit(allowed[0]) if only_rearranges else allowed[0].distance
+        return (int(is_ambiguous), distance), best
 
     def _choose_by_position(
         self, position: int, allowed: list[_PairCandidate]
@@ -135,7 +138,12 @@ class ValuePairing:
 
 
 def _is_tied(candidate: _PairCandidate, best: _PairCandidate) -> bool:
-    return candidate.distance <= best.distance * 1.01 + 1e-7
+    return candidate.distance <= _tie_limit(best)
+
+
+def _tie_limit(best: _PairCandidate) -> float:
+    """Return the greatest distance that counts as equal to that of `best`."""
+    return best.distance * 1.01 + 1e-7
 
 
 def _set_bits(mask: int) -> Iterator[int]:
