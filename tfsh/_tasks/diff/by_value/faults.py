@@ -127,9 +127,8 @@ def pair_flows(
             break
         improved = _paired_again(paired, ports, suspects, own, excluded)
         if improved.matches == paired.matches:
-            improved, moved = _with_a_pair_moved(paired, ports, suspects, own)
+            improved, moved = _with_a_pair_moved(paired, ports, suspects, own, excluded)
             confirmed.update(moved)  # or the next round would move it back
-            excluded.difference_update(match.position for match in improved.matches.values())
         if improved is not paired:
             paired, own_values = improved, improved.recomputed()
             continue
@@ -155,7 +154,7 @@ def _paired_again(
 
 
 def _with_a_pair_moved(
-    paired: PairedFlows, ports: Mapping[int, int], suspects: set[int], own: Mapping[int, ErrorSums]
+    paired: PairedFlows, ports: Mapping[int, int], suspects: set[int], own: Mapping[int, ErrorSums], excluded: set[int]
 ) -> tuple[PairedFlows, list[int]]:
     """Move the first of a run of faults to a nearby tensor, if fewer faults then remain. Also return its new position.
 
@@ -173,19 +172,16 @@ def _with_a_pair_moved(
         nearby = {*reference.segment(position, kept)[0], *followers}.difference(kept, [position])
         alike = [each for each in nearby if reference.values[each].shape == reference.values[position].shape]
         nearest = sorted(alike, key=lambda each: abs(each - position))[:_MAX_MOVES]
-        trials = {each: _completed(paired, {**kept, each: paired.matches[position]}) for each in nearest}
-        costs = {
-            each: _cost(trial, trial.errors(trial.recomputed() or reference.values)) for each, trial in trials.items()
-        }
-        best = min(costs, key=costs.__getitem__, default=None)
-        if best is not None and costs[best] < _cost(paired, own):
-            return trials[best], [best]
+        improvements = []
+        for candidate in nearest:
+            trial = _completed(paired, {**kept, candidate: paired.matches[position]}, excluded)
+            fault_count = len(trial.faults(trial.errors(trial.recomputed() or reference.values)))
+            if fault_count < len(paired.faults(own)) and len(trial.matches) >= len(paired.matches):
+                improvements.append((fault_count, -len(trial.matches), candidate, trial))
+        if improvements:
+            *_, best_candidate, best_trial = min(improvements)
+            return best_trial, [best_candidate]
     return paired, []
-
-
-def _cost(paired: PairedFlows, own: Mapping[int, ErrorSums]) -> int:
-    """Return how badly a pairing explains the runs. A fault counts for more than a tensor that is left unpaired."""
-    return 2 * len(paired.faults(own)) - len(paired.matches)
 
 
 def _before_next_product(flow: RunDataFlow, position: int) -> list[int]:
@@ -195,12 +191,12 @@ def _before_next_product(flow: RunDataFlow, position: int) -> list[int]:
     return [position, *(each for each in later if descendants >> each & 1 and flow.depths[each] == depth)]
 
 
-def _completed(paired: PairedFlows, matches: dict[int, TensorMatch]) -> PairedFlows:
+def _completed(paired: PairedFlows, matches: dict[int, TensorMatch], excluded: set[int]) -> PairedFlows:
     """Pair the tensors that `matches` leave, against what the reference computes from those matches."""
     reference, other = paired.reference, paired.other
     values = PairedFlows(reference, other, matches).recomputed() or reference.values
     known = {match.position: position for position, match in matches.items()}
-    found = ValuePairing(reference, other, values).matches(known)
+    found = ValuePairing(reference, other, values).matches(known, excluded)
     return PairedFlows(reference, other, {each: matches.get(each, found[each]) for each in found})
 
 
