@@ -26,7 +26,7 @@ UNCOMPILED_HINT = (
     " and indices out of range\nto inspect it, export the model without jit_compile"
 )
 # These say nothing about the graph.
-_UNRELATED_CODES = frozenset({"ABORTED", "CANCELLED", "DEADLINE_EXCEEDED", "UNAVAILABLE"})
+_UNRELATED_CODES = frozenset({"ABORTED", "CANCELLED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"})
 
 
 def only_writes_back(resolved: ResolvedRun) -> bool:
