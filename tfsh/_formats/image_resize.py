@@ -15,6 +15,7 @@ ResizeMethod = str | Image.Resampling  # one of TensorFlow's by name, or a filte
 _Taps = list[tuple[Array, Array]]  # for each neighbour that is sampled: its index and its weight, by new position
 
 _CUBIC_TABLE_SIZE = 1024  # TensorFlow looks up bicubic weights in a table, and so rounds positions to this fraction
+_ROWS_PER_BLOCK = 32
 
 
 def resize(pixels: Array, height: int, width: int, method: ResizeMethod) -> Array:
@@ -26,14 +27,29 @@ def resize(pixels: Array, height: int, width: int, method: ResizeMethod) -> Arra
     if method == "nearest":
         return pixels.take(_nearest(pixels.shape[0], height), 0).take(_nearest(pixels.shape[1], width), 1)
     taps = _cubic_taps if method == "bicubic" else _linear_taps
-    old_height, old_width, channels = pixels.shape
+    old_height, old_width, _ = pixels.shape
+    return _interpolate_image(pixels, taps(old_height, height), taps(old_width, width))
+
+
+def _interpolate_image(pixels: Array, row_taps: _Taps, column_taps: _Taps) -> Array:
+    """Interpolate between rows, and then between columns.
+
+    It makes a few new rows at a time. Allocating temporary arrays of a whole image takes longer than the arithmetic.
+    """
+    old_height, _, channels = pixels.shape
+    height, width = len(row_taps[0][0]), len(column_taps[0][0])
     # Each row is handled as one vector of samples, since numpy is slow along an axis as short as the channels.
-    rows = _interpolate(pixels.reshape(old_height, -1), taps(old_height, height), axis=0)
+    old_rows = pixels.reshape(old_height, -1)
     sample_taps = [
         ((indices[:, np.newaxis] * channels + np.arange(channels)).reshape(-1), weights.repeat(channels))
-        for indices, weights in taps(old_width, width)
+        for indices, weights in column_taps
     ]
-    return _interpolate(rows, sample_taps, axis=1).reshape(height, width, channels)
+    resized = np.empty((height, width * channels), np.result_type(pixels, np.float32))
+    for start in range(0, height, _ROWS_PER_BLOCK):
+        block = slice(start, start + _ROWS_PER_BLOCK)
+        block_taps = [(indices[block], weights[block]) for indices, weights in row_taps]
+        resized[block] = _interpolate(_interpolate(old_rows, block_taps, axis=0), sample_taps, axis=1)
+    return resized.reshape(height, width, channels)
 
 
 def _centres(old_size: int, new_size: int) -> Array:

@@ -35,6 +35,7 @@ _RUNTIME_MARKUP = re.compile(
     r"|\s*See instructions: \S+"
 )
 _MAX_MESSAGE_LENGTH = 500
+_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # the worker's numpy only holds arrays, and needs no threads
 
 
 class RuntimeHost(WorkspaceExtension):
@@ -53,7 +54,8 @@ class RuntimeHost(WorkspaceExtension):
                 file_format = model.converted.format
                 require_extra("litert" if file_format == "tflite" else "onnx", f"running a .{file_format} model")
                 self._sessions = {}
-                self._worker = WorkerClient(WorkerProcess(RUNTIMES[file_format], self.workspace.verbose))
+                process = WorkerProcess(RUNTIMES[file_format], self.workspace.verbose, settings=_WORKER_ENVIRONMENT)
+                self._worker = WorkerClient(process)
                 self._worker.log.listeners = self.workspace.log_listeners
             return self._worker
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tfsh._formats.stream.frames import FrameSettings
 
 _FORMATS_WITHOUT_ROWS = ("image", "wav", "raw", "proto", "unknown")
-_FILES_PER_BATCH = 32
+_FILES_PER_BATCH = 16
 
 
 class DataSet:

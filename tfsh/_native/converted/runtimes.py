@@ -91,8 +91,10 @@ class OnnxRuntimeSession(RuntimeSession):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # every error is also raised
-        # Threads that spin after a run would take the processor from the parent, which is reading the next rows.
+        # Idle threads that spin take the processor from the parent, which is reading the next rows. A brief spin
+        # between ops is enough to keep a run's latency low.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
         model: str | bytes = path
         if extra_outputs is not None:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
