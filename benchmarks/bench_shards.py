@@ -4,8 +4,9 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow.csv
@@ -59,19 +60,40 @@ def cluster() -> Iterator[str]:
         yield address
 
 
+def first_job(measure: Callable[[str], float]) -> Callable[[], float]:
+    """A measurement on a new cluster, whose workers are running but have not loaded the model. Its start is untimed."""
+
+    def on_new_cluster() -> float:
+        with cluster() as address:
+            return measure(address)
+
+    return on_new_cluster
+
+
 def rows() -> Iterator[Row]:
     ranker, shards = model("ranker"), large_shards()
     score = TFSH, "score", ranker, shards, "--keep", "id", "-o", "parts/", "--force"
+    script = PYTHON, HERE / "python_dask.py"
+    with_pandas = "Dask with `tf.saved_model.load` and pandas"
+
+    def tfsh_seconds(address: str) -> float:
+        return seconds(*score, "--dask", address)()
+
+    def pandas_seconds(address: str) -> float:
+        return seconds(*script, address, ranker, shards, BUILD / "pandas-parts")()
+
+    on_dask, local, python = in_turn(first_job(tfsh_seconds), seconds(*score), first_job(pandas_seconds), rounds=5)
+    yield Row("`score --dask`, 1,000,000 rows in 16 shards, on two workers", on_dask, "a local `score`", local, 1.3)
+    yield Row("The same", on_dask, with_pandas, python, 1 / 2)
+
     with cluster() as address:
-        on_dask, local, python, model_alone = in_turn(
-            seconds(*score, "--dask", address),
-            seconds(*score),
-            seconds(PYTHON, HERE / "python_dask.py", address, ranker, shards, BUILD / "pandas-parts"),
-            seconds(PYTHON, HERE / "python_dask.py", address, ranker, shards),
-            rounds=3,
+        on_dask, python, model_alone = in_turn(
+            partial(tfsh_seconds, address),
+            partial(pandas_seconds, address),
+            seconds(*script, address, ranker, shards),
+            rounds=5,
         )
-        yield Row("`score --dask`, 1,000,000 rows in 16 shards, on two workers", on_dask, "a local `score`", local, 1.3)
-        yield Row("The same", on_dask, "Dask with `tf.saved_model.load` and pandas", python, 1 / 2)
+        yield Row("The same job again, on workers that hold the model", on_dask, with_pandas, python, 1 / 2)
         yield Row("The same", on_dask, "Dask running the model alone, on tensors that are ready", model_alone, 2)
 
         def score_tiny(count: int) -> tuple[float, int]:
