@@ -96,15 +96,12 @@ def rows() -> Iterator[Row]:
         yield Row("The same job again, on workers that hold the model", on_dask, with_pandas, python, 1 / 2)
         yield Row("The same", on_dask, "Dask running the model alone, on tensors that are ready", model_alone, 2)
 
-        def score_tiny(count: int) -> tuple[float, int]:
-            command = TFSH, "score", model("small"), tiny_shards(count), "-o", f"tiny-{count}-parts/", "--force"
-            start = time.perf_counter()
-            memory = peak_memory(*command, "--dask", address)
-            return time.perf_counter() - start, memory
+        def score_tiny(count: int) -> tuple[object, ...]:
+            output = "-o", f"tiny-{count}-parts/", "--force"
+            return TFSH, "score", model("small"), tiny_shards(count), *output, "--dask", address
 
-        for count in (1_000, 10_000):  # so that making the files is not timed
-            tiny_shards(count)
-        score_tiny(10)
-        (few, few_bytes), (many, many_bytes) = score_tiny(1_000), score_tiny(10_000)
-    yield Row("`score --dask`, 10,000 tiny shards", many, "1,000", few, 11)
+        few, many = score_tiny(1_000), score_tiny(10_000)
+        few_seconds, many_seconds = in_turn(seconds(*few), seconds(*many), rounds=3)
+        few_bytes, many_bytes = peak_memory(*few), peak_memory(*many)
+    yield Row("`score --dask`, 10,000 tiny shards", many_seconds, "1,000", few_seconds, 11)
     yield Row("The same: peak memory of the client", many_bytes, "1,000", few_bytes, 1.15, "B")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import mmap
-import struct
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from tfsh import _channel
-from tfsh._channel import TSTRING_BYTES
 from tfsh._errors import InputError, StatusError
 from tfsh._graph import dtypes
+from tfsh._values.packed_strings import pack_strings, unpack_strings
 from tfsh._values.tensor import Array, Tensor, numpy_dtype
 
 _CHUNK_BYTES = 1 << 24
@@ -25,22 +25,22 @@ def describe(tensors: Sequence[Tensor]) -> tuple[list[Any], list[Tensor]]:
     """
     headers, buffers = [], []
     for tensor in tensors:
-        dtype, array = tensor.dtype, tensor.array
+        dtype, shape = tensor.dtype, tensor.shape
         data: object
         if dtype.kind == "opaque":
             raise InputError(f"a {dtype} tensor is opaque: it can be fetched, but not fed")
-        if dtype.kind == "string" and _channel.should_pack_strings(array.size):
-            cells, long_indices, long_values = pack_strings(array)
+        if dtype.kind == "string" and _channel.should_pack_strings(prod(shape)):
+            cells, long_indices, long_values = pack_strings(tensor)
             data = cells.nbytes, long_indices, long_values
             buffers.append(Tensor(dtypes.UINT8, cells))
         elif dtype.kind == "string":
-            data = array.ravel().tolist()
-        elif array.nbytes > _channel.INLINE_BYTES:
-            data = array.nbytes
+            data = tensor.array.ravel().tolist()
+        elif tensor.array.nbytes > _channel.INLINE_BYTES:
+            data = tensor.array.nbytes
             buffers.append(tensor)
         else:
-            data = array.tobytes()
-        headers.append((dtype.enum, array.shape, data))
+            data = tensor.array.tobytes()
+        headers.append((dtype.enum, shape, data))
     return headers, buffers
 
 
@@ -79,36 +79,3 @@ def receive(channel: int, headers: list[Any]) -> list[Tensor]:
             unpack_strings(array.reshape(-1), *data)
         tensors.append(Tensor(dtype, array))
     return tensors
-
-
-# The bytes that a TF_TString holds inline, after a first byte that is their count shifted left by 2.
-_MAX_INLINE_STRING = 22
-_STRINGS_PER_BATCH = 4096
-
-
-def pack_strings(array: Array) -> tuple[Array, list[int], list[bytes]]:
-    """Pack strings as an array of little-endian TF_TString structs.
-
-    Strings that are too long to be inline are left empty there. Their indices and values are returned separately.
-    """
-    flat = array.ravel()
-    packed = bytearray()
-    for start in range(0, len(flat), _STRINGS_PER_BATCH):
-        items = flat[start : start + _STRINGS_PER_BATCH].tolist()
-        packed += struct.pack(f"{TSTRING_BYTES}p" * len(items), *items)  # a byte with the size, then as much as fits
-    cells = np.frombuffer(packed, np.uint8).reshape(-1, TSTRING_BYTES)
-    long_indices = np.flatnonzero(cells[:, 0] > _MAX_INLINE_STRING)
-    cells[:, 0] <<= 2
-    cells[long_indices] = 0
-    return cells, long_indices.tolist(), flat[long_indices].tolist()
-
-
-def unpack_strings(flat: Array, packed: bytes, long_indices: list[int], long_values: list[bytes]) -> None:
-    """Fill `flat` from an array of TF_TString structs, and from the indices and values of the long strings."""
-    cells = np.frombuffer(packed, np.uint8).reshape(-1, TSTRING_BYTES).copy()
-    cells[:, 0] >>= 2
-    cells[long_indices] = 0
-    for start in range(0, len(flat), _STRINGS_PER_BATCH):
-        batch = cells[start : start + _STRINGS_PER_BATCH]
-        flat[start : start + _STRINGS_PER_BATCH] = struct.unpack(f"{TSTRING_BYTES}p" * len(batch), batch.data)
-    flat[long_indices] = np.array(long_values, object)

@@ -50,7 +50,15 @@ class Tensor:
     @property
     def spec(self) -> TensorSpec:
         """The dtype and shape, without the values."""
-        return TensorSpec(self.dtype, self.array.shape)
+        return TensorSpec(self.dtype, self.shape)
+
+    def rows(self, index: slice | Array) -> Tensor:
+        """Return the entries along the first axis that `index` picks."""
+        return Tensor(self.dtype, self.array[index])
+
+    def reshaped(self, shape: tuple[int, ...]) -> Tensor:
+        """Return the same elements in another shape."""
+        return Tensor(self.dtype, self.array.reshape(shape))
 
     def detached(self) -> Tensor:
         """Return a tensor that is safe to keep, by copying the array if it is a view of a memory-mapped file.

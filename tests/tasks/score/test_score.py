@@ -560,3 +560,13 @@ def test_rows_stream_and_stop_cleanly(tf, tmp_path):
                 print("2", file=process.stdin, flush=True)
             assert process.wait(60) == (130 if stop == "interrupt" else 0)
             assert process.stderr.read() == ("error: interrupted\n" if stop == "interrupt" else "")
+
+
+@pytest.mark.parametrize("use_dictionary", [True, False])
+def test_short_and_long_strings_reach_the_model_unchanged(score, tmp_path, use_dictionary):
+    short = ["", "a\0b", "é" * 11, " x "] * 25
+    texts = [*short, *short, *short[1:], "y" * 23, *short]  # the batches cross row groups of both kinds
+    table = pa.table({"text": texts})
+    pyarrow.parquet.write_table(table, tmp_path / "texts.parquet", row_group_size=100, use_dictionary=use_dictionary)
+    score("texts.parquet --sig echo --batch 130 -o same.parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "same.parquet")["same"].to_pylist() == texts

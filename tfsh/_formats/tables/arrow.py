@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
+from tfsh._graph.dtypes import STRING
 from tfsh._values.array_blocks import widen_ml_dtypes
 from tfsh._values.convert import reject_opaque
+from tfsh._values.packed_strings import MAX_PACKED_LENGTH, pack_short_strings
 from tfsh._values.tensor import Array, Tensor
 
 # An array's element type is known only once a file is read, which Arrow's stubs have no way to say.
@@ -80,10 +82,20 @@ def binary_column(data: Array, splits: Array) -> Column:
 
 def flat_bytes(texts: Column) -> tuple[Array, Array]:
     """Return all the bytes of a string column as one array, and the offsets between the strings."""
+    if not len(texts):  # Arrow lets such a column go without offsets
+        return np.zeros(0, np.uint8), np.zeros(1, np.int64)
     texts = texts.cast(pa.large_binary())
     _, offsets, data = texts.buffers()
     splits = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return np.frombuffer(data or b"", np.uint8)[splits[0] : splits[-1]], splits - splits[0]
+
+
+def to_string_tensor(texts: Column) -> Tensor:
+    """Convert a column of text without nulls to a string tensor, which is packed if all the strings are short."""
+    data, splits = flat_bytes(texts)
+    if np.diff(splits).max(initial=0) <= MAX_PACKED_LENGTH:
+        return pack_short_strings(data, splits)
+    return Tensor(STRING, to_numpy(texts.cast(pa.large_binary())))
 
 
 def as_text(texts: Column) -> Column:

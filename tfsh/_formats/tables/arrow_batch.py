@@ -123,8 +123,7 @@ class ArrowBatch(ColumnBatch):
         """Read one column as `dtype`, for the input `name`."""
         column = self.columns[index]
         if dtype == STRING and not optional and _repeats_few_strings(column):
-            strings = arrow.to_numpy(column.dictionary.cast(pa.large_binary()))
-            return Tensor(STRING, strings.take(arrow.to_numpy(column.indices)))
+            return arrow.to_string_tensor(column.dictionary).rows(arrow.to_numpy(column.indices))
         return self.convert_column(self.raw_column(index), index, dtype, name, optional)
 
     def convert_column(
@@ -165,7 +164,7 @@ class ArrowBatch(ColumnBatch):
         column = _cast_to_text_if_needed(column, dtype)
         if arrow.is_text(column):
             if dtype is None or dtype == STRING:
-                return Tensor(STRING, arrow.to_numpy(arrow.fill_nulls(column.cast(pa.large_binary()), b"")))
+                return arrow.to_string_tensor(arrow.fill_nulls(column.cast(pa.large_binary()), b""))
             return self.parse_numbers(arrow.fill_nulls(arrow.as_text(column), "0"), index, dtype, name, report)
         is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
         if dtype == STRING or not is_numeric:

@@ -27,7 +27,7 @@ class RaggedRows(NamedTuple):
             counts = level[rows + 1] - level[rows]
             splits.append(splits_from_lengths(counts))
             rows = np.repeat(level[rows] - splits[-1][:-1], counts) + np.arange(splits[-1][-1])
-        return RaggedRows(Tensor(self.values.dtype, self.values.array[rows]), splits)
+        return RaggedRows(self.values.rows(rows), splits)
 
 
 def value_splits(splits: list[Array]) -> Array:
@@ -58,7 +58,7 @@ class RowLocations(NamedTuple):
     @staticmethod
     def within(label: str, unit: str, numbers: Array) -> RowLocations:
         """Locate rows within one file. `unit` is what the numbers count, such as "line" or "record"."""
-        return RowLocations(np.full(len(numbers), f"{label}, {unit} ", object), numbers)
+        return RowLocations(np.array([f"{label}, {unit} "], object).repeat(len(numbers)), numbers)
 
     def text(self, row: int) -> str:
         """Describe where one row is: 'rows.csv, line 4'."""

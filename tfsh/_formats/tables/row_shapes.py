@@ -35,7 +35,7 @@ def fit_row(actual: Sizes, declared: Shape | None) -> Sizes | None:
 def row_shapes(values: ColumnValues) -> tuple[list[Sizes | None], Array]:
     """Return the distinct shapes of the rows, and for each row the index of its shape. A ragged row's shape is None."""
     if isinstance(values, Tensor):
-        return [values.shape[1:]], np.zeros(len(values.array), np.int64)
+        return [values.shape[1:]], np.zeros(values.shape[0], np.int64)
     if isinstance(values, VariableShapeRows):
         known: dict[Sizes | None, int] = {}
         shape_indices = [known.setdefault(None if item is None else item.shape, len(known)) for item in values.items]
@@ -71,7 +71,7 @@ def reshape_rows(
                 batch.add_error(row, problem)
     if len(targets) == 1 and targets[0] is not None and not isinstance(values, VariableShapeRows):
         flat = values if isinstance(values, Tensor) else values.values
-        return Tensor(flat.dtype, flat.array.reshape(len(shape_indices), *targets[0]))
+        return flat.reshaped((len(shape_indices), *targets[0]))
     items: list[Tensor | None] = []
     for item, index in zip(_row_tensors(values), shape_indices.tolist(), strict=True):
         target = targets[index]

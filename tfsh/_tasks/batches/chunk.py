@@ -13,6 +13,7 @@ from tfsh._errors import InputError
 from tfsh._formats.tables.arrow import Column, splits_from_lengths
 from tfsh._formats.tables.column_batch import ColumnValues, RaggedRows, RowLocations, VariableShapeRows
 from tfsh._graph.dtypes import STRING
+from tfsh._values.packed_strings import PackedStringTensor, string_lengths
 from tfsh._values.tensor import Array, Tensor
 
 
@@ -52,7 +53,7 @@ class RowChunk(NamedTuple):
         for column in self.values.values():
             tensor = column.values if isinstance(column, RaggedRows) else column
             if isinstance(tensor, Tensor) and tensor.dtype == STRING:
-                size += sum(map(len, tensor.array.flat))
+                size += int(string_lengths(tensor).sum())
         return size
 
     def layout(self) -> list[object]:
@@ -70,7 +71,7 @@ class RowChunk(NamedTuple):
 def take_rows(values: ColumnValues, indices: Array) -> ColumnValues:
     """Return the rows of one column at `indices`."""
     if isinstance(values, Tensor):
-        return Tensor(values.dtype, values.array[indices])
+        return values.rows(indices)
     if isinstance(values, RaggedRows):
         return values.take(indices)
     return VariableShapeRows([values.items[index] for index in indices.tolist()])
@@ -78,7 +79,7 @@ def take_rows(values: ColumnValues, indices: Array) -> ColumnValues:
 
 def _slice_rows(values: ColumnValues, start: int, stop: int) -> ColumnValues:
     if isinstance(values, Tensor):
-        return Tensor(values.dtype, values.array[start:stop])
+        return values.rows(slice(start, stop))
     if isinstance(values, RaggedRows):
         return values.take(np.arange(start, stop))
     return VariableShapeRows(values.items[start:stop])
@@ -112,6 +113,9 @@ def _concatenate_values(parts: Sequence[ColumnValues]) -> ColumnValues:
 
 
 def _concatenate_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    cells = [tensor.cells for tensor in tensors if isinstance(tensor, PackedStringTensor)]
+    if len(cells) == len(tensors):
+        return PackedStringTensor(np.concatenate(cells))
     return Tensor(tensors[0].dtype, np.concatenate([tensor.array for tensor in tensors]))
 
 

@@ -17,6 +17,7 @@ from tfsh._model.token_inputs import neutral_generator, token_role
 from tfsh._tasks.batches.chunk import take_rows
 from tfsh._text import quoted
 from tfsh._values.composite_parts import parts_from_row_splits
+from tfsh._values.packed_strings import string_lengths
 from tfsh._values.tensor import Tensor
 
 _ELEMENTS_PER_BATCH = 1 << 18
@@ -173,9 +174,9 @@ def _tensors_in(values: ColumnValues) -> list[Tensor]:
 
 def _memory_cost(tensor: Tensor, row_count: int) -> float:
     """Estimate how many elements a model makes of a tensor."""
-    size: int = tensor.array.size
+    size = prod(tensor.shape)
     if tensor.dtype == STRING:
-        return max(size, sum(map(len, tensor.array.flat)) / 8)
+        return max(size, int(string_lengths(tensor).sum()) / 8)
     if tensor.dtype.kind == "int" and size > row_count:  # several integers per row are probably token ids
         return size * _ASSUMED_EMBEDDING_SIZE
     return size

@@ -7,7 +7,6 @@ pads to the longest row of a batch is right on that row, and wrong only on short
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from operator import methodcaller
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tfsh._tasks.batches.batch import FeedBatch
 from tfsh._tasks.runners.tensorflow_runner import TensorFlowRunner
 from tfsh._values.array_blocks import widen_ml_dtypes
 from tfsh._values.compare import differs_only_by_rounding
+from tfsh._values.packed_strings import space_counts, string_lengths
 from tfsh._values.tensor import Array, Tensor
 
 OutputColumns = Mapping[str, Tensor | RaggedRows]
@@ -112,13 +112,13 @@ def _lengths(column: ColumnValues) -> Iterator[Array]:
     if isinstance(column, RaggedRows):
         yield np.diff(column.splits[0])
         yield np.diff(value_splits(column.splits))
-    elif isinstance(column, Tensor) and column.array.size:
-        rows = column.array.reshape(len(column.array), -1)
+    elif isinstance(column, Tensor) and 0 not in column.shape:
+        row_count = column.shape[0]
         if column.dtype.kind == "string":
-            yield np.fromiter(map(methodcaller("count", b" "), rows.flat), int).reshape(rows.shape).max(axis=1)
-            yield np.fromiter(map(len, rows.flat), int).reshape(rows.shape).max(axis=1)
+            yield space_counts(column).reshape(row_count, -1).max(axis=1)
+            yield string_lengths(column).reshape(row_count, -1).max(axis=1)
         elif column.dtype.kind == "int" and column.array.ndim > 1:
-            yield np.count_nonzero(rows, axis=1)
+            yield np.count_nonzero(column.array.reshape(row_count, -1), axis=1)
 
 
 def _is_real(tensor: Tensor) -> bool:
