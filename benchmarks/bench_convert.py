@@ -32,6 +32,6 @@ def rows() -> Iterator[Row]:
         ours, script = in_turn(
             seconds(TFSH, "score", path, photos(), *options),
             seconds(PYTHON, HERE / "runtime_score.py", path, photos(), "classes.csv"),
-            rounds=3,
+            rounds=15,  # the two are close, and the machine's noise is larger than the difference
         )
         yield Row(f"`score`, 500 JPEG files through {name}", ours, f"a script on {runtime}", script, 1)

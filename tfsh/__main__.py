@@ -62,7 +62,7 @@ class _PandasBlocker:
 
 
 def _start_worker_early(argv: list[str]) -> WorkerProcess | None:
-    """Start the worker if the command is likely to need it, so that TensorFlow loads while tfsh imports its modules."""
+    """Start the worker if the command is likely to need it, so that its library loads while tfsh imports modules."""
     from tfsh._commands import USUALLY_RUN
 
     first_words = (word.partition(" ")[0] for word in argv)
@@ -73,11 +73,11 @@ def _start_worker_early(argv: list[str]) -> WorkerProcess | None:
         return None
     if _option_value(argv, "--dask") is not None:  # the model runs on the cluster
         return None
-    if any(word.endswith((".tflite", ".onnx")) for word in argv[:2]):  # another runtime runs these
-        return None
-    from tfsh._library.process import WorkerProcess, find_library
+    from tfsh._library.process import RUNTIMES, WorkerProcess, find_library
 
-    library = find_library(_option_value(argv, "--lib"))
+    extensions = (word.rpartition(".")[2] for word in argv[:2] if "." in word)
+    runtime = next((RUNTIMES[extension] for extension in extensions if extension in RUNTIMES), None)
+    library = runtime or find_library(_option_value(argv, "--lib"))
     return WorkerProcess(library, "-v" in argv or "--verbose" in argv) if library else None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -166,3 +167,9 @@ def test_a_failed_check_exits_1_even_if_the_pipe_closes(demo):
         assert subprocess.run([TFSH, "info", "cnn"], cwd=demo, stdout=writing).returncode == 0
     finally:
         os.close(writing)
+
+
+def test_a_model_runs_on_its_own_runtime_whatever_its_name_suggests(tfsh, demo, tmp_path):
+    shutil.copytree(demo / "cnn", tmp_path / "cnn.onnx")
+    misnamed = tfsh("run", "cnn.onnx", "image=ones", "--json")
+    assert misnamed.outputs == tfsh("run", demo / "cnn", "image=ones", "--json").outputs

@@ -111,25 +111,27 @@ class WorkerHost(ABC):
 
     def spawn(self) -> WorkerClient:
         """Start a new worker without plugins. The caller must stop it or `adopt` it."""
+        from tfsh._library.worker_client import require_library
+
+        permissions = self.permissions
+        self._environment = self.environment
+        worker = self.spawn_for(require_library(self.library), permissions.local_paths, self._environment)
+        worker.sandbox.allow_network("options", permissions.needs_sockets)
+        return worker
+
+    def spawn_for(self, library: str, writable: tuple[str, ...], settings: dict[str, str]) -> WorkerClient:
+        """Start a worker as `WorkerProcess` does. The process that was spawned early serves, if it is the same."""
         from tfsh._library.process import WorkerProcess
-        from tfsh._library.worker_client import WorkerClient, require_library
+        from tfsh._library.worker_client import WorkerClient
 
         with self._lock:
             if self._closed:
                 raise InputError("the session is closed", code="FAILED_PRECONDITION")
             process, self._process = self._process, None
-        permissions = self.permissions
-        self._environment = self.environment
-        if process is not None and (
-            process.writable != permissions.local_paths or process.settings != self._environment
-        ):
+        if process and (process.library, process.writable, process.settings) != (library, writable, settings):
             WorkerClient(process).stop()
             process = None
-        worker = WorkerClient(
-            process
-            or WorkerProcess(require_library(self.library), self.verbose, permissions.local_paths, self._environment)
-        )
-        worker.sandbox.allow_network("options", permissions.needs_sockets)
+        worker = WorkerClient(process or WorkerProcess(library, self.verbose, writable, settings))
         worker.log.listeners = self.log_listeners
         return worker
 

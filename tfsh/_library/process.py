@@ -9,6 +9,7 @@ import _socket
 import os
 import sys
 
+RUNTIMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}  # a worker may be given one of these as its library
 _FILE_NAMES = (
     "libtensorflow_cc.so.2",
     "libtensorflow_cc.2.dylib",
@@ -93,6 +94,8 @@ class WorkerProcess:
         self.log, log_end = os.pipe()
         environment = {**os.environ, "TFSH_WORKER_LIBRARY": library, "TF_CPP_MIN_LOG_LEVEL": "0" if verbose else "3"}
         environment.update(self.settings, TMPDIR=self.scratch)
+        if library in RUNTIMES.values():  # its numpy only holds arrays, and needs no threads
+            environment["OPENBLAS_NUM_THREADS"] = "1"
         package_parent = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         paths = [path for path in sys.path if os.path.isabs(path)]
         self.pid = os.posix_spawn(

@@ -22,7 +22,7 @@ from tfsh._graph import dtypes
 from tfsh._library import failures
 from tfsh._library.builds import GET_LIBRARY_HINT, missing_library
 from tfsh._library.log import WorkerLog
-from tfsh._library.process import WorkerProcess, find_library
+from tfsh._library.process import RUNTIMES, WorkerProcess, find_library
 from tfsh._library.sandbox import WorkerSandbox
 
 if TYPE_CHECKING:
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 Request = Callable[..., object]
-
-RUNTIMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}  # a worker may be given one of these as its library
 
 _transfer: Any = None  # the `transfer` module, imported on first use because it needs numpy
 

@@ -17,8 +17,8 @@ from tfsh._errors import Error, InputError, Interrupted, StatusError, TimedOut, 
 from tfsh._extras import require_extra
 from tfsh._graph.dtypes import TensorSpec
 from tfsh._library import native
-from tfsh._library.process import WorkerProcess
-from tfsh._library.worker_client import RUNTIMES, Request, WorkerClient, numpy_storage
+from tfsh._library.process import RUNTIMES
+from tfsh._library.worker_client import Request, WorkerClient, numpy_storage
 from tfsh._model.converted.graph import ConvertedGraph, ConvertedTensor, TensorKey
 from tfsh._model.converted.model import ConvertedModel
 from tfsh._model.converted.onnx import extra_outputs
@@ -35,7 +35,6 @@ _RUNTIME_MARKUP = re.compile(
     r"|\s*See instructions: \S+"
 )
 _MAX_MESSAGE_LENGTH = 500
-_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}  # the worker's numpy only holds arrays, and needs no threads
 
 
 class RuntimeHost(WorkspaceExtension):
@@ -54,9 +53,7 @@ class RuntimeHost(WorkspaceExtension):
                 file_format = model.converted.format
                 require_extra("litert" if file_format == "tflite" else "onnx", f"running a .{file_format} model")
                 self._sessions = {}
-                process = WorkerProcess(RUNTIMES[file_format], self.workspace.verbose, settings=_WORKER_ENVIRONMENT)
-                self._worker = WorkerClient(process)
-                self._worker.log.listeners = self.workspace.log_listeners
+                self._worker = self.workspace.spawn_for(RUNTIMES[file_format], writable=(), settings={})
             return self._worker
 
     def shared_session(
