@@ -21,7 +21,7 @@ def rows() -> Iterator[Row]:
         seconds(TFSH, "run", net, feed),
         seconds(TFSH, "diff", net, converted("mobilenet.tflite"), feed, "--layers"),
         seconds(TFSH, "diff", net, converted("mobilenet.int8.tflite"), feed, "--layers", ok=(0, 1)),
-        rounds=5,
+        rounds=9,
     )
     yield Row("`diff --layers`, MobileNetV2 against its float .tflite", exact, "a cold `run`", plain, 3)
     yield Row("The same against int8, with each op's own error", quantized, "a cold `run`", plain, 6)

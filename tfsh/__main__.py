@@ -67,7 +67,8 @@ def _start_worker_early(argv: list[str]) -> WorkerProcess | None:
 
     first_words = (word.partition(" ")[0] for word in argv)
     asks_for_help = not {"-h", "--help", "help", "completions"}.isdisjoint(argv)
-    if asks_for_help or USUALLY_RUN.isdisjoint(first_words):
+    will_run = not USUALLY_RUN.isdisjoint(first_words) or "--layers" in argv  # a plain `diff` may only read the files
+    if asks_for_help or not will_run:
         return None
     if _option_value(argv, "--allow-write") is not None:  # a worker must be told where it may write when it starts
         return None

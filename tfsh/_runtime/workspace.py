@@ -161,6 +161,7 @@ class Workspace(WorkerHost):
         other.stored, other.log_listeners = self.stored, self.log_listeners
         if library is None:  # another build has to try each plugin for itself, which `load` does
             other.plugins = list(self.plugins)
+        if library is None and not model.source.is_converted:
             with self._lock:  # a process that was spawned early, and is not in use yet
                 other._process, self._process = self._process, None
         return other
