@@ -127,10 +127,11 @@ class InstrumentedRun:
         wanted = list(dict.fromkeys(fetches))
         return dict(zip(wanted, self._run(wanted), strict=True))
 
-    def measure(self) -> dict[TensorRef, Array]:
+    def measure(self, prefetch: Sequence[TensorRef] = ()) -> dict[TensorRef, Array]:
         """Run, and return the summary of each tensor outside loops that was computed.
 
-        Later fetches see the same values, because nondeterministic tensors are fed from this run.
+        Later fetches see the same values, because nondeterministic tensors are fed from this run. The run also
+        keeps the values of `prefetch` where it can, which saves `fetch` a run of its own.
         """
         graph, logs, joined = self.graph, self.graph.loop_summaries, self.graph.joined_summaries
         unset = {ref for name in self._uninitialised for ref in graph.outputs[name]}
@@ -139,6 +140,10 @@ class InstrumentedRun:
         wanted = [*summaries.values(), *graph.absent.values(), *graph.nondeterministic.values(), *flags.values()]
         if joined:
             wanted += [joined.values, joined.lengths]
+        if joined and len(prefetch) < _MANY_FETCHES:
+            always_computed = set(joined.tensors)
+            located = [graph.locate(ref) for ref in prefetch if ref in always_computed]
+            wanted += [ref for ref in located if ref not in self._feed_values]
         if logs:
             wanted += logs.fetches()
         with running_copy(self._plan, self._given_feeds, self._cancel, is_uncompiled=not self._keeps_compiled):
@@ -213,8 +218,9 @@ class InstrumentedRun:
     def fetch(self, refs: Sequence[TensorRef]) -> dict[TensorRef, Tensor]:
         """Return the full values of `refs`. None of them may be in a loop, or in a branch that is not taken."""
         located = {ref: self.graph.locate(ref) for ref in refs}
-        wanted = [ref for ref in located.values() if ref not in self._feed_values]
-        results = {**self._feed_values, **(self._run_from_start(wanted) if wanted else {})}
+        known = {**self._measured, **self._feed_values}
+        wanted = [ref for ref in located.values() if ref not in known]
+        results = {**known, **(self._run_from_start(wanted) if wanted else {})}
         return {ref: results[each] for ref, each in located.items()}
 
     def fetch_stacked(self, shapes: Mapping[TensorRef, Shape]) -> dict[TensorRef, Tensor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 from tfsh._cancel import CancelToken
@@ -26,9 +26,10 @@ from tfsh._values.tensor import Tensor
 class TensorFlowInnerTensors(InnerTensors):
     """The inner tensors of an instrumented run. `instrumented` also gives their graph, and the values in loops."""
 
-    def __init__(self, instrumented: InstrumentedRun) -> None:
+    def __init__(self, instrumented: InstrumentedRun, prefetch: Sequence[TensorRef]) -> None:
         self.instrumented = instrumented
-        self._shapes = {ref: tuple(summary.reshape(-1).tolist()) for ref, summary in instrumented.measure().items()}
+        summaries = instrumented.measure(prefetch)
+        self._shapes = {ref: tuple(summary.reshape(-1).tolist()) for ref, summary in summaries.items()}
         self.sizes = {ref: math.prod(shape) for ref, shape in self._shapes.items()}
 
     def fetch(self, refs: Sequence[TensorRef]) -> dict[TensorRef, Tensor]:
@@ -68,11 +69,14 @@ class TensorFlowInspectedRun(InspectedRun):
                 return self._plan.run(self._feeds, self._cancel, note_gaps=True)
             return self.inner_tensors().instrumented.outputs()
 
-    def inner_tensors(self) -> TensorFlowInnerTensors:
+    def inner_tensors(
+        self, prefetch: Callable[[InstrumentedRun], Sequence[TensorRef]] = lambda run: ()
+    ) -> TensorFlowInnerTensors:
+        """Return access to the inner tensors. `prefetch` lists those that the caller is likely to fetch."""
         if self._inner is None:
             instrumented = instrument(self._plan, "size")
             self._cleanup.enter_context(instrumented.using(self._feeds, self._seed, self._cancel))
-            self._inner = TensorFlowInnerTensors(instrumented)
+            self._inner = TensorFlowInnerTensors(instrumented, prefetch(instrumented))
         return self._inner
 
     def notes(self) -> list[str]:

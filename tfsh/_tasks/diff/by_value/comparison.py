@@ -19,7 +19,7 @@ from tfsh._tasks.diff.pair import RunnerPair
 from tfsh._tasks.runners.converted_runner import ConvertedInspectedRun
 from tfsh._tasks.runners.runner import InspectedRun
 from tfsh._tasks.runners.saved_runner import SavedInspectedRun
-from tfsh._tasks.runners.tensorflow_inspection import TensorFlowInnerTensors
+from tfsh._tasks.runners.tensorflow_inspection import TensorFlowInspectedRun
 from tfsh._values.layouts import axis_orders, nearest_order
 from tfsh._values.tensor import Tensor
 
@@ -44,8 +44,7 @@ def _data_flow(run: InspectedRun) -> RunDataFlow | None:
         return ConvertedDataFlow(run)
     if isinstance(run, SavedInspectedRun):
         return SavedDataFlow(run.outputs())
-    inner = run.inner_tensors()
-    return TensorFlowDataFlow(inner) if isinstance(inner, TensorFlowInnerTensors) else None
+    return TensorFlowDataFlow(run) if isinstance(run, TensorFlowInspectedRun) else None
 
 
 def _rank_as_reference(flow: RunDataFlow) -> tuple[bool, bool, bool]:

@@ -8,12 +8,28 @@ from typing import cast
 from tfsh._graph import flow
 from tfsh._graph.graph import TensorRef
 from tfsh._runtime.instrument.graph import owner
+from tfsh._runtime.instrument.run import InstrumentedRun
 from tfsh._tasks.diff.by_value.flow import FlowTensor, NamedWeight, RunDataFlow, is_numeric, rounding_noise
-from tfsh._tasks.runners.tensorflow_inspection import TensorFlowInnerTensors
+from tfsh._tasks.runners.tensorflow_inspection import TensorFlowInspectedRun
 from tfsh._values.tensor import Tensor
 
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})  # they ignore the values
 _COPYING_OPS = frozenset({"Identity", "IdentityN", "StopGradient", "EnsureShape", *flow.SWITCHES})
+
+
+def _computed_from_feeds(run: InstrumentedRun) -> list[TensorRef]:
+    """Return the numeric tensors that depend on the values of the feeds, and are not mere copies."""
+    graph = run.graph
+    dependent = set(run.feeds.values())
+    computed: list[TensorRef] = []
+    for name in sorted(graph.order, key=graph.analysis.positions.__getitem__):
+        op = graph.flat.nodes[name].op
+        if op in _SHAPE_OPS or dependent.isdisjoint(graph.inputs[name]):
+            continue
+        dependent.update(graph.outputs[name])
+        if op not in _COPYING_OPS:
+            computed += [ref for ref in graph.outputs[name] if is_numeric(graph.types.get(ref))]
+    return computed
 
 
 class TensorFlowDataFlow(RunDataFlow):
@@ -21,7 +37,8 @@ class TensorFlowDataFlow(RunDataFlow):
 
     can_recompute = True
 
-    def __init__(self, inner: TensorFlowInnerTensors) -> None:
+    def __init__(self, inspected: TensorFlowInspectedRun) -> None:
+        inner = inspected.inner_tensors(prefetch=_computed_from_feeds)
         self._run = run = inner.instrumented
         self._graph = run.graph
         self._sizes = inner.sizes
