@@ -118,7 +118,7 @@ def _join_rows(table: ColumnBatch, values: ColumnValues, spec: TensorSpec, name:
     if shape is None:
         raise _grid_shape_error(table, width, spec, name)
     table.raise_first_error()
-    return Tensor(values.dtype, values.array.reshape(shape))
+    return values.reshaped(shape)
 
 
 def _grid_shape_error(table: CsvBatch, width: int, spec: TensorSpec, name: str) -> InputError:

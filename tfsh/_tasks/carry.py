@@ -61,7 +61,7 @@ class CarriedState:
         """Keep the state of only the first `new_size` rows, since the last batch of a file may be shorter."""
         for name, value in self._values.items():
             if _has_free_batch_axis(specs[name]) and value.shape[0] == old_size:
-                self._values[name] = Tensor(value.dtype, value.array[:new_size])
+                self._values[name] = value.rows(slice(new_size))
 
     def update(self, results: Mapping[str, Tensor], specs: Mapping[str, TensorSpec]) -> dict[str, Tensor]:
         """Keep the carried outputs of a run for the next one, and return the results for the user."""

@@ -182,7 +182,7 @@ def align_values(a: CompositeValue, b: CompositeValue, rows: int | None = None) 
 
     def kept(value: CompositeValue, indices: Array) -> tuple[Tensor, Array]:
         chosen = (indices[:, 0] < end) & ~np.isin(indices[:, 0], mismatched_rows)
-        return Tensor(value.values.dtype, value.values.array[chosen]), indices[chosen]
+        return value.values.rows(chosen), indices[chosen]
 
     first, indices = kept(a, a_indices[-1])
     second, _ = kept(b, b_indices[-1])

@@ -66,4 +66,4 @@ def _to_tensor(value: Any, spec: TensorSpec, name: str) -> Tensor:
     if array.dtype.kind != "O":
         return from_array(array, name)
     tensor = from_nested(array.tolist(), TensorSpec(spec.dtype), name)
-    return tensor if array.size else Tensor(tensor.dtype, tensor.array.reshape(array.shape))
+    return tensor if array.size else tensor.reshaped(array.shape)

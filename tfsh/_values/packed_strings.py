@@ -18,6 +18,7 @@ from tfsh._values.tensor import Array, Tensor
 
 MAX_PACKED_LENGTH = 22  # the bytes of a string that fit in its cell
 _CELL = np.dtype((np.void, TSTRING_BYTES))
+_MASK_BY_LENGTH = np.tri(TSTRING_BYTES, dtype=np.uint8) * 0xFF  # row n keeps the first byte, and the n after it
 _STRINGS_PER_BATCH = 4096
 
 
@@ -54,8 +55,7 @@ def pack_short_strings(data: Array, splits: Array) -> PackedStringTensor:
     cell_at_each_byte: Array = np.ndarray(len(data) + 1, _CELL, padded, strides=(1,))
     cells = cell_at_each_byte[splits[:-1]]
     cell_bytes = _cell_bytes(cells)
-    mask_by_length = np.tri(TSTRING_BYTES, dtype=np.uint8) * 0xFF
-    cell_bytes &= mask_by_length.take(lengths, axis=0)
+    cell_bytes &= _MASK_BY_LENGTH.take(lengths, axis=0)
     cell_bytes[:, 0] = lengths << 2
     return PackedStringTensor(cells)
 

@@ -81,7 +81,7 @@ def with_top_classes(
             "value": Tensor(scores.dtype, np.take_along_axis(scores.array, best, -1)),
         }
         if labels is not None:
-            top_k(Tensor(output.dtype, output.array[:1]), k, labels)  # raises if the number of labels is wrong
+            top_k(output.rows(slice(1)), k, labels)  # raises if the number of labels is wrong
             fields["label"] = Tensor(STRING, string_tensor(map(encode_text, labels), (len(labels),)).array[best])
         top[name] = fields
     if not top:

@@ -114,7 +114,7 @@ def json_lines(results: ResultBatch) -> bytes:
 
 def _top_classes_json(classes: Mapping[str, Tensor]) -> Column:
     """Format each row's top classes as a JSON list of objects."""
-    flat = {field: Tensor(tensor.dtype, tensor.array.reshape(-1)) for field, tensor in classes.items()}
+    flat = {field: tensor.reshaped((-1,)) for field, tensor in classes.items()}
     texts = _json_objects({field: _format_json(_to_column(tensor, field)) for field, tensor in flat.items()})
     for size in reversed(classes["index"].shape[1:]):
         texts = _concat("[", _join_runs(texts, size, ", "), "]")

@@ -75,7 +75,7 @@ def reshape_rows(
     items: list[Tensor | None] = []
     for item, index in zip(_row_tensors(values), shape_indices.tolist(), strict=True):
         target = targets[index]
-        items.append(None if item is None or target is None else Tensor(item.dtype, item.array.reshape(target)))
+        items.append(None if item is None or target is None else item.reshaped(target))
     return VariableShapeRows(items)
 
 
@@ -130,7 +130,7 @@ def stack_rows(batch: ColumnBatch, values: ColumnValues, spec: TensorSpec, name:
     rows = reshape_rows(batch, values, spec.shape[1:] if spec.shape else None, name)
     batch.raise_first_error()
     if isinstance(rows, Tensor):
-        return Tensor(rows.dtype, rows.array.reshape(())) if spec.shape == () and rows.shape == (1,) else rows
+        return rows.reshaped(()) if spec.shape == () and rows.shape == (1,) else rows
     items = [item for item in rows.items if item is not None]
     for row, item in enumerate(items):
         if item.shape != items[0].shape:

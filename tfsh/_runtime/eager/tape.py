@@ -130,7 +130,7 @@ class PendingTapeEntries:
         builder, int32 = GraphBuilder(), dtypes.INT32
         value, steps = source, []
         if positions is not None:
-            flat = Tensor(source.dtype, source.array.reshape(-1))
+            flat = source.reshaped((-1,))
             value = result if result.dtype == source.dtype else Tensor(source.dtype, flat.array[positions.array])
             builder.node("Reshape", T=source.dtype, Tshape=int32)
             steps.append(([source, Tensor(int32, np.array([-1], np.int32))], flat))

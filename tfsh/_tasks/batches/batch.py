@@ -157,7 +157,7 @@ class FeedBatch:
             )
         if self.padded_size == len(self):
             return result
-        return Tensor(result.dtype, result.array[: len(self)])
+        return result.rows(slice(len(self)))
 
     def run_or_locate_error(self, work: Callable[[FeedBatch], _T]) -> _T:
         """Return `work(self)`. If the model fails, raise an error that names the first row that it fails on."""

@@ -145,4 +145,4 @@ def _differs(batched: Tensor | RaggedRows, index: int, alone: Tensor | RaggedRow
     assert isinstance(batched, Tensor) and isinstance(alone, Tensor)
     if batched.dtype.kind == "opaque":
         return False
-    return not differs_only_by_rounding(Tensor(batched.dtype, batched.array[index : index + 1]), alone, batched)
+    return not differs_only_by_rounding(batched.rows(slice(index, index + 1)), alone, batched)

@@ -303,6 +303,6 @@ def _composite_columns(batch: FeedBatch, name: str, value: CompositeValue) -> It
     order = np.argsort(indices[:, 0], kind="stable")
     row_splits = [splits_from_lengths(np.bincount(indices[:, 0], minlength=batch.padded_size))]
     indices_in_row = indices[order, 1] if indices.shape[1] == 2 else indices[order, 1:]
-    values = Tensor(value.values.dtype, value.values.array[order])
+    values = value.values.rows(order)
     yield f"{name}.indices", RaggedRows(Tensor(INT64, indices_in_row), row_splits).take(unpadded_rows)
     yield f"{name}.values", RaggedRows(values, row_splits).take(unpadded_rows)

@@ -97,6 +97,6 @@ def _decode(output: Tensor | RaggedRows, tokenizer: TextTokenizer) -> Tensor | R
     if len(ids.shape) > 1:
         return output._replace(values=tokenizer.decode(ids))
     *outer, innermost = output.splits
-    lists = [Tensor(ids.dtype, ids.array[start:stop]) for start, stop in pairwise(innermost)]
+    lists = [ids.rows(slice(start, stop)) for start, stop in pairwise(innermost)]
     texts = string_tensor([tokenizer.decode(each).array.item() for each in lists], (len(lists),))
     return RaggedRows(texts, outer) if outer else texts

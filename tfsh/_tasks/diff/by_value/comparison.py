@@ -160,7 +160,7 @@ class ValueComparison:
         if batch is None or expected.shape[:1] != (batch.padded_size,):
             self._statistics[position].add(expected, actual, None)
         else:
-            expected, actual = (Tensor(each.dtype, each.array[: len(batch)]) for each in (expected, actual))
+            expected, actual = (each.rows(slice(len(batch))) for each in (expected, actual))
             self._statistics[position].add(expected, actual, batch.row_numbers)
 
     def _layer(self, paired: PairedFlows, position: int, *, is_fault: bool) -> TensorErrors:

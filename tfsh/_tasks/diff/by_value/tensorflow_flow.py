@@ -7,7 +7,7 @@ from typing import cast
 
 from tfsh._graph import flow
 from tfsh._graph.graph import TensorRef
-from tfsh._runtime.instrument.graph import owner
+from tfsh._runtime.instrument.graph import InstrumentedGraph, owner
 from tfsh._runtime.instrument.run import InstrumentedRun
 from tfsh._tasks.diff.by_value.flow import FlowTensor, NamedWeight, RunDataFlow, is_numeric, rounding_noise
 from tfsh._tasks.runners.tensorflow_inspection import TensorFlowInspectedRun
@@ -17,12 +17,17 @@ _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLik
 _COPYING_OPS = frozenset({"Identity", "IdentityN", "StopGradient", "EnsureShape", *flow.SWITCHES})
 
 
+def _nodes_in_order(graph: InstrumentedGraph) -> list[str]:
+    """Return the names of the nodes in a topological order, with each loop's Enter nodes before its Exit nodes."""
+    return sorted(graph.order, key=graph.analysis.positions.__getitem__)
+
+
 def _computed_from_feeds(run: InstrumentedRun) -> list[TensorRef]:
     """Return the numeric tensors that depend on the values of the feeds, and are not mere copies."""
     graph = run.graph
     dependent = set(run.feeds.values())
     computed: list[TensorRef] = []
-    for name in sorted(graph.order, key=graph.analysis.positions.__getitem__):
+    for name in _nodes_in_order(graph):
         op = graph.flat.nodes[name].op
         if op in _SHAPE_OPS or dependent.isdisjoint(graph.inputs[name]):
             continue
@@ -72,7 +77,7 @@ class TensorFlowDataFlow(RunDataFlow):
     def _follow_feeds(self) -> None:
         graph = self._graph
         loop_origins: dict[str, set[int]] = {}  # for each outermost loop, the positions of all that enters it
-        for name in sorted(graph.order, key=graph.analysis.positions.__getitem__):
+        for name in _nodes_in_order(graph):
             op = graph.flat.nodes[name].op
             origins: set[int] = set()
             for ref in graph.inputs[name]:
